@@ -1,0 +1,63 @@
+// Package client calls initd.
+package client
+
+import (
+	"context"
+	"net"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+
+	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
+)
+
+// maxReplyBytes is small because whatever listens on a pod's port writes the reply.
+const maxReplyBytes = 16 << 10
+
+// Kill asks the initd at address to stop its sidecar. The token may be empty over loopback.
+// An error is a *net.OpError if nothing took the connection, and a gRPC status otherwise.
+func Kill(ctx context.Context, address, token string, request *initdv1.KillRequest) (first bool, err error) {
+	if token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
+	}
+	err = call(ctx, address, func(initd initdv1.InitdServiceClient) error {
+		response, err := initd.Kill(ctx, request)
+		first = response.GetFirst()
+		return err
+	})
+	return first, err
+}
+
+// Status describes the initd at a loopback address.
+func Status(ctx context.Context, address string) (response *initdv1.StatusResponse, err error) {
+	err = call(ctx, address, func(initd initdv1.InitdServiceClient) (err error) {
+		response, err = initd.Status(ctx, &initdv1.StatusRequest{})
+		return err
+	})
+	return response, err
+}
+
+// call dials before it involves gRPC. A pod that does not answer then costs only a socket, the
+// error keeps its cause, and HTTPS_PROXY cannot divert the call.
+func call(ctx context.Context, address string, use func(initdv1.InitdServiceClient) error) error {
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	connection, err := grpc.NewClient("passthrough:///"+address,
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return socket, nil }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)),
+		grpc.WithMaxHeaderListSize(maxReplyBytes),
+		grpc.WithReadBufferSize(1<<10),
+		grpc.WithWriteBufferSize(2<<10),
+		grpc.WithIdleTimeout(0),
+	)
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	return use(initdv1.NewInitdServiceClient(connection))
+}

@@ -1,0 +1,51 @@
+// Package names holds the names that initd and the controlplane must agree on.
+// Running pods and built images depend on them, so none may change.
+package names
+
+import "time"
+
+// initd listens on the first free port from FirstPort to LastPort, unless it is given one.
+const (
+	FirstPort = 4290
+	LastPort  = 4297
+)
+
+// The time from the polite stop to SIGKILL.
+const (
+	DefaultGrace = 10 * time.Second
+	MaxGrace     = time.Hour
+)
+
+// Prefix starts every annotation and label of ours.
+const Prefix = "lastcall.dev/"
+
+// Pod annotations that users set. Enabled is also a namespace label.
+const (
+	Enabled       = Prefix + "enabled"
+	Sidecars      = Prefix + "sidecars"
+	CommandPrefix = Prefix + "command."
+	Grace         = Prefix + "grace"
+	Linger        = Prefix + "linger"
+	KeepOnFailure = Prefix + "keep-on-failure"
+	HoldWorkload  = Prefix + "hold-workload"
+	WrapWorkload  = Prefix + "wrap-workload"
+)
+
+// Stop is the annotation in which the controller leaves comma-separated tokens
+// for sidecars that it cannot call.
+const Stop = Prefix + "stop"
+
+// PodIPHost, as the host of a readiness URL, stands for the address in PodIPVariable.
+const (
+	PodIPHost     = "pod-ip"
+	PodIPVariable = "INITD_POD_IP"
+)
+
+// Ports lists the ports on which an initd that chose its own may be found.
+func Ports() []int {
+	var ports []int
+	for port := FirstPort; port <= LastPort; port++ {
+		ports = append(ports, port)
+	}
+	return ports
+}
