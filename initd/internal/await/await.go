@@ -1,0 +1,98 @@
+// Package await is `initd await`: wait for sidecars, run the workload, and have the sidecars stopped.
+// It shares the workload's log, so it prints nothing unless something is wrong.
+package await
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/lastcall/lastcall/initd/internal/probe"
+	"github.com/lastcall/lastcall/initd/internal/supervisor"
+	"github.com/lastcall/lastcall/initd/internal/tombstone"
+)
+
+// Run returns the exit code: the command's own, if it ran.
+func Run(args []string, log zerolog.Logger) (int, error) {
+	c, err := parse(args, log)
+	if err != nil {
+		return 2, err
+	}
+	return c.run(log)
+}
+
+func (c *config) run(log zerolog.Logger) (int, error) {
+	if !c.verbose {
+		log = log.Level(zerolog.WarnLevel)
+	}
+	plot := tombstone.Reserve(c.tombstone, log)
+	outcome, err := c.waitAndRun(log)
+	// The kubelet may restart a container that it interrupted, after a failed liveness probe for
+	// one, whatever its exit code. Only the controller can tell.
+	if !outcome.Interrupted {
+		plot.Leave(outcome.Code)
+	}
+	if c.shutdown && (outcome.Code == 0 || !c.keepOnFailure) {
+		c.stopSidecars(log)
+	}
+	return outcome.Code, err
+}
+
+func (c *config) waitAndRun(log zerolog.Logger) (supervisor.Outcome, error) {
+	if c.skipWait != "" {
+		log.Info().Msg("not waiting, because of " + c.skipWait)
+	} else if err := c.wait(log); err != nil {
+		if c.timeoutFatal {
+			return supervisor.Outcome{Code: c.timeoutCode}, err
+		}
+		log.Warn().Err(err).Msg("going on regardless")
+	}
+	if len(c.command) == 0 {
+		return supervisor.Outcome{}, nil
+	}
+	if !c.shutdown && c.tombstone == "" {
+		err := supervisor.Exec(c.command) // nothing is left to do, so get out of the way
+		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
+	}
+	child, err := supervisor.Start(c.command, supervisor.Options{})
+	if err != nil {
+		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
+	}
+	return child.Wait(), nil
+}
+
+func (c *config) wait(log zerolog.Logger) error {
+	ctx := context.Background()
+	if c.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.timeout)
+		defer cancel()
+	}
+	for _, url := range c.urls {
+		if err := c.poll(ctx, url); err != nil {
+			return fmt.Errorf("%s was not ready after %s: %w", url, c.timeout, err)
+		}
+		log.Info().Str("url", url).Msg("ready")
+	}
+	return nil
+}
+
+// poll returns the last real cause if it runs out of time, which says more than the deadline does.
+func (c *config) poll(ctx context.Context, url string) (cause error) {
+	for {
+		err := probe.Ready(ctx, url)
+		if err == nil {
+			return nil
+		}
+		if deadline, bounded := ctx.Deadline(); cause == nil || !bounded || time.Now().Before(deadline) {
+			cause = err
+		}
+		select {
+		case <-ctx.Done():
+			return cause
+		case <-time.After(c.backoff):
+		}
+	}
+}

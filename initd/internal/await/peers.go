@@ -1,0 +1,104 @@
+package await
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lastcall/lastcall/initd/internal/probe"
+	"github.com/lastcall/lastcall/proto/human"
+)
+
+// The variables of linkerd-await and scuttle. A flag that was given wins over them.
+
+func (c *config) readLinkerd(env *environment, given func(flag string) bool) {
+	if !given("verbose") {
+		c.verbose = c.verbose || env.bool("LINKERD_AWAIT_VERBOSE")
+	}
+	for _, variable := range []string{"LINKERD_DISABLED", "LINKERD_AWAIT_DISABLED"} {
+		if reason := os.Getenv(variable); reason != "" { // any text: it is a reason, not a switch
+			c.skipWait, c.shutdown = variable+"="+reason, false
+		}
+	}
+}
+
+func (c *config) readScuttle(env *environment, given func(flag string) bool) {
+	if !given("verbose") {
+		c.verbose = env.bool("SCUTTLE_LOGGING")
+	}
+	admin := env.url("ENVOY_ADMIN_API")
+	if admin == "" {
+		return // as with scuttle, there is no mesh to wait for or to stop
+	}
+	c.urls = append(c.urls, admin+"/server_info")
+	if env.bool("START_WITHOUT_ENVOY") {
+		c.skipWait = "START_WITHOUT_ENVOY"
+	}
+	if !given("timeout") {
+		fatal := env.duration("QUIT_WITHOUT_ENVOY_TIMEOUT")
+		c.timeout = cmp.Or(fatal, env.duration("WAIT_FOR_ENVOY_TIMEOUT"))
+		if !given("timeout-fatal") {
+			c.timeoutFatal, c.timeoutCode = fatal > 0, 1
+		}
+	}
+	if !given("shutdown") {
+		c.shutdown = isLocal(admin) && !env.bool("NEVER_KILL_ISTIO")
+	}
+	if !given("keep-on-failure") {
+		c.keepOnFailure = env.bool("NEVER_KILL_ISTIO_ON_FAILURE")
+	}
+	c.proxyQuitURL = cmp.Or(env.url("ISTIO_QUIT_API"), "http://localhost:15020") + "/quitquitquit"
+	for _, endpoint := range human.List(os.Getenv("GENERIC_QUIT_ENDPOINTS")) {
+		env.note("GENERIC_QUIT_ENDPOINTS", urlsInto(&c.quitURLs)(endpoint))
+	}
+}
+
+func isLocal(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, u.Hostname())
+}
+
+// environment reads variables, and collects what is wrong with them.
+type environment struct{ problems []error }
+
+func (e *environment) mentionsScuttle() bool {
+	return filepath.Base(os.Args[0]) == "scuttle" || slices.ContainsFunc([]string{
+		"ENVOY_ADMIN_API", "ISTIO_QUIT_API", "NEVER_KILL_ISTIO", "NEVER_KILL_ISTIO_ON_FAILURE", "START_WITHOUT_ENVOY",
+		"WAIT_FOR_ENVOY_TIMEOUT", "QUIT_WITHOUT_ENVOY_TIMEOUT", "GENERIC_QUIT_ENDPOINTS", "SCUTTLE_LOGGING",
+	}, func(variable string) bool { return os.Getenv(variable) != "" })
+}
+
+func (e *environment) bool(variable string) bool {
+	value, err := human.Bool(cmp.Or(os.Getenv(variable), "false"))
+	e.note(variable, err)
+	return value
+}
+
+func (e *environment) duration(variable string) time.Duration {
+	value, err := human.Duration(cmp.Or(os.Getenv(variable), "0"), human.Unlimited)
+	e.note(variable, err)
+	return value
+}
+
+func (e *environment) url(variable string) string {
+	value := strings.TrimRight(strings.TrimSpace(os.Getenv(variable)), "/")
+	if value == "" {
+		return ""
+	}
+	if err := probe.Validate(value); err != nil {
+		e.note(variable, err)
+		return ""
+	}
+	return value
+}
+
+func (e *environment) note(variable string, err error) {
+	if err != nil {
+		e.problems = append(e.problems, fmt.Errorf("%s: %w", variable, err))
+	}
+}

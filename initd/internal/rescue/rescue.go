@@ -1,0 +1,96 @@
+// Package rescue stops a sidecar that has no initd. It runs in an ephemeral container that shares
+// the sidecar's PID namespace.
+package rescue
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/lastcall/lastcall/initd/internal/options"
+	"github.com/lastcall/lastcall/initd/internal/probe"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+const usage = `Usage: initd rescue --container-id ID [flags]
+
+Stops the processes of another container. "kubectl lastcall rescue" runs this for you.`
+
+// shortestID keeps a careless ID from matching other containers.
+const shortestID = 12
+
+// Run returns an exit code, unless the end of the sidecar's PID namespace ends it first.
+func Run(args []string, log zerolog.Logger) (int, error) {
+	var id, quitURL string
+	grace := names.DefaultGrace
+	flags := options.New(usage)
+	flags.StringVar(&id, "container-id", "", "the runtime's ID of the sidecar")
+	flags.StringVar(&quitURL, "quit-url", "", "POST here before trying SIGTERM")
+	flags.Duration(&grace, "grace", "", names.MaxGrace, "time from the polite stop to SIGKILL")
+	if err := flags.Parse(args); err != nil {
+		return 2, err
+	}
+	if len(id) < shortestID {
+		return 2, fmt.Errorf("--container-id needs at least %d characters", shortestID)
+	}
+	if len(processes(id)) == 0 {
+		return 1, errors.New("no process of the sidecar is visible from this container")
+	}
+
+	if quitURL == "" || probe.Quit(quitURL) != nil {
+		if err := signal(id, syscall.SIGTERM); err != nil {
+			return 1, err
+		}
+	}
+	if gone(id, grace) {
+		return 0, nil
+	}
+	log.Warn().Stringer("grace", grace).Msg("the sidecar is still running; sending SIGKILL")
+	if err := signal(id, syscall.SIGKILL); err != nil {
+		return 1, err
+	}
+	if gone(id, 2*time.Second) {
+		return 0, nil
+	}
+	return 1, errors.New("the sidecar ignores SIGTERM, and the kernel shields its PID 1 from SIGKILL: delete the pod")
+}
+
+// processes goes by cgroup, which stays right when the pod or the node shares its PID namespace.
+func processes(containerID string) []int {
+	entries, _ := os.ReadDir("/proc")
+	var pids []int
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if cgroups, _ := os.ReadFile("/proc/" + entry.Name() + "/cgroup"); bytes.Contains(cgroups, []byte(containerID)) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func signal(containerID string, sig syscall.Signal) error {
+	for _, pid := range processes(containerID) {
+		if err := syscall.Kill(pid, sig); errors.Is(err, syscall.EPERM) {
+			return fmt.Errorf("user %d may not signal the sidecar: give its user with --uid", os.Getuid())
+		}
+	}
+	return nil
+}
+
+func gone(containerID string, patience time.Duration) bool {
+	for deadline := time.Now().Add(patience); len(processes(containerID)) > 0; time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}

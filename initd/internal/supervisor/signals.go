@@ -1,0 +1,41 @@
+package supervisor
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// inbox has a channel apiece for the two signals that must not be lost, because os/signal drops
+// what a full channel cannot take.
+type inbox struct {
+	child, term, other chan os.Signal
+}
+
+func subscribe() inbox {
+	in := inbox{make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan os.Signal, 256)}
+	signal.Notify(in.child, unix.SIGCHLD)
+	signal.Notify(in.term, unix.SIGTERM)
+	// SIGPIPE is about our own stderr. It must end neither us nor the child.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	for sig := syscall.Signal(1); sig <= MaxSignal; sig++ {
+		if sig != unix.SIGTERM && Forwards(sig) {
+			signal.Notify(in.other, sig)
+		}
+	}
+	return in
+}
+
+// Forwards reports whether sig is passed on to the child.
+func Forwards(sig syscall.Signal) bool {
+	switch sig {
+	case unix.SIGKILL, unix.SIGSTOP: // cannot be caught
+	case unix.SIGCHLD, unix.SIGPIPE, unix.SIGTTIN, unix.SIGTTOU: // concern this process
+	case unix.SIGURG, unix.SIGPROF, 32, 33, 34: // belong to the Go runtime, or to libc
+	default:
+		return true
+	}
+	return false
+}

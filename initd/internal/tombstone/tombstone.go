@@ -1,0 +1,118 @@
+// Package tombstone lets the containers of a pod see each other end, through a shared directory.
+//
+// While a container runs it holds a lock on NAME.lock, which the kernel releases however it dies.
+// If it ends by itself it leaves NAME, which holds its exit code. A retry removes NAME again.
+package tombstone
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+)
+
+// Tombstone records that a container ended by itself.
+type Tombstone struct {
+	Code int32
+	At   time.Time
+}
+
+// Plot is the place for the tombstone of the calling process. Its faults are only logged: the
+// container must run regardless, and the controller stops the sidecars if no tombstone does.
+type Plot struct {
+	path string
+	log  zerolog.Logger
+}
+
+// Reserve marks the caller as running until it exits. With an empty path the plot does nothing.
+func Reserve(path string, log zerolog.Logger) Plot {
+	if path == "" {
+		return Plot{}
+	}
+	if err := reserve(path); err != nil {
+		log.Error().Err(err).Str("path", path).Msg("cannot reserve the tombstone")
+		return Plot{}
+	}
+	return Plot{path, log}
+}
+
+func reserve(path string) error {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	// A bare descriptor, because an os.File would unlock when it is collected.
+	lock, err := unix.Open(path+".lock", unix.O_CREAT|unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o644)
+	if err != nil {
+		return err
+	}
+	_ = unix.Fchmod(lock, 0o644) // whatever the umask: the reader is another user
+	return flock(lock, unix.LOCK_SH)
+}
+
+// Leave writes the tombstone, whole or not at all.
+func (p Plot) Leave(code int) {
+	if p.path == "" {
+		return
+	}
+	draft := p.path + ".new"
+	err := cmp.Or(os.WriteFile(draft, fmt.Appendln(nil, code), 0o644), os.Chmod(draft, 0o644))
+	if err == nil {
+		err = os.Rename(draft, p.path)
+	}
+	if err != nil {
+		p.log.Error().Err(err).Msg("cannot leave the tombstone")
+	}
+}
+
+// Read reports false unless path holds a well-formed tombstone.
+func Read(path string) (Tombstone, bool) {
+	file, err := open(path)
+	if err != nil {
+		return Tombstone{}, false
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return Tombstone{}, false
+	}
+	content, _ := io.ReadAll(io.LimitReader(file, 8))
+	code, ok := parse(string(content))
+	return Tombstone{Code: code, At: info.ModTime()}, ok
+}
+
+func parse(content string) (code int32, ok bool) {
+	digits, complete := strings.CutSuffix(content, "\n")
+	value, err := strconv.ParseUint(digits, 10, 8)
+	return int32(value), complete && err == nil && len(digits) <= 3
+}
+
+// AwaitExit returns once the container that reserved path is not running.
+func AwaitExit(path string) {
+	lock, err := open(path + ".lock")
+	if err != nil {
+		return // it never started
+	}
+	defer lock.Close()
+	_ = flock(int(lock.Fd()), unix.LOCK_EX)
+}
+
+// open is wary of links and pipes, because the workload can write to the directory.
+func open(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+}
+
+func flock(fd, how int) error {
+	for {
+		if err := unix.Flock(fd, how); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

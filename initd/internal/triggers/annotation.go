@@ -1,0 +1,62 @@
+package triggers
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/proto/token"
+)
+
+// maxAnnotationBytes is Kubernetes' limit of 256 KiB, with room for every byte to be escaped.
+const maxAnnotationBytes = 4 * 256 << 10
+
+// AwaitToken returns once the downward-API file at path holds a valid token for self. It returns
+// the pod's grace annotation, or nil if there is no usable one.
+func AwaitToken(path string, self token.Target, keys []token.PublicKey, log zerolog.Logger) (grace *time.Duration) {
+	var annotations map[string]string
+	// The kubelet updates the file by swapping a link beside it, so it is the directory that changes.
+	until(filepath.Dir(path), log, func() bool {
+		file, err := os.Open(path)
+		if err != nil {
+			return false
+		}
+		defer file.Close()
+		annotations = parseAnnotations(file)
+		for candidate := range strings.SplitSeq(annotations[names.Stop], ",") {
+			if token.Verify(candidate, keys, self, time.Now()) == nil {
+				return true
+			}
+		}
+		return false
+	})
+	if d, err := human.Duration(annotations[names.Grace], names.MaxGrace); err == nil {
+		return &d
+	}
+	return nil
+}
+
+// parseAnnotations keeps our own from lines of the form key="Go-quoted value".
+func parseAnnotations(file io.Reader) map[string]string {
+	annotations := map[string]string{}
+	lines := bufio.NewScanner(io.LimitReader(file, maxAnnotationBytes))
+	lines.Buffer(nil, maxAnnotationBytes)
+	for lines.Scan() {
+		key, quoted, _ := strings.Cut(lines.Text(), "=")
+		if !strings.HasPrefix(key, names.Prefix) {
+			continue
+		}
+		if value, err := strconv.Unquote(quoted); err == nil {
+			annotations[key] = value
+		}
+	}
+	return annotations
+}

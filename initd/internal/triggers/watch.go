@@ -1,0 +1,35 @@
+// Package triggers waits for the two stop requests that arrive as files: a token in the pod's
+// annotations, and the tombstones of the workload.
+package triggers
+
+import (
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"github.com/rs/zerolog"
+)
+
+const pollInterval = 250 * time.Millisecond
+
+// until returns once condition holds. It checks now, and whenever dir changes.
+func until(dir string, log zerolog.Logger, condition func() bool) {
+	watcher, err := fsnotify.NewWatcher()
+	if err == nil {
+		defer watcher.Close()
+		err = watcher.Add(dir)
+	}
+	if err != nil {
+		// All the proxies on a node share one uid, and with it a small quota of inotify instances.
+		log.Warn().Err(err).Str("dir", dir).Msg("cannot use inotify; polling instead")
+		for !condition() {
+			time.Sleep(pollInterval)
+		}
+		return
+	}
+	for !condition() {
+		select {
+		case <-watcher.Events:
+		case <-watcher.Errors: // an overflow: something changed, whatever it was
+		}
+	}
+}

@@ -1,0 +1,65 @@
+// Command initd is the init of a sidecar's container. It runs the sidecar, and stops it on request.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/rs/zerolog"
+	"google.golang.org/grpc/grpclog"
+
+	"github.com/lastcall/lastcall/initd/internal/await"
+	"github.com/lastcall/lastcall/initd/internal/options"
+	"github.com/lastcall/lastcall/initd/internal/rescue"
+	"github.com/lastcall/lastcall/initd/internal/sidecar"
+	"github.com/lastcall/lastcall/proto/version"
+)
+
+func main() {
+	// The container's GOMAXPROCS, GOGC and GOMEMLIMIT are meant for the child. Setting ours here,
+	// and not in the environment, keeps them from it in turn.
+	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(100)
+	debug.SetMemoryLimit(12 << 20)
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
+
+	code, err := run(os.Args, zerolog.New(os.Stderr).With().Timestamp().Str("source", "initd").Logger())
+	if help, ok := errors.AsType[options.Help](err); ok {
+		fmt.Print(help)
+		code = 0
+	} else if err != nil {
+		fmt.Fprintln(os.Stderr, "initd:", strings.ReplaceAll(err.Error(), "\n", `\n`))
+	}
+	os.Exit(code)
+}
+
+func run(argv []string, log zerolog.Logger) (int, error) {
+	args := argv[1:]
+	// Under these names initd stands in for the programs that `initd await` replaces.
+	switch filepath.Base(argv[0]) {
+	case "linkerd-await":
+		return await.Run(args, log)
+	case "scuttle":
+		return await.Run(append([]string{"--"}, args...), log)
+	}
+	if len(args) > 0 {
+		switch args[0] {
+		case "await":
+			return await.Run(args[1:], log)
+		case "install":
+			return install(args[1:])
+		case "rescue":
+			return rescue.Run(args[1:], log)
+		case "--version":
+			fmt.Println("initd", version.Version)
+			return 0, nil
+		}
+	}
+	return sidecar.Run(args, log)
+}
