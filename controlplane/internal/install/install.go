@@ -1,0 +1,49 @@
+// Package install names the objects of an installation, for the controlplane and the CLI alike.
+// The chart creates them under the same names.
+package install
+
+import corev1 "k8s.io/api/core/v1"
+
+// Objects in Lastcall's own namespace.
+const (
+	DefaultNamespace = "lastcall"
+	// Controlplane is the Deployment, its container, its Service and its ServiceAccount.
+	Controlplane = "controlplane"
+	KeysSecret   = "lastcall-keys"
+
+	PublicKeysConfigMap = "lastcall-public-keys"
+	PublicKeysField     = "keys"
+	ProfilesConfigMap   = "lastcall-profiles"
+	ProfilesField       = "profiles.yaml"
+)
+
+// Cluster-wide objects.
+const (
+	// WebhookConfiguration sorts late, because webhooks run in the order of these names.
+	WebhookConfiguration = "zz-lastcall"
+	AdmissionPolicy      = "lastcall-stop-annotation-only"
+)
+
+// Component is the source of our Events, and our field manager.
+const Component = "lastcall"
+
+// Where the Lastcall image keeps initd, and whom it runs as.
+const (
+	InitdInImage = "/initd"
+	ImageUser    = 65532
+)
+
+// DefaultImage is the name that `make images` gives the image.
+const DefaultImage = "localhost/lastcall:dev"
+
+// Restricted is the security context of a container that we add to someone's pod. It passes the
+// restricted Pod Security Standard.
+func Restricted() *corev1.SecurityContext {
+	return &corev1.SecurityContext{
+		RunAsNonRoot:             new(true),
+		AllowPrivilegeEscalation: new(false),
+		ReadOnlyRootFilesystem:   new(true),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+}

@@ -1,0 +1,156 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/proto/restart"
+)
+
+// Pod is all that Lastcall needs of a pod. It is what the controller caches.
+type Pod struct {
+	Namespace, Name string
+	UID             types.UID
+	IP              string
+	Settings        Settings
+	// Containers are spec.containers, in order. Init and ephemeral containers play no part.
+	Containers []Container
+	// StopTokens is the value of the stop annotation.
+	StopTokens string
+
+	LongRunning, Final, Deleting bool
+	// CanRestartAll is set if a rule can make every container run again, RestartingAll if one is.
+	CanRestartAll, RestartingAll bool
+}
+
+// Container is a container's role and state.
+type Container struct {
+	Name    string
+	Restart restart.Policy
+	// Sidecar is nil for the workload.
+	Sidecar *Sidecar
+
+	// ID changes with each run.
+	ID         string
+	State      State
+	ExitCode   int32
+	FinishedAt time.Time
+}
+
+// State is what the kubelet last said of a container.
+type State uint8
+
+// NotStarted is also the state of a container with no status.
+const (
+	NotStarted State = iota
+	Running
+	Exited
+	BackingOff
+)
+
+// Ended reports whether the kubelet is done with the container for good.
+func (c Container) Ended() bool {
+	return c.State == Exited && !c.Restart.Restarts(c.ExitCode)
+}
+
+// Summarize reduces a pod to what Decide reads.
+func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
+	summary := &Pod{
+		Namespace:   pod.Namespace,
+		Name:        pod.Name,
+		UID:         pod.UID,
+		IP:          pod.Status.PodIP,
+		Settings:    ReadSettings(pod),
+		Containers:  make([]Container, len(pod.Spec.Containers)),
+		StopTokens:  pod.Annotations[names.Stop],
+		LongRunning: pod.Spec.RestartPolicy != corev1.RestartPolicyNever && pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure,
+		Final:       pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+		Deleting:    pod.DeletionTimestamp != nil,
+		RestartingAll: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.AllContainersRestarting && c.Status == corev1.ConditionTrue
+		}),
+	}
+	observe := func(spec *corev1.Container, statuses []corev1.ContainerStatus) Container {
+		c := Container{Name: spec.Name, Restart: restartPolicy(pod, spec)}
+		c.readStatus(statuses)
+		summary.CanRestartAll = summary.CanRestartAll || c.Restart.CanRestartPod()
+		summary.RestartingAll = summary.RestartingAll || c.State == Exited && c.Restart.RestartsPod(c.ExitCode)
+		return c
+	}
+	for i := range pod.Spec.InitContainers {
+		observe(&pod.Spec.InitContainers[i], pod.Status.InitContainerStatuses)
+	}
+	for i := range pod.Spec.Containers {
+		spec := &pod.Spec.Containers[i]
+		summary.Containers[i] = observe(spec, pod.Status.ContainerStatuses)
+		summary.Containers[i].Sidecar = recognise(pod, spec, summary.Settings, profiles)
+	}
+	return summary
+}
+
+func (c *Container) readStatus(statuses []corev1.ContainerStatus) {
+	i := slices.IndexFunc(statuses, func(status corev1.ContainerStatus) bool { return status.Name == c.Name })
+	if i < 0 {
+		return
+	}
+	status := &statuses[i]
+	c.ID = status.ContainerID
+	switch {
+	case status.State.Running != nil:
+		c.State = Running
+	case status.State.Terminated != nil:
+		c.State, c.ExitCode, c.FinishedAt = Exited, status.State.Terminated.ExitCode, status.State.Terminated.FinishedAt.Time
+	case status.LastTerminationState.Terminated != nil:
+		c.State = BackingOff
+	}
+}
+
+func restartPolicy(pod *corev1.Pod, container *corev1.Container) restart.Policy {
+	policy := restart.Policy{Mode: cmp.Or(string(pod.Spec.RestartPolicy), restart.Always)}
+	if container.RestartPolicy != nil {
+		policy.Mode = string(*container.RestartPolicy)
+	}
+	for _, rule := range container.RestartPolicyRules {
+		// An action that we do not know is taken for the widest one.
+		converted := restart.Rule{WholePod: rule.Action != corev1.ContainerRestartRuleActionRestart}
+		if rule.ExitCodes != nil {
+			converted.Operator, converted.ExitCodes = string(rule.ExitCodes.Operator), rule.ExitCodes.Values
+		}
+		policy.Rules = append(policy.Rules, converted)
+	}
+	return policy
+}
+
+// Sidecars returns the containers that Lastcall may stop.
+func (p *Pod) Sidecars() []Container {
+	return filter(p.Containers, func(c Container) bool { return c.Sidecar != nil })
+}
+
+// Workload returns every other container.
+func (p *Pod) Workload() []Container {
+	return filter(p.Containers, func(c Container) bool { return c.Sidecar == nil })
+}
+
+// Names lists the names of containers.
+func Names(containers []Container) []string {
+	list := make([]string, len(containers))
+	for i, c := range containers {
+		list[i] = c.Name
+	}
+	return list
+}
+
+func filter(containers []Container, keep func(Container) bool) (kept []Container) {
+	for _, c := range containers {
+		if keep(c) {
+			kept = append(kept, c)
+		}
+	}
+	return kept
+}

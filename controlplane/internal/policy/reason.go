@@ -1,0 +1,94 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Reason names a verdict or a problem. Events, metrics and the CLI all use these names.
+type Reason string
+
+// Why a pod is left alone.
+const (
+	Finished        Reason = "Finished"
+	Deleting        Reason = "Deleting"
+	LongRunning     Reason = "LongRunning"
+	OptedOut        Reason = "OptedOut"
+	NoSidecar       Reason = "NoSidecar"
+	NoWorkload      Reason = "NoWorkload"
+	SidecarRestarts Reason = "SidecarRestarts"
+	KeptOnFailure   Reason = "KeptOnFailure"
+)
+
+// What a pod is waiting for.
+const (
+	WorkloadRunning   Reason = "WorkloadRunning"
+	WorkloadRetrying  Reason = "WorkloadRetrying"
+	Lingering         Reason = "Lingering"
+	SidecarNotRunning Reason = "SidecarNotRunning"
+	NoPodIP           Reason = "NoPodIP"
+	SidecarsEnded     Reason = "SidecarsEnded"
+)
+
+// WorkloadEnded is the only reason to stop a sidecar.
+const WorkloadEnded Reason = "WorkloadEnded"
+
+// DryRun is a stop that the controller was told not to send.
+const DryRun Reason = "DryRun"
+
+// Why a stop did not get through.
+const (
+	NoInitd     Reason = "NoInitd"
+	Unreachable Reason = "Unreachable"
+	Refused     Reason = "Refused"
+)
+
+// What is wrong with a pod's spec.
+const (
+	BadAnnotation Reason = "BadAnnotation"
+	NotWrapped    Reason = "NotWrapped"
+)
+
+// String puts the verdict in plain words.
+func (v Verdict) String() string {
+	list := strings.Join(Names(v.Containers), ", ")
+	containers := "container " + list
+	if len(v.Containers) > 1 {
+		containers = "containers " + list
+	}
+	switch v.Reason {
+	case Finished:
+		return "finished"
+	case Deleting:
+		return "being deleted"
+	case LongRunning:
+		return "never finishes: its restartPolicy is Always"
+	case OptedOut:
+		return "left alone: lastcall.dev/enabled is off"
+	case NoSidecar:
+		return "no sidecar to stop"
+	case NoWorkload:
+		return "left alone: every container is a sidecar"
+	case SidecarRestarts:
+		return fmt.Sprintf("left alone: %s would only be restarted", list)
+	case KeptOnFailure:
+		return fmt.Sprintf("kept for debugging: %s failed", containers)
+	case WorkloadRunning:
+		return "waiting for " + containers
+	case WorkloadRetrying:
+		return containers + " will be retried"
+	case Lingering:
+		return "lingering until " + v.Due.UTC().Format(time.RFC3339)
+	case SidecarNotRunning:
+		return fmt.Sprintf("waiting for %s to start, in order to stop it", list)
+	case NoPodIP:
+		return "waiting for the pod's IP address"
+	case SidecarsEnded:
+		return "waiting for the kubelet to end the pod"
+	case WorkloadEnded:
+		return "stopping " + list
+	default:
+		return string(v.Reason)
+	}
+}

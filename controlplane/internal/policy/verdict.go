@@ -1,0 +1,116 @@
+// Package policy decides, from a pod and the time alone, which sidecars may stop.
+package policy
+
+import (
+	"slices"
+	"time"
+)
+
+// Verdict is what to do about a pod now.
+type Verdict struct {
+	Reason Reason
+	// Containers are those that the reason is about. Under WorkloadEnded they are the ones to stop.
+	Containers []Container
+	// Due is when the sidecars should stop. It is zero until the workload has ended.
+	Due time.Time
+}
+
+// Stop returns the sidecars to stop now.
+func (v Verdict) Stop() []Container {
+	if v.Reason != WorkloadEnded {
+		return nil
+	}
+	return v.Containers
+}
+
+// WorkloadHasEnded reports whether no workload container runs or can run again.
+func (v Verdict) WorkloadHasEnded() bool {
+	return slices.Contains([]Reason{KeptOnFailure, Lingering, SidecarsEnded, SidecarNotRunning, NoPodIP, WorkloadEnded}, v.Reason)
+}
+
+// Exempt returns a verdict if the pod is none of our business, whatever its containers do.
+func Exempt(pod *Pod) (Verdict, bool) {
+	sidecars := pod.Sidecars()
+	// After a requested stop initd exits 0.
+	comeBack := filter(sidecars, func(c Container) bool { return c.Restart.Restarts(0) })
+	switch {
+	case pod.LongRunning:
+		return Verdict{Reason: LongRunning}, true
+	case pod.Settings.Disabled:
+		return Verdict{Reason: OptedOut}, true
+	case len(sidecars) == 0:
+		return Verdict{Reason: NoSidecar}, true
+	case len(sidecars) == len(pod.Containers):
+		return Verdict{Reason: NoWorkload}, true
+	case len(comeBack) > 0:
+		return Verdict{Reason: SidecarRestarts, Containers: comeBack}, true
+	}
+	return Verdict{}, false
+}
+
+// Decide never stops a sidecar while a workload container is running or can run again.
+func Decide(pod *Pod, now time.Time) Verdict {
+	switch {
+	case pod.Final:
+		return Verdict{Reason: Finished}
+	case pod.Deleting:
+		return Verdict{Reason: Deleting}
+	}
+	if verdict, exempt := Exempt(pod); exempt {
+		return verdict
+	}
+
+	workload := pod.Workload()
+	if busy := filter(workload, func(c Container) bool { return c.State == Running || c.State == NotStarted }); len(busy) > 0 {
+		return Verdict{Reason: WorkloadRunning, Containers: busy}
+	}
+	if retried := filter(workload, func(c Container) bool { return !c.Ended() || pod.RestartingAll }); len(retried) > 0 {
+		return Verdict{Reason: WorkloadRetrying, Containers: retried}
+	}
+	if failed := filter(workload, func(c Container) bool { return c.ExitCode != 0 }); len(failed) > 0 && pod.Settings.KeepOnFailure {
+		return Verdict{Reason: KeptOnFailure, Containers: failed}
+	}
+
+	due := dueTime(workload, pod.Settings.Linger)
+	if pod.Settings.Linger > 0 && now.Before(due) {
+		return Verdict{Reason: Lingering, Due: due}
+	}
+	next := nextToStop(pod.Sidecars())
+	running := filter(next, func(c Container) bool { return c.State == Running })
+	switch {
+	case len(next) == 0:
+		return Verdict{Reason: SidecarsEnded, Due: due}
+	case len(running) == 0:
+		return Verdict{Reason: SidecarNotRunning, Containers: next, Due: due}
+	case pod.IP == "":
+		return Verdict{Reason: NoPodIP, Due: due}
+	}
+	return Verdict{Reason: WorkloadEnded, Containers: running, Due: due}
+}
+
+func dueTime(workload []Container, linger time.Duration) (due time.Time) {
+	for _, c := range workload {
+		if c.FinishedAt.After(due) {
+			due = c.FinishedAt
+		}
+	}
+	if linger > 0 {
+		due = due.Add(linger + time.Second) // the API rounds finishedAt down to a second
+	}
+	return due
+}
+
+// nextToStop leaves the sidecars that carry traffic for last: the others may need them to stop.
+func nextToStop(sidecars []Container) []Container {
+	left := filter(sidecars, func(c Container) bool { return !c.Ended() })
+	if first := filter(left, func(c Container) bool { return !c.Sidecar.Profile.CarriesTraffic }); len(first) > 0 {
+		return first
+	}
+	return left
+}
+
+// Overdue reports whether the pod should have ended by now: it has had time for two rounds of
+// stops, and for the kubelet to notice each.
+func (v Verdict) Overdue(pod *Pod, now time.Time) bool {
+	return !v.Due.IsZero() && now.After(v.Due.Add(2*pod.Settings.Grace+10*time.Second))
+}

@@ -1,0 +1,139 @@
+package profile
+
+import (
+	"bytes"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"github.com/lastcall/lastcall/controlplane/internal/document"
+	"github.com/lastcall/lastcall/proto/human"
+)
+
+//go:embed builtin.yaml
+var builtin []byte
+
+// Builtin returns the profiles that ship with Lastcall.
+func Builtin() Set {
+	set, err := Set{}.with(bytes.NewReader(builtin))
+	if err != nil {
+		panic(err)
+	}
+	return set
+}
+
+// Load returns the built-in profiles, with those of an operator's YAML list ahead of them.
+func Load(source io.Reader) (Set, error) {
+	return Builtin().with(source)
+}
+
+// LoadFile is Load for a path, which may be empty.
+func LoadFile(path string) (Set, error) {
+	if path == "" {
+		return Builtin(), nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	set, err := Load(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return set, nil
+}
+
+func (s Set) with(source io.Reader) (Set, error) {
+	entries, err := readEntries(source)
+	if err != nil {
+		return nil, err
+	}
+	var added Set
+	for i, entry := range entries {
+		p, err := s.decode(entry)
+		if err == nil && added.Named(p.Name) != nil {
+			err = errors.New("an earlier profile has this name")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("profile %d (%s): %w", i+1, human.Quote(p.Name), err)
+		}
+		added = append(added, p)
+	}
+	inherited := slices.DeleteFunc(s, func(p *Profile) bool { return added.Named(p.Name) != nil })
+	return slices.DeleteFunc(append(added, inherited...), func(p *Profile) bool { return p.Disabled }), nil
+}
+
+func readEntries(source io.Reader) (entries []json.RawMessage, err error) {
+	documents, err := document.Read(source)
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range documents {
+		if d.JSON == nil {
+			continue
+		}
+		var list []json.RawMessage
+		if json.Unmarshal(d.JSON, &list) != nil {
+			return nil, errors.New(`expected a list of profiles, each starting with "- name:"`)
+		}
+		if _, err := yaml.YAMLToJSONStrict(d.Text); err != nil { // a key given twice
+			return nil, err
+		}
+		entries = append(entries, list...)
+	}
+	return entries, nil
+}
+
+// decode reads entry on top of the profile that it overrides, if any. It never returns nil.
+func (s Set) decode(entry json.RawMessage) (*Profile, error) {
+	p := &Profile{}
+	_ = json.Unmarshal(entry, p) // only for the name
+	if overridden := s.Named(p.Name); overridden != nil {
+		p = overridden
+	}
+	unknown, err := strictjson.UnmarshalStrict(entry, p)
+	if err := errors.Join(append(unknown, err)...); err != nil {
+		return p, err
+	}
+	return p, p.validate()
+}
+
+func (p *Profile) validate() error {
+	switch {
+	case p.Name == "":
+		return errors.New("name is missing")
+	case len(p.Containers)+len(p.Images) == 0:
+		return errors.New("it needs containers or images to match")
+	case !slices.Contains([]Probe{"", ProbeLocalhost, ProbePodIP, ProbeIgnore}, p.Probe):
+		return fmt.Errorf("probe is %s, but must be localhost, podIP or ignore", human.Quote(string(p.Probe)))
+	case !isURL(p.ReadyURL, "http", "https", "tcp"):
+		return fmt.Errorf("readyURL %s is not an http, https or tcp URL", human.Quote(p.ReadyURL))
+	case !isURL(p.QuitURL, "http", "https"):
+		return fmt.Errorf("quitURL %s is not an http or https URL", human.Quote(p.QuitURL))
+	case p.SkipPort.Annotation != "" && len(validation.IsQualifiedName(p.SkipPort.Annotation)) > 0:
+		return fmt.Errorf("skipPort.annotation %s is not an annotation key", human.Quote(p.SkipPort.Annotation))
+	}
+	for _, name := range p.Containers {
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			return fmt.Errorf("%s is not a container name", human.Quote(name))
+		}
+	}
+	return nil
+}
+
+// isURL forbids commas and spaces, at which initd splits its lists.
+func isURL(text string, schemes ...string) bool {
+	u, err := url.Parse(text)
+	return text == "" || err == nil && u.Host != "" && slices.Contains(schemes, u.Scheme) && !strings.ContainsAny(text, ", ")
+}
