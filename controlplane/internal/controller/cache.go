@@ -1,0 +1,143 @@
+package controller
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// canFinish selects the pods that we watch, so long-running ones cost us nothing.
+const canFinish = "spec.restartPolicy!=Always,status.phase!=Succeeded,status.phase!=Failed"
+
+// pageSize bounds how many whole pods are in memory at once.
+const pageSize = 250
+
+// entry is what the cache holds in place of a pod. It never changes.
+type entry struct {
+	pod             *policy.Pod
+	resourceVersion string
+	notWrapped      []string
+}
+
+func (e *entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (e *entry) DeepCopyObject() runtime.Object   { return e }
+
+// GetObjectMeta builds the metadata on demand, since holding it would double the entry's size.
+func (e *entry) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID, ResourceVersion: e.resourceVersion}
+}
+
+// scope is the informers for one namespace, or for all.
+type scope struct {
+	pods, namespaces cache.SharedIndexInformer
+}
+
+func newScope(client kubernetes.Interface, namespace string, summarize func(*corev1.Pod) *entry) scope {
+	pods := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		// For API servers that cannot stream a list. client-go's own would hold every pod whole
+		// before it trimmed the first.
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
+			list := &metainternal.List{}
+			list.ResourceVersion, err = ListPods(ctx, client.CoreV1().Pods(namespace), "", func(pod *corev1.Pod) {
+				list.Items = append(list.Items, summarize(pod))
+			})
+			return list, err
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.FieldSelector = canFinish
+			return client.CoreV1().Pods(namespace).Watch(ctx, options)
+		},
+	}, client), &corev1.Pod{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	_ = pods.SetTransform(func(object any) (any, error) { // fails only once started
+		if pod, ok := object.(*corev1.Pod); ok {
+			return summarize(pod), nil
+		}
+		return object, nil
+	})
+
+	namespaces := coreinformers.NewFilteredNamespaceInformer(client, 0, nil, func(options *metav1.ListOptions) {
+		if namespace != metav1.NamespaceAll {
+			options.FieldSelector = "metadata.name=" + namespace
+		}
+	})
+	_ = namespaces.SetTransform(func(object any) (any, error) {
+		if namespace, ok := object.(*corev1.Namespace); ok {
+			namespace.Annotations, namespace.ManagedFields = nil, nil
+		}
+		return object, nil
+	})
+	return scope{pods, namespaces}
+}
+
+// ListPods visits the pods that can finish, a page at a time, and returns the list's resource version.
+func ListPods(ctx context.Context, pods coreclient.PodInterface, labels string, visit func(*corev1.Pod)) (string, error) {
+	for options := (metav1.ListOptions{FieldSelector: canFinish, LabelSelector: labels, Limit: pageSize}); ; {
+		page, err := pods.List(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		for i := range page.Items {
+			visit(&page.Items[i])
+		}
+		if options.Continue = page.Continue; page.Continue == "" {
+			return page.ResourceVersion, nil
+		}
+	}
+}
+
+// scopes maps a namespace to its informers. The empty key stands for all of them.
+type scopes map[string]scope
+
+func (s scopes) of(namespace string) (scope, bool) {
+	if all, ok := s[metav1.NamespaceAll]; ok {
+		return all, true
+	}
+	one, ok := s[namespace]
+	return one, ok
+}
+
+func (s scopes) run(ctx context.Context) {
+	for _, one := range s {
+		go one.pods.RunWithContext(ctx)
+		go one.namespaces.RunWithContext(ctx)
+	}
+}
+
+func (s scopes) synced() bool {
+	for _, one := range s {
+		if !one.pods.HasSynced() || !one.namespaces.HasSynced() {
+			return false
+		}
+	}
+	return true
+}
+
+// pod returns nil for a pod that is gone, or final.
+func (s scopes) pod(name cache.ObjectName) *entry {
+	one, _ := s.of(name.Namespace)
+	object, _, _ := one.pods.GetStore().GetByKey(name.String())
+	found, _ := object.(*entry)
+	return found
+}
+
+// namespace returns nil for one that we have not seen yet, or do not watch.
+func (s scopes) namespace(name string) *corev1.Namespace {
+	one, ok := s.of(name)
+	if !ok {
+		return nil
+	}
+	object, _, _ := one.namespaces.GetStore().GetByKey(name)
+	found, _ := object.(*corev1.Namespace)
+	return found
+}

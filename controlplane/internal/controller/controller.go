@@ -1,0 +1,207 @@
+// Package controller watches the pods that can finish, and acts on policy's verdict for each.
+// Every replica does all of it: a stop is idempotent, so there is no leader and no failover.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+)
+
+const (
+	workers = 32
+	// workerPatience is how long a worker waits for one sidecar before it moves on to the next.
+	workerPatience = 25 * time.Millisecond
+
+	firstRetry   = 100 * time.Millisecond
+	longestRetry = 30 * time.Second
+)
+
+// Courier delivers stops.
+type Courier interface {
+	Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *delivery.Failure)
+	CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool
+	Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) (wrote bool, err error)
+}
+
+// Config is what a Controller works with.
+type Config struct {
+	Client kubernetes.Interface
+	// Namespaces limits the watch. Empty means all.
+	Namespaces []string
+	Profiles   profile.Set
+	// NotWrapped, if set, repeats the webhook's warnings, which had no pod yet to put an Event on.
+	NotWrapped func(*corev1.Pod) []string
+	DryRun     bool
+
+	Courier Courier
+	Record  func(events.Event)
+	Metrics *metrics.Metrics
+	Log     zerolog.Logger
+}
+
+// Controller stops the sidecars of finished pods.
+type Controller struct {
+	Config
+	scopes   scopes
+	queue    workqueue.TypedRateLimitingInterface[task]
+	progress ledger
+}
+
+// task is one sidecar of a pod or, with no container, the pod's warnings.
+type task struct {
+	pod       cache.ObjectName
+	container string
+}
+
+// New returns a controller that is not yet running.
+func New(config Config) *Controller {
+	c := &Controller{
+		Config: config,
+		scopes: scopes{},
+		queue:  workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](firstRetry, longestRetry)),
+	}
+	if len(c.Namespaces) == 0 {
+		c.Namespaces = []string{metav1.NamespaceAll}
+	}
+	for _, namespace := range c.Namespaces {
+		one := newScope(c.Client, namespace, c.summarize)
+		c.scopes[namespace] = one
+		onChange(one.pods, c.enqueue)
+		onChange(one.namespaces, func(namespace *corev1.Namespace) {
+			entries, _ := one.pods.GetIndexer().ByIndex(cache.NamespaceIndex, namespace.Name)
+			for _, e := range entries {
+				c.enqueue(e.(*entry))
+			}
+		})
+	}
+	return c
+}
+
+// onChange calls handle with each version of an object that comes or goes.
+func onChange[T *entry | *corev1.Namespace](informer cache.SharedIndexInformer, handle func(T)) {
+	notify := func(object any) {
+		if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+			object = missed.Obj
+		}
+		if typed, ok := object.(T); ok {
+			handle(typed)
+		}
+	}
+	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{ // fails only once stopped
+		AddFunc:    notify,
+		UpdateFunc: func(before, after any) { notify(before); notify(after) },
+		DeleteFunc: notify,
+	})
+}
+
+func (c *Controller) summarize(pod *corev1.Pod) *entry {
+	e := &entry{pod: policy.Summarize(pod, c.Profiles), resourceVersion: pod.ResourceVersion}
+	if c.NotWrapped != nil {
+		e.notWrapped = c.NotWrapped(pod)
+	}
+	return e
+}
+
+// enqueue skips sidecars with nothing to do or to forget, which is nearly all of them at any time.
+func (c *Controller) enqueue(e *entry) {
+	name := cache.NewObjectName(e.pod.Namespace, e.pod.Name)
+	if len(e.pod.Settings.Warnings)+len(e.notWrapped) > 0 {
+		c.queue.Add(task{pod: name})
+	}
+	if verdict := policy.Decide(e.pod, time.Now()); verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {
+		for _, sidecar := range e.pod.Sidecars() {
+			c.queue.Add(task{pod: name, container: sidecar.Name})
+		}
+	}
+}
+
+// Run works until ctx ends, and then waits for the stops that are under way.
+func (c *Controller) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	defer c.queue.ShutDown()
+	// Not in the group: an informer that is backing off can be slow to notice the end.
+	c.scopes.run(ctx)
+	if !cache.WaitForCacheSync(ctx.Done(), c.Synced) {
+		return
+	}
+	c.Log.Info().Bool("dryRun", c.DryRun).Msg("watching pods")
+	for range workers {
+		group.Go(func() {
+			for ctx.Err() == nil && c.startNext(context.WithoutCancel(ctx), &group) {
+			}
+		})
+	}
+	<-ctx.Done()
+}
+
+// startNext paces the calls, yet lets no number of silent pods tie the workers up.
+func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) bool {
+	next, shutDown := c.queue.Get()
+	if shutDown {
+		return false
+	}
+	done := make(chan struct{})
+	group.Go(func() {
+		defer close(done)
+		defer c.queue.Done(next)
+		c.sync(ctx, next)
+	})
+	select {
+	case <-done:
+	case <-time.After(workerPatience):
+	}
+	return true
+}
+
+// Synced reports whether the caches are full.
+func (c *Controller) Synced() bool { return c.scopes.synced() }
+
+// OptedOut reports whether a namespace is known to have asked us to keep away.
+func (c *Controller) OptedOut(namespace string) bool {
+	found := c.scopes.namespace(namespace)
+	return found != nil && policy.OptsOut(found.Labels)
+}
+
+// inScope is false for a namespace that we have not seen, since it may turn out to have opted out.
+func (c *Controller) inScope(namespace string) bool {
+	return c.scopes.namespace(namespace) != nil && !c.OptedOut(namespace)
+}
+
+// QueueDepth counts the tasks that wait for a worker.
+func (c *Controller) QueueDepth() int { return c.queue.Len() }
+
+// Overdue counts the pods that should have ended by now.
+func (c *Controller) Overdue(now time.Time) map[policy.Reason]int {
+	counts := map[policy.Reason]int{}
+	for _, one := range c.scopes {
+		for _, object := range one.pods.GetStore().List() {
+			pod := object.(*entry).pod
+			verdict := policy.Decide(pod, now)
+			if !verdict.Overdue(pod, now) || !c.inScope(pod.Namespace) {
+				continue
+			}
+			reason := verdict.Reason
+			for _, sidecar := range verdict.Stop() {
+				reason = cmp.Or(c.progress.get(task{cache.NewObjectName(pod.Namespace, pod.Name), sidecar.Name}).problem, reason)
+			}
+			counts[reason]++
+		}
+	}
+	return counts
+}

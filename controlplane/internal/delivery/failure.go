@@ -1,0 +1,44 @@
+package delivery
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// Failure is why a call did not get through.
+type Failure struct {
+	Reason policy.Reason
+	// Message names the cause and the fix.
+	Message string
+}
+
+const addInitd = "Run `kubectl lastcall rescue` to end this pod. For new pods, turn on the webhook or swap the image with `kubectl lastcall wrap-image`"
+
+func diagnose(err error, address string, sidecar policy.Container) *Failure {
+	// Whatever listens on the port wrote this text.
+	cause := fmt.Sprintf("%.160q", status.Convert(err).Message())
+	code := status.Code(err)
+	switch {
+	case code == codes.Unauthenticated:
+		return &Failure{policy.Refused, fmt.Sprintf(
+			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, and check that its image holds a key from `kubectl lastcall keys`",
+			sidecar.Name, cause)}
+	case sidecar.Sidecar.Injected:
+	case errors.Is(err, syscall.ECONNREFUSED), code == codes.PermissionDenied, code == codes.Unimplemented:
+		return &Failure{policy.NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, addInitd)}
+	case code == codes.Unavailable:
+		// A proxy takes the connection and drops it, whether or not there is an initd behind it.
+		return &Failure{policy.NoInitd, fmt.Sprintf(
+			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. If not: %s",
+			sidecar.Name, address, addInitd)}
+	}
+	return &Failure{policy.Unreachable, fmt.Sprintf(
+		"cannot reach initd in %s at %s: %s. Let the controlplane reach that port, or turn on the annotation route; `kubectl lastcall stop` ends this pod",
+		sidecar.Name, address, cause)}
+}

@@ -1,0 +1,94 @@
+// Package metrics declares every metric of ours. None has a label that names a pod.
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// The routes and results of a stop. A call that fails has its policy.Reason as the result.
+const (
+	RouteCall       = "grpc"
+	RouteAnnotation = "annotation"
+
+	ResultStopped   = "Stopped"
+	ResultDuplicate = "Duplicate"
+	ResultWritten   = "Written"
+	ResultFailed    = "Failed"
+	ResultDryRun    = "DryRun"
+)
+
+// Metrics is a registry and what is in it.
+type Metrics struct {
+	Registry          *prometheus.Registry
+	Stops             *prometheus.CounterVec
+	StopDelay         prometheus.Histogram
+	Admissions        *prometheus.CounterVec
+	AdmissionDuration prometheus.Histogram
+	CertificateExpiry *prometheus.GaugeVec
+	KeysDamaged       prometheus.Gauge
+	EventsDropped     prometheus.Counter
+}
+
+// New returns metrics in a registry of their own.
+func New() *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	in := promauto.With(registry)
+	return &Metrics{
+		Registry: registry,
+		Stops: in.NewCounterVec(prometheus.CounterOpts{
+			Name: "lastcall_stops_total", Help: "Attempts to stop a sidecar.",
+		}, []string{"route", "result"}),
+		StopDelay: in.NewHistogram(prometheus.HistogramOpts{
+			Name: "lastcall_stop_delay_seconds", Help: "Time from the workload's end, plus any linger, to the stop of a sidecar.",
+			Buckets: []float64{0.5, 1, 1.5, 2, 3, 5, 10, 30, 60, 300},
+		}),
+		Admissions: in.NewCounterVec(prometheus.CounterOpts{
+			Name: "lastcall_webhook_decisions_total", Help: "Pods that the webhook has seen.",
+		}, []string{"decision"}),
+		AdmissionDuration: in.NewHistogram(prometheus.HistogramOpts{
+			Name: "lastcall_webhook_duration_seconds", Help: "Time that the webhook spends on a pod.",
+			Buckets: []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25},
+		}),
+		// A vector with no labels, so that the series is absent when there is no webhook.
+		CertificateExpiry: in.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "lastcall_certificate_expiry_timestamp_seconds", Help: "When the certificate that the webhook serves expires.",
+		}, nil),
+		KeysDamaged: in.NewGauge(prometheus.GaugeOpts{
+			Name: "lastcall_keys_damaged", Help: "1 while the signing keys in the Secret cannot be read.",
+		}),
+		EventsDropped: in.NewCounter(prometheus.CounterOpts{
+			Name: "lastcall_events_dropped_total", Help: "Events that could not be recorded.",
+		}),
+	}
+}
+
+// Controller is asked for its state at each scrape.
+type Controller interface {
+	QueueDepth() int
+	Overdue(now time.Time) map[policy.Reason]int
+}
+
+// Observe adds the controller's gauges.
+func (m *Metrics) Observe(controller Controller) {
+	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "lastcall_queue_depth", Help: "Sidecars that wait for a worker.",
+	}, func() float64 { return float64(controller.QueueDepth()) }))
+
+	overdue := prometheus.NewDesc("lastcall_pods_overdue", "Pods that should have ended by now.", []string{"reason"}, nil)
+	m.Registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		counts := controller.Overdue(time.Now())
+		for _, reason := range []policy.Reason{
+			policy.NoInitd, policy.Unreachable, policy.Refused,
+			policy.WorkloadEnded, policy.SidecarNotRunning, policy.NoPodIP, policy.SidecarsEnded,
+		} {
+			out <- prometheus.MustNewConstMetric(overdue, prometheus.GaugeValue, float64(counts[reason]), string(reason))
+		}
+	}))
+}
