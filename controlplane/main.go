@@ -1,0 +1,128 @@
+// Command controlplane watches pods, and signals each sidecar's initd when the workload has ended.
+package main
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/zerologr"
+	"github.com/rs/zerolog"
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/lastcall/lastcall/controlplane/internal/controller"
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/keys"
+	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/settings"
+	"github.com/lastcall/lastcall/controlplane/internal/webhook"
+	"github.com/lastcall/lastcall/proto/version"
+)
+
+func main() {
+	s, err := settings.Parse(os.Args[1:])
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
+		fmt.Print("Usage: controlplane [flags]\n\nFlags:\n", new(settings.Settings).Flags().FlagUsages())
+	case err != nil:
+		fmt.Fprintln(os.Stderr, "controlplane:", err)
+		os.Exit(2)
+	case s.Version:
+		fmt.Println("controlplane", version.Version)
+	default:
+		level, _ := zerolog.ParseLevel(s.LogLevel)
+		zerolog.TimeFieldFormat = time.RFC3339Nano
+		log := zerolog.New(os.Stderr).Level(level).With().Timestamp().Logger()
+		klog.SetLogger(zerologr.New(&log))
+		if err := run(s, log); err != nil {
+			log.Fatal().Msg(err.Error())
+		}
+	}
+}
+
+func run(s *settings.Settings, log zerolog.Logger) (err error) {
+	if s.Injector.Profiles, err = profile.LoadFile(s.ProfilesFile); err != nil {
+		return err
+	}
+	// Events have a rate limit of their own, so that a backlog of them delays no stop.
+	client, err := connect(s.Kubeconfig, 200)
+	if err != nil {
+		return err
+	}
+	eventClient, err := connect(s.Kubeconfig, 50)
+	if err != nil {
+		return err
+	}
+
+	m := metrics.New()
+	recorder := events.NewRecorder(eventClient.CoreV1(), m, log)
+	keeper := &keys.Keeper{Client: client, Namespace: s.Namespace, Metrics: m, Log: log}
+	courier := &delivery.Courier{Keys: func() []ed25519.PrivateKey { return keeper.Ring() }}
+	if s.Injector.AnnotationRoute {
+		courier.Pods = client.CoreV1()
+	}
+	config := controller.Config{
+		Client: client, Namespaces: s.WatchNamespaces, Profiles: s.Injector.Profiles, DryRun: s.DryRun,
+		Courier: courier, Record: recorder.Record, Metrics: m, Log: log,
+	}
+	plan := func(pod *corev1.Pod) inject.Result { return s.Injector.Plan(pod, keeper.Ring().Public()) }
+	if s.Webhook() {
+		keeper.CertificateDir, keeper.CertificateLifetime = s.CertificateDir, s.CertificateLifetime
+		config.NotWrapped = func(pod *corev1.Pod) []string { return plan(pod).NotWrapped }
+	}
+	pods := controller.New(config)
+	m.Observe(pods)
+
+	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	group, ctx := errgroup.WithContext(signalled)
+	log.Info().Str("version", version.Version).Bool("webhook", s.Webhook()).Msg("starting")
+
+	ready := func() bool { return keeper.Ready() && pods.Synced() && ctx.Err() == nil }
+	group.Go(func() error { return serve(ctx, healthServer(s.HealthAddress, ready, m, log), 0) })
+	group.Go(func() error { keeper.Run(ctx); return nil })
+	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return keeper.Ready(), nil }) != nil {
+		return group.Wait()
+	}
+	if s.Webhook() {
+		handler := webhook.New(plan, pods.OptedOut, s.DryRun, m, log)
+		group.Go(func() error {
+			return serve(ctx, webhookServer(s.WebhookAddress, handler, keeper, log), s.ShutdownDelay)
+		})
+	}
+	// The recorder outlives the controller, to write the Events of its last stops.
+	recording, stopRecording := context.WithCancel(context.Background())
+	group.Go(func() error { recorder.Run(recording); return nil })
+	group.Go(func() error { defer stopRecording(); pods.Run(ctx); return nil })
+	return group.Wait()
+}
+
+func connect(kubeconfig string, requestsPerSecond int) (*kubernetes.Clientset, error) {
+	config, err := rest.InClusterConfig()
+	if kubeconfig != "" {
+		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+	}
+	if errors.Is(err, rest.ErrNotInCluster) {
+		return nil, errors.New("not in a cluster: use --kubeconfig FILE")
+	} else if err != nil {
+		return nil, fmt.Errorf("reading the cluster's configuration: %w", err)
+	}
+	config.QPS, config.Burst = float32(requestsPerSecond), 2*requestsPerSecond
+	config.UserAgent = "lastcall/" + version.Version
+	return kubernetes.NewForConfig(config)
+}
