@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+func (c *cluster) ourWebhook(ctx context.Context) (admissionv1.MutatingWebhook, error) {
+	configuration, err := c.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, install.WebhookConfiguration, metav1.GetOptions{})
+	if err != nil {
+		return admissionv1.MutatingWebhook{}, err
+	}
+	if len(configuration.Webhooks) == 0 {
+		return admissionv1.MutatingWebhook{}, fmt.Errorf("%s holds no webhook", configuration.Name)
+	}
+	return configuration.Webhooks[0], nil
+}
+
+func (c *cluster) checkCertificate(ctx context.Context) checkResult {
+	webhook, err := c.ourWebhook(ctx)
+	if err != nil {
+		return failure(err, reapply)
+	}
+	fix := "get a replica running: it issues one, and its log says if it cannot"
+	if c.settings.CertificateDir != "" {
+		fix = fmt.Sprintf("ask cert-manager why, with kubectl -n %s describe certificate", c.home)
+	}
+	bundle, err := certutil.ParseCertsPEM(webhook.ClientConfig.CABundle)
+	if err != nil {
+		return fail("the webhook's caBundle holds no certificate", fix)
+	}
+	expiry := slices.MaxFunc(bundle, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+	if time.Now().After(expiry) {
+		return fail("expired at "+expiry.Format(time.RFC3339), fix)
+	}
+	return pass("valid until " + expiry.Format(time.RFC3339))
+}
+
+func (c *cluster) checkWebhookOrder(ctx context.Context) checkResult {
+	ours, err := c.ourWebhook(ctx)
+	if err != nil {
+		return failure(err, reapply)
+	}
+	all, err := c.AdmissionregistrationV1().MutatingWebhookConfigurations().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return failure(err, "try again")
+	}
+	var later []string
+	for _, configuration := range all.Items {
+		if configuration.Name > install.WebhookConfiguration && slices.ContainsFunc(configuration.Webhooks, mutatesPods) {
+			later = append(later, configuration.Name)
+		}
+	}
+	switch {
+	case len(later) == 0:
+		return pass("ours is the last webhook to see a pod")
+	case ours.ReinvocationPolicy == nil || *ours.ReinvocationPolicy != admissionv1.IfNeededReinvocationPolicy:
+		return fail("ours never sees the sidecars that "+strings.Join(later, ", ")+" adds", "set reinvocationPolicy: IfNeeded; "+reapply)
+	}
+	return pass("ours runs again after " + strings.Join(later, ", "))
+}
+
+func mutatesPods(webhook admissionv1.MutatingWebhook) bool {
+	return slices.ContainsFunc(webhook.Rules, func(rule admissionv1.RuleWithOperations) bool {
+		return slices.ContainsFunc(rule.Resources, func(resource string) bool { return resource == "pods" || strings.HasPrefix(resource, "*") })
+	})
+}
+
+// checkInjection proves the whole path, network and certificate included, with a pod that is never stored.
+func (c *cluster) checkInjection(ctx context.Context) checkResult {
+	namespace := c.namespace
+	if watched := c.settings.WatchNamespaces; len(watched) > 0 && !slices.Contains(watched, namespace) {
+		namespace = watched[0]
+	}
+	if c.settings.DryRun || namespace == c.home || namespace == metav1.NamespaceSystem || c.optOuts(ctx)(namespace) {
+		return checkResult{Result: "skip", Message: "the webhook changes nothing in namespace " + namespace + "; try another with -n"}
+	}
+	trial := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: map[string]string{names.Sidecars: "sidecar"}},
+		Spec:       corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever},
+	}
+	for _, name := range []string{"workload", "sidecar"} {
+		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
+			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: install.Restricted(),
+		})
+	}
+	const fix = "make sure that a replica is ready, that the API server can reach its webhook port, and that the namespace is not excluded"
+	admitted, err := c.CoreV1().Pods(namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil {
+		return failure(err, fix)
+	}
+	if !slices.ContainsFunc(policy.Summarize(admitted, c.profiles).Sidecars(), func(s policy.Container) bool { return s.Sidecar.Injected }) {
+		return fail("a trial pod in namespace "+namespace+" got no initd", fix)
+	}
+	return pass("a trial pod in namespace " + namespace + " got initd")
+}
+
+func (c *cluster) checkAdmissionPolicy(ctx context.Context) checkResult {
+	admission := c.AdmissionregistrationV1()
+	if _, err := admission.ValidatingAdmissionPolicies().List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
+		return pass("this cluster has no ValidatingAdmissionPolicy")
+	}
+	_, err := admission.ValidatingAdmissionPolicies().Get(ctx, install.AdmissionPolicy, metav1.GetOptions{})
+	if err == nil {
+		_, err = admission.ValidatingAdmissionPolicyBindings().Get(ctx, install.AdmissionPolicy, metav1.GetOptions{})
+	}
+	const fix = "apply admission-policy.yaml, or run helm upgrade"
+	if apierrors.IsNotFound(err) {
+		return caution("nothing limits what the controlplane may patch in a pod", fix)
+	} else if err != nil {
+		return failure(err, fix)
+	}
+	return pass("the controlplane may patch only " + names.Stop)
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/settings"
+	"github.com/lastcall/lastcall/proto/token"
+)
+
+// cluster is a connection, and what the caller may see of Lastcall's installation.
+type cluster struct {
+	kubernetes.Interface
+	config *rest.Config
+	home   string
+	// namespace is the one from -n or the context.
+	namespace string
+
+	// deployment, settings and image are unset if deploymentErr is set.
+	deployment    *appsv1.Deployment
+	settings      *settings.Settings
+	image         string
+	deploymentErr error
+	// profiles are only the built-in ones if profilesErr is set.
+	profiles    profile.Set
+	profilesErr error
+}
+
+// connect fails only if there is no cluster to talk to. Lastcall need not be installed or visible.
+func (a *app) connect(ctx context.Context) (*cluster, error) {
+	loader := a.kube.ToRawKubeConfigLoader()
+	// kubectl would fall back on localhost:8080, which only makes for a confusing error.
+	if raw, err := loader.RawConfig(); err == nil && len(raw.Clusters) == 0 && *a.kube.APIServer == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+		return nil, errors.New("no cluster is configured: set KUBECONFIG or use --kubeconfig")
+	}
+	config, err := a.kube.ToRESTConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.QPS, config.Burst = 50, 100
+	config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	config.WarningHandler = rest.NoWarnings{}
+	c := &cluster{config: config, home: a.home, profiles: profile.Builtin()}
+	if c.namespace, _, err = loader.Namespace(); err != nil {
+		return nil, err
+	}
+	if c.Interface, err = kubernetes.NewForConfig(config); err != nil {
+		return nil, err
+	}
+
+	deployment, err := c.AppsV1().Deployments(c.home).Get(ctx, install.Controlplane, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
+		c.deploymentErr = err
+	case err != nil:
+		return nil, err
+	default:
+		c.readSettings(deployment)
+	}
+	c.readProfiles(ctx)
+	return c, nil
+}
+
+func (c *cluster) readSettings(deployment *appsv1.Deployment) {
+	c.deployment, c.settings = deployment, &settings.Settings{}
+	flags := c.settings.Flags()
+	flags.ParseErrorsAllowlist.UnknownFlags = true // the controlplane may be newer than we are
+	for _, container := range deployment.Spec.Template.Spec.Containers {
+		if container.Name == install.Controlplane {
+			_ = flags.Parse(container.Args) // if these are wrong it does not start, which `check` reports
+			c.image = container.Image
+		}
+	}
+}
+
+func (c *cluster) readProfiles(ctx context.Context) {
+	configMap, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, install.ProfilesConfigMap, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return
+	}
+	var profiles profile.Set
+	if err == nil {
+		profiles, err = profile.Load(strings.NewReader(configMap.Data[install.ProfilesField]))
+	}
+	if c.profilesErr = err; err == nil {
+		c.profiles = profiles
+	}
+}
+
+func (c *cluster) notInstalled() bool { return apierrors.IsNotFound(c.deploymentErr) }
+
+func (c *cluster) publicKeys(ctx context.Context) ([]token.PublicKey, error) {
+	configMap, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, install.PublicKeysConfigMap, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("namespace %s has no public keys: is Lastcall installed there, and has it started?", c.home) //nolint:staticcheck // it is a question
+	} else if err != nil {
+		return nil, err
+	}
+	keys, err := token.ParseKeys(configMap.Data[install.PublicKeysField])
+	if err == nil && len(keys) == 0 {
+		err = fmt.Errorf("the ConfigMap %s is empty", install.PublicKeysConfigMap)
+	}
+	return keys, err
+}
+
+// optOuts answers whether a namespace has opted out. One that the caller may not read has not.
+func (c *cluster) optOuts(ctx context.Context) func(namespace string) bool {
+	known := map[string]bool{}
+	return func(name string) bool {
+		if _, ok := known[name]; !ok {
+			namespace, err := c.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+			known[name] = err == nil && policy.OptsOut(namespace.Labels)
+		}
+		return known[name]
+	}
+}

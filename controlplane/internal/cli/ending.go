@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// inOrder returns the running sidecars in the order in which they should stop.
+func inOrder(pod *policy.Pod) (sidecars []policy.Container) {
+	for _, carriesTraffic := range []bool{false, true} {
+		for _, sidecar := range pod.Sidecars() {
+			if sidecar.State == policy.Running && sidecar.Sidecar.Profile.CarriesTraffic == carriesTraffic {
+				sidecars = append(sidecars, sidecar)
+			}
+		}
+	}
+	return sidecars
+}
+
+// awaitExit returns how this run of the sidecar ended. giveUp, if set, can end the wait with an error.
+func (c *cluster) awaitExit(ctx context.Context, pod *policy.Pod, sidecar policy.Container, patience time.Duration, giveUp func(*corev1.Pod) error) (outcome string, err error) {
+	err = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		current, err := c.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && current.UID != pod.UID {
+			outcome = "stopped, and the pod is gone"
+			return true, nil
+		} else if err != nil {
+			return false, err
+		}
+		containers := policy.Summarize(current, c.profiles).Containers
+		switch now := containers[slices.IndexFunc(containers, func(other policy.Container) bool { return other.Name == sidecar.Name })]; {
+		case now.Ended():
+			outcome = fmt.Sprintf("stopped with exit code %d", now.ExitCode)
+		case now.State != policy.Running || now.ID != sidecar.ID:
+			outcome = restarted
+		case giveUp != nil:
+			return false, giveUp(current)
+		}
+		return outcome != "", nil
+	})
+	if wait.Interrupted(err) && ctx.Err() == nil {
+		return "", fmt.Errorf("%s is still running after %s", sidecar.Name, patience)
+	}
+	return outcome, err
+}
+
+const restarted = "stopped, but the kubelet restarts it"

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/document"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/manifest"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/proto/token"
+)
+
+type injectCommand struct {
+	*app
+	files                    []string
+	output                   format
+	publicKeys, profilesFile string
+	fromCluster              bool
+	injector                 inject.Injector
+}
+
+func (a *app) injectCommand() *cobra.Command {
+	i := &injectCommand{app: a, injector: inject.Injector{PullPolicy: corev1.PullIfNotPresent}}
+	command := &cobra.Command{
+		Use:   "inject -f FILE",
+		Short: "Print manifests as the webhook would change them",
+		Long: `Print manifests as the webhook would change them, with no need for a cluster.
+
+It reads YAML or JSON, and finds the pod template in any kind. It can wrap only
+the sidecars that are in the file, so run the mesh's own inject command first.`,
+		Example: `  # Review the change
+  kubectl lastcall inject -f job.yaml | diff job.yaml -
+
+  # Apply it, with the installed image, keys and profiles
+  kubectl lastcall inject -f job.yaml --from-cluster | kubectl apply -f -`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return i.run(command.Context()) },
+	}
+	flags := command.Flags()
+	flags.StringArrayVarP(&i.files, "filename", "f", nil, "File to read, or - for standard input; repeatable")
+	i.output.addFlag(command, "yaml", "json")
+	flags.BoolVar(&i.fromCluster, "from-cluster", false, "Take the settings below from the installation")
+	flags.StringVar(&i.injector.Image, "image", install.DefaultImage, "Lastcall's image")
+	flags.StringVar(&i.publicKeys, "public-key", "", "Comma-separated keys to trust")
+	flags.StringVar(&i.profilesFile, "profiles", "", "YAML file of further profiles")
+	flags.BoolVar(&i.injector.AnnotationRoute, "annotation-route", true, "Have initd watch the pod's annotations")
+	flags.BoolVar(&i.injector.ImageVolume, "image-volume", false, "Mount the image, in place of copying initd out of it")
+	for _, setting := range []string{"image", "public-key", "profiles", "annotation-route", "image-volume"} {
+		command.MarkFlagsMutuallyExclusive("from-cluster", setting)
+	}
+	return command
+}
+
+func (i *injectCommand) run(ctx context.Context) error {
+	if len(i.files) == 0 {
+		return usageError("give a file with -f, or -f - for standard input")
+	}
+	keys, err := i.configure(ctx)
+	if err != nil {
+		return err
+	}
+	injected := 0
+	plan := func(object string, pod *corev1.Pod) []inject.Operation {
+		result := i.injector.Plan(pod, keys)
+		for _, warning := range append(result.BadAnnotations, result.NotWrapped...) {
+			i.warn(object + ": " + warning)
+		}
+		if result.Decision != policy.LongRunning {
+			fmt.Fprintln(i.ErrOut, printable(fmt.Sprintf("%s: %s", object, result.Decision)))
+		}
+		injected += len(result.Patch)
+		return result.Patch
+	}
+
+	// Nothing is printed until all is read, so that a pipe never gets half a result.
+	var documents []document.Document
+	for _, file := range i.files {
+		read, err := i.read(file)
+		for n := 0; err == nil && n < len(read); n++ {
+			if read[n], err = manifest.Patch(read[n], plan); err != nil {
+				err = fmt.Errorf("document %d: %w", n+1, err)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", file, err)
+		}
+		documents = append(documents, read...)
+	}
+	if injected > 0 && len(keys) == 0 {
+		i.warn("no public key, so initd will refuse the controller unless the webhook adds one; use --public-key or --from-cluster")
+	}
+	if i.output.chosen == "json" {
+		return manifest.WriteJSON(i.Out, documents)
+	}
+	return manifest.WriteYAML(i.Out, documents)
+}
+
+func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, err error) {
+	if i.fromCluster {
+		c, err := i.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err := cmp.Or(c.deploymentErr, c.profilesErr); err != nil {
+			return nil, err
+		}
+		i.injector = c.settings.Injector
+		i.injector.Profiles, i.injector.Image = c.profiles, cmp.Or(i.injector.Image, c.image)
+		return c.publicKeys(ctx)
+	}
+	if keys, err = token.ParseKeys(i.publicKeys); err != nil {
+		return nil, usageError("--public-key: " + err.Error())
+	}
+	i.injector.Profiles, err = profile.LoadFile(i.profilesFile)
+	return keys, err
+}
+
+func (i *injectCommand) read(path string) ([]document.Document, error) {
+	source := i.In
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, errors.Unwrap(err)
+		}
+		defer file.Close()
+		source = file
+	}
+	documents, err := document.Read(source)
+	if err == nil && !slices.ContainsFunc(documents, func(d document.Document) bool { return d.JSON != nil }) {
+		return nil, errors.New("it holds no objects")
+	}
+	return documents, err
+}

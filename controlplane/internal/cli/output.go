@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+)
+
+// format is the value of -o.
+type format struct {
+	chosen  string
+	allowed []string
+}
+
+func (f *format) addFlag(command *cobra.Command, allowed ...string) {
+	f.allowed = allowed
+	command.Flags().VarP(f, "output", "o", "Output format: "+strings.Join(allowed, ", "))
+	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (f *format) String() string { return f.chosen }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(text string) error {
+	if !slices.Contains(f.allowed, text) {
+		return fmt.Errorf("use one of %s", strings.Join(f.allowed, ", "))
+	}
+	f.chosen = text
+	return nil
+}
+
+func (f *format) structured() bool { return f.chosen == "json" || f.chosen == "yaml" }
+
+func printStructured[T report | podReport | checkReport](out io.Writer, f format, value T) error {
+	encoded, err := json.MarshalIndent(value, "", "  ")
+	if err == nil && f.chosen == "yaml" {
+		encoded, err = yaml.JSONToYAML(encoded)
+	}
+	if err == nil {
+		_, err = fmt.Fprintln(out, strings.TrimSuffix(string(encoded), "\n"))
+	}
+	return err
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// sendRescuer adds an ephemeral container that runs `initd rescue` beside the sidecar. It returns a
+// function that tells from the pod whether that container has failed.
+func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace time.Duration, sidecar policy.Container) (func(*corev1.Pod) error, error) {
+	_, containerID, _ := strings.Cut(sidecar.ID, "://")
+	command := []string{install.InitdInImage, "rescue", "--container-id=" + containerID, "--grace=" + grace.String()}
+	if !pod.Spec.HostNetwork { // there, the URL could be another pod's
+		command = append(command, "--quit-url="+strings.ReplaceAll(sidecar.Sidecar.Profile.QuitURL, "$", "$$"))
+	}
+	rescuer := corev1.EphemeralContainer{
+		TargetContainerName: sidecar.Name,
+		EphemeralContainerCommon: corev1.EphemeralContainerCommon{
+			Name:            "lastcall-rescue-" + rand.String(5),
+			Image:           r.image,
+			ImagePullPolicy: corev1.PullIfNotPresent,
+			Command:         command,
+			SecurityContext: r.securityContext(pod, sidecar.Name),
+		},
+	}
+	var patch struct {
+		Metadata struct {
+			UID types.UID `json:"uid"` // the patch fails if the name has a new owner
+		} `json:"metadata"`
+		Spec struct {
+			EphemeralContainers []corev1.EphemeralContainer `json:"ephemeralContainers"`
+		} `json:"spec"`
+	}
+	patch.Metadata.UID, patch.Spec.EphemeralContainers = pod.UID, []corev1.EphemeralContainer{rescuer}
+	body, _ := json.Marshal(patch) // cannot fail for this type
+	pods := r.cluster.CoreV1().Pods(pod.Namespace)
+	if _, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "ephemeralcontainers"); err != nil {
+		return nil, err
+	}
+
+	return func(current *corev1.Pod) error {
+		switch state := statusOf(current.Status.EphemeralContainerStatuses, rescuer.Name).State; {
+		case state.Waiting != nil && (strings.Contains(state.Waiting.Reason, "Err") || state.Waiting.Reason == "ImagePullBackOff"):
+			return fmt.Errorf("the ephemeral container cannot start: %s: %s", state.Waiting.Reason, state.Waiting.Message)
+		case state.Terminated != nil && state.Terminated.ExitCode == 1:
+			said, _ := pods.GetLogs(pod.Name, &corev1.PodLogOptions{Container: rescuer.Name, TailLines: new(int64(1))}).DoRaw(ctx)
+			return fmt.Errorf("cannot stop %s: %s", sidecar.Name, cmp.Or(string(said), "see the log of "+rescuer.Name))
+		}
+		return nil
+	}, nil
+}
+
+// securityContext becomes the sidecar's user, who may signal it with no capability at all.
+func (r *rescueCommand) securityContext(pod *corev1.Pod, sidecar string) *corev1.SecurityContext {
+	i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == sidecar })
+	own := cmp.Or(pod.Spec.Containers[i].SecurityContext, &corev1.SecurityContext{})
+	shared := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+	user := cmp.Or(own.RunAsUser, shared.RunAsUser)
+	if reported := statusOf(pod.Status.ContainerStatuses, sidecar).User; user == nil && reported != nil && reported.Linux != nil {
+		user = &reported.Linux.UID
+	}
+	if user == nil && r.uid >= 0 {
+		user = &r.uid
+	}
+
+	security := install.Restricted()
+	// If only its image knows the user, root with CAP_KILL will do, where the pod allows root.
+	if nonRoot := cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot); user == nil && (nonRoot == nil || !*nonRoot) {
+		user = new(int64(0))
+		security.Capabilities.Add = []corev1.Capability{"KILL"}
+	}
+	security.RunAsUser, security.RunAsNonRoot = user, new(user == nil || *user != 0)
+	return security
+}
+
+func statusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerStatus {
+	if i := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == name }); i >= 0 {
+		return statuses[i]
+	}
+	return corev1.ContainerStatus{}
+}

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// noController is a reason that only an outsider can give.
+const noController policy.Reason = "NoController"
+
+type report struct {
+	Items []podReport `json:"items"`
+	// Stuck totals the stuck pods.
+	Stuck struct {
+		Pods int `json:"pods"`
+		requests
+	} `json:"stuck"`
+}
+
+type podReport struct {
+	Namespace string        `json:"namespace"`
+	Name      string        `json:"name"`
+	Node      string        `json:"node,omitempty"`
+	Created   time.Time     `json:"created"`
+	Sidecars  []string      `json:"sidecars"`
+	Reason    policy.Reason `json:"reason"`
+	Message   string        `json:"message"`
+	// Details are the controller's Warning Event, and any annotations that it did not understand.
+	Details []string `json:"details,omitempty"`
+	Stuck   bool     `json:"stuck"`
+	requests
+
+	uid types.UID
+}
+
+// requests are what a pod's containers keep reserved on its node, even those that have exited.
+type requests struct {
+	CPU    resource.Quantity `json:"cpu"`
+	Memory resource.Quantity `json:"memory"`
+}
+
+func (r *requests) add(cpu, memory resource.Quantity) {
+	r.CPU.Add(cpu)
+	r.Memory.Add(memory)
+}
+
+func (c *cluster) survey(ctx context.Context, pods *selection) (report, error) {
+	result := report{Items: []podReport{}}
+	optedOut := c.optOuts(ctx)
+	var recorded map[types.UID][]corev1.Event
+	err := pods.each(ctx, c, func(pod *corev1.Pod) {
+		summary := policy.Summarize(pod, c.profiles)
+		summary.Settings.Disabled = summary.Settings.Disabled || optedOut(pod.Namespace)
+		verdict := policy.Decide(summary, time.Now())
+		row := podReport{
+			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Created: pod.CreationTimestamp.UTC(), uid: pod.UID,
+			Sidecars: policy.Names(summary.Sidecars()), Reason: verdict.Reason, Message: verdict.String(),
+			Details: summary.Settings.Warnings, Stuck: verdict.Overdue(summary, time.Now()),
+		}
+		for _, container := range pod.Spec.Containers {
+			row.add(*container.Resources.Requests.Cpu(), *container.Resources.Requests.Memory())
+		}
+		if verdict.Reason == policy.WorkloadEnded {
+			if recorded == nil {
+				recorded = c.ourEvents(ctx, pods.namespace(c))
+			}
+			c.explainDelay(&row, verdict.Stop(), recorded[pod.UID])
+		}
+		if row.Stuck {
+			result.Stuck.Pods++
+			result.Stuck.add(row.CPU, row.Memory)
+		}
+		result.Items = append(result.Items, row)
+	})
+	slices.SortFunc(result.Items, func(a, b podReport) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return result, err
+}
+
+// ourEvents is empty if the caller may not list Events. The verdict stands without them.
+func (c *cluster) ourEvents(ctx context.Context, namespace string) map[types.UID][]corev1.Event {
+	byPod := map[types.UID][]corev1.Event{}
+	if list, err := c.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=" + install.Component}); err == nil {
+		for _, event := range list.Items {
+			byPod[event.InvolvedObject.UID] = append(byPod[event.InvolvedObject.UID], event)
+		}
+	}
+	return byPod
+}
+
+// explainDelay says why sidecars that are due to stop still run, if there is a reason to give.
+func (c *cluster) explainDelay(row *podReport, due []policy.Container, recorded []corev1.Event) {
+	stuck := func(reason policy.Reason, message string) { row.Reason, row.Message, row.Stuck = reason, message, true }
+	bare := strings.Join(policy.Names(slices.DeleteFunc(slices.Clone(due), func(s policy.Container) bool { return s.Sidecar.Injected })), ", ")
+	switch {
+	case c.notInstalled() && bare != "" && len(recorded) == 0:
+		stuck(policy.NoInitd, fmt.Sprintf("no initd in %s, and Lastcall is not installed", bare))
+		return
+	case c.deployment == nil:
+	case c.deployment.Status.ReadyReplicas == 0:
+		stuck(noController, "no replica of the controlplane is ready")
+		return
+	case len(c.settings.WatchNamespaces) > 0 && !slices.Contains(c.settings.WatchNamespaces, row.Namespace):
+		stuck(noController, "the controlplane does not watch this namespace")
+		return
+	case c.settings.DryRun:
+		stuck(policy.DryRun, "dry run: would be "+row.Message)
+		return
+	}
+
+	problems := map[policy.Reason]string{
+		policy.NoInitd:     "no initd in %s",
+		policy.Unreachable: "cannot reach initd in %s",
+		policy.Refused:     "initd in %s refused the stop",
+	}
+	for _, sidecar := range due {
+		for _, event := range recorded {
+			if message, ok := problems[policy.Reason(event.Reason)]; ok && event.InvolvedObject.FieldPath == events.FieldPath(sidecar.Name) {
+				stuck(policy.Reason(event.Reason), fmt.Sprintf(message, sidecar.Name))
+				row.Details = append(row.Details, event.Message)
+				return
+			}
+		}
+	}
+	if row.Stuck && bare != "" { // Events expire after an hour
+		stuck(policy.NoInitd, fmt.Sprintf("no initd in %s, or none that answers", bare))
+	}
+}

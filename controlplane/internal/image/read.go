@@ -1,0 +1,143 @@
+package image
+
+import (
+	"archive/tar"
+	"cmp"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+const (
+	maxArchiveBytes = 16 << 30
+
+	containerdName = "io.containerd.image.name"
+	ociName        = "org.opencontainers.image.ref.name"
+)
+
+func (s Store) readPath(location string) (Artifact, error) {
+	info, err := os.Stat(location)
+	if err != nil {
+		return Artifact{}, errors.Unwrap(err)
+	}
+	if info.IsDir() {
+		return readLayout(location)
+	}
+	open := func() (io.ReadCloser, error) { return openArchive(location) }
+	dir, err := os.MkdirTemp(s.Scratch, "layout")
+	if err != nil {
+		return Artifact{}, err
+	}
+	switch isLayout, err := unpackLayout(open, dir); {
+	case err != nil:
+		return Artifact{}, fmt.Errorf("it is not a sound image archive: %w", err)
+	case isLayout:
+		return readLayout(dir)
+	}
+
+	listed, err := tarball.LoadManifest(open)
+	if err != nil {
+		return Artifact{}, fmt.Errorf("it is neither a Docker nor an OCI archive: %w", err)
+	}
+	if len(listed) != 1 {
+		return Artifact{}, fmt.Errorf("it holds %d images; save one", len(listed))
+	}
+	artifact := Artifact{Name: cmp.Or(listed[0].RepoTags...)}
+	artifact.Image, err = tarball.Image(open, nil)
+	return artifact, err
+}
+
+func openArchive(location string) (io.ReadCloser, error) {
+	file, err := os.Open(location)
+	if err != nil {
+		return nil, err
+	}
+	if unzipped, err := gzip.NewReader(file); err == nil {
+		return struct {
+			io.Reader
+			io.Closer
+		}{unzipped, file}, nil
+	}
+	_, err = file.Seek(0, io.SeekStart)
+	return file, err
+}
+
+// unpackLayout copies the files of an OCI layout into dir, and nothing else.
+func unpackLayout(open tarball.Opener, dir string) (isLayout bool, err error) {
+	source, err := open()
+	if err != nil {
+		return false, err
+	}
+	defer source.Close()
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return false, err
+	}
+	defer root.Close()
+
+	var total int64
+	for archive := tar.NewReader(source); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return isLayout, nil
+		} else if err != nil {
+			return false, err
+		}
+		name := path.Clean(header.Name)
+		isBlob, _ := path.Match("blobs/*/*", name)
+		if header.Typeflag != tar.TypeReg || !isBlob && name != "index.json" {
+			continue
+		}
+		if total += header.Size; total > maxArchiveBytes {
+			return false, fmt.Errorf("it unpacks to more than %d GiB", maxArchiveBytes>>30)
+		}
+		isLayout = isLayout || name == "index.json"
+		if err := root.MkdirAll(path.Dir(name), 0o700); err != nil {
+			return false, err
+		}
+		file, err := root.Create(name)
+		if err != nil {
+			return false, err
+		}
+		_, err = io.CopyN(file, archive, header.Size)
+		if err := cmp.Or(err, file.Close()); err != nil {
+			return false, err
+		}
+	}
+}
+
+func readLayout(dir string) (Artifact, error) {
+	index, err := layout.ImageIndexFromPath(dir)
+	if err != nil {
+		return Artifact{}, fmt.Errorf("it is not an OCI layout: %w", err)
+	}
+	listed, err := index.IndexManifest()
+	if err != nil {
+		return Artifact{}, err
+	}
+	if len(listed.Manifests) == 0 {
+		return Artifact{}, errors.New("it holds no image")
+	}
+	first := listed.Manifests[0]
+	for _, other := range listed.Manifests[1:] {
+		if other.Platform != nil && first.Platform != nil && !other.Platform.Equals(*first.Platform) {
+			return Artifact{Index: index}, nil // the layout itself is the index of platforms
+		}
+		if other.Digest != first.Digest {
+			return Artifact{}, errors.New("it holds several images; save one")
+		}
+	}
+	artifact := Artifact{Name: first.Annotations[containerdName]}
+	if first.MediaType.IsIndex() {
+		artifact.Index, err = index.ImageIndex(first.Digest)
+	} else {
+		artifact.Image, err = index.Image(first.Digest)
+	}
+	return artifact, err
+}

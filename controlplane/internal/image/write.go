@@ -1,0 +1,111 @@
+package image
+
+import (
+	"archive/tar"
+	"cmp"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+// writeArchive replaces location only once the archive is whole, so it may also be the source.
+func (s Store) writeArchive(location string, artifact Artifact) error {
+	tag, err := name.NewTag(artifact.Name)
+	if err != nil || strings.Contains(artifact.Name, "@") {
+		return fmt.Errorf("an archive needs a name such as proxy:v1 to load under, not %q; give one with --tag", artifact.Name)
+	}
+	dir, err := os.MkdirTemp(s.Scratch, "layout")
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(s.Progress, "collecting the layers")
+	if err := writeLayout(dir, artifact, tag); err != nil {
+		return err
+	}
+
+	draft, err := os.CreateTemp(filepath.Dir(location), ".lastcall")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	fmt.Fprintln(s.Progress, "writing the archive")
+	if strings.HasSuffix(location, "gz") {
+		zipped := gzip.NewWriter(draft)
+		err = cmp.Or(pack(zipped, dir), zipped.Close())
+	} else {
+		err = pack(draft, dir)
+	}
+	if err := cmp.Or(err, draft.Chmod(0o644), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), location)
+}
+
+func writeLayout(dir string, artifact Artifact, tag name.Tag) error {
+	// The kubelet looks images up under Docker Hub's short host name.
+	fullName := strings.Replace(tag.Name(), name.DefaultRegistry+"/", "docker.io/", 1)
+	if strings.HasPrefix(artifact.Name, "localhost/") {
+		fullName = strings.TrimSuffix(artifact.Name, ":"+tag.TagStr()) + ":" + tag.TagStr()
+	}
+	named := layout.WithAnnotations(map[string]string{containerdName: fullName, ociName: tag.TagStr()})
+	path, err := layout.Write(dir, empty.Index)
+	if err != nil {
+		return err
+	}
+	if artifact.Index != nil {
+		return path.AppendIndex(artifact.Index, named)
+	}
+	if err := path.AppendImage(artifact.Image, named); err != nil {
+		return err
+	}
+
+	// Docker without containerd's image store reads only this file.
+	manifest, err := artifact.Image.Manifest()
+	if err != nil {
+		return err
+	}
+	blob := func(d v1.Descriptor) string { return "blobs/" + d.Digest.Algorithm + "/" + d.Digest.Hex }
+	entry := tarball.Descriptor{Config: blob(manifest.Config), RepoTags: []string{fullName}}
+	for _, layer := range manifest.Layers {
+		entry.Layers = append(entry.Layers, blob(layer))
+	}
+	encoded, _ := json.Marshal(tarball.Manifest{entry}) // cannot fail for this type
+	return path.WriteFile("manifest.json", encoded, 0o644)
+}
+
+// pack leaves out times and owners, so that the same image gives the same bytes.
+func pack(out io.Writer, dir string) error {
+	archive := tar.NewWriter(out)
+	files := os.DirFS(dir)
+	err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		file, err := files.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		if err := archive.WriteHeader(&tar.Header{Name: path, Mode: 0o644, Size: info.Size()}); err != nil {
+			return err
+		}
+		_, err = io.Copy(archive, file)
+		return err
+	})
+	return cmp.Or(err, archive.Close())
+}

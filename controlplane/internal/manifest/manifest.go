@@ -1,0 +1,114 @@
+// Package manifest patches the pod templates in Kubernetes manifests of any kind.
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/document"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+)
+
+// maxDepth is deeper than any kind keeps a pod template. Deeper content passes through unread.
+const maxDepth = 16
+
+// Planner returns the patch for one pod or template of the named object.
+type Planner func(object string, pod *corev1.Pod) []inject.Operation
+
+// Patch applies plan to each pod in d. A document that needs no change comes back as it is.
+func Patch(d document.Document, plan Planner) (document.Document, error) {
+	if d.JSON == nil {
+		return d, nil
+	}
+	s := search{plan: plan}
+	if err := s.visit(d.JSON, "", "", 0); err != nil || len(s.operations) == 0 {
+		return d, err
+	}
+	encoded, _ := json.Marshal(s.operations) // cannot fail for this type
+	patch, err := jsonpatch.DecodePatch(encoded)
+	if err != nil {
+		return d, err
+	}
+	if d.JSON, err = patch.Apply(d.JSON); err != nil {
+		return d, err
+	}
+	d.Text, err = restyle(d.JSON, d.Text)
+	return d, err
+}
+
+type search struct {
+	plan       Planner
+	operations []inject.Operation
+}
+
+// visit goes by shape, not by kind, so that lists and custom resources need no special case.
+func (s *search) visit(value json.RawMessage, path, object string, depth int) error {
+	var items []json.RawMessage
+	var fields map[string]json.RawMessage
+	switch {
+	case depth > maxDepth:
+	case bytes.HasPrefix(value, []byte("[")) && json.Unmarshal(value, &items) == nil:
+		for i, item := range items {
+			if err := s.visit(item, fmt.Sprintf("%s/%d", path, i), object, depth+1); err != nil {
+				return err
+			}
+		}
+	case json.Unmarshal(value, &fields) == nil && (object != "" || fields["kind"] != nil):
+		return s.visitObject(value, fields, path, object, depth)
+	case object == "":
+		return errors.New("it is not a Kubernetes object, because it has no kind")
+	}
+	return nil
+}
+
+func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMessage, path, object string, depth int) error {
+	var header struct {
+		Kind     string
+		Metadata struct{ Name, GenerateName string }
+		Spec     struct{ Containers []json.RawMessage }
+	}
+	_ = json.Unmarshal(value, &header) // another shape only means that this is no pod
+	if header.Kind != "" && fields["apiVersion"] != nil || object == "" {
+		object = strings.ToLower(header.Kind) + "/" + cmp.Or(header.Metadata.Name, header.Metadata.GenerateName)
+	}
+	if len(header.Spec.Containers) == 0 {
+		for _, key := range slices.Sorted(maps.Keys(fields)) {
+			if key == "status" || key == "metadata" {
+				continue
+			}
+			if err := s.visit(fields[key], path+"/"+inject.EscapePath(key), object, depth+1); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+
+	var template corev1.PodTemplateSpec
+	if err := json.Unmarshal(value, &template); err != nil {
+		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			err = fmt.Errorf("%s holds a %s where Kubernetes needs a %s", mismatch.Field, mismatch.Value, mismatch.Type.Kind())
+		}
+		return fmt.Errorf("%s: %w", object, err)
+	}
+	operations := s.plan(object, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
+	if metadata := string(fields["metadata"]); len(operations) > 0 && (metadata == "" || metadata == "null") {
+		s.operations = append(s.operations, inject.Operation{Op: "add", Path: path + "/metadata", Value: json.RawMessage("{}")})
+	}
+	for _, operation := range operations {
+		operation.Path = path + operation.Path
+		if operation.From != "" {
+			operation.From = path + operation.From
+		}
+		s.operations = append(s.operations, operation)
+	}
+	return nil
+}
