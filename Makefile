@@ -1,0 +1,110 @@
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+K8S       ?= 1.34.3
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
+ARCH      := $(shell go env GOHOSTARCH)
+
+export K8S
+export K8S_BIN     := $(CURDIR)/.tools/kubernetes-$(K8S)/bin
+export PATH        := $(CURDIR)/.tools/bin:$(PATH)
+export CGO_ENABLED := 0
+export GOFLAGS     := $(GOFLAGS) -trimpath -buildvcs=false
+
+BUILD := go build -ldflags '-s -w -X github.com/lastcall/lastcall/proto/version.Version=$(VERSION)'
+# The tags leave out gRPC's tracing pages and net/http's HTTP/2, which initd never uses.
+BUILD_INITD := $(BUILD) -tags grpcnotrace,nethttpomithttp2
+TOOLS := hack/tools.sh
+NODE  := e2e/node/node.sh with
+SUITE := go test -tags e2e -count 1 -v -exec '$(CURDIR)/$(NODE)'
+
+.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own robustness bench standins node clean FORCE
+.SILENT: help demo
+
+help: ## List the targets
+	awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' Makefile
+
+build: dist/linux-amd64/initd dist/linux-arm64/initd ## Build the programs into bin/
+	$(BUILD_INITD) -o bin/ ./initd
+	$(BUILD) -o bin/ ./controlplane ./controlplane/kubectl-lastcall
+	cp dist/linux-amd64/initd bin/initd-linux-amd64
+	cp dist/linux-arm64/initd bin/initd-linux-arm64
+
+images: dist/mkimage dist/linux-$(ARCH)/initd dist/linux-$(ARCH)/controlplane ## Build the image into dist/lastcall.tar
+	dist/mkimage localhost/lastcall:dev dist/lastcall.tar dist/linux-$(ARCH)
+
+LINUX = $(foreach p,$(filter linux-%,$(PLATFORMS)),dist/$p/initd dist/$p/controlplane)
+
+push: $(if $(REGISTRY),dist/mkimage $(LINUX)) ## Push the image to REGISTRY=..., and render dist/install.yaml for it
+	$(if $(REGISTRY),,$(error set REGISTRY, as in: make push REGISTRY=registry.example/team))
+	$(TOOLS) helm
+	dist/mkimage '$(REGISTRY)/lastcall:$(VERSION)' '$(REGISTRY)/lastcall:$(VERSION)' $(addprefix dist/,$(filter linux-%,$(PLATFORMS)))
+	hack/render.sh dist --set-string 'image.repository=$(REGISTRY)/lastcall,image.tag=$(VERSION)'
+
+dist: dist/mkimage $(LINUX) dist/linux-amd64/initd dist/linux-arm64/initd $(PLATFORMS:%=dist/%/kubectl-lastcall) ## Build the release archives into dist/
+	$(TOOLS) helm
+	hack/render.sh dist/manifests --set-string 'image.tag=$(VERSION)'
+	hack/dist.sh '$(VERSION)' $(PLATFORMS)
+
+test: ## Run the tests that need only Go
+	@if command -v "$$(go env CC)" >/dev/null; then set -x; CGO_ENABLED=1 go test -race ./...; \
+	else echo 'The race detector needs a C compiler, so it is off.'; go test ./...; fi
+
+fuzz: ## Fuzz each parser for FUZZTIME=10s
+	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' proto initd controlplane | while IFS=': ' read -r file _ name; do \
+	  echo "$$name"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) || exit; done
+
+lint: ## Lint the Go code, the API, the chart and the alert rules
+	$(TOOLS) golangci-lint buf helm promtool
+	go vet -tags e2e ./...
+	golangci-lint run
+	buf lint
+	buf format --diff --exit-code
+	helm lint --quiet --strict deploy/chart --kube-version 1.25.0
+	promtool test rules deploy/alerts_test.yaml
+
+generate: ## Regenerate the gRPC code and the manifests
+	$(TOOLS) buf helm
+	buf generate
+	hack/render.sh deploy
+
+verify: dist/linux-amd64/initd dist/linux-arm64/initd ## Check that generated files are current, and that initd is at most 10 MiB
+	@before=$$(cksum proto/lastcall/*/*/*.go deploy/*.yaml); $(MAKE) -s generate && \
+	  { test "$$before" = "$$(cksum proto/lastcall/*/*/*.go deploy/*.yaml)" || { echo 'Generated files were stale; they are current now.'; exit 1; }; }
+	go mod tidy -diff
+	@for initd in $^; do test $$(wc -c <$$initd) -le 10485760 || { echo "$$initd is larger than 10 MiB"; exit 1; }; done
+
+demo: ## Show a Job that hangs, and then completes with Lastcall
+	e2e/demo/demo.sh
+
+e2e: node ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
+	$(SUITE) -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
+
+e2e-own: standins ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
+	go test -tags e2e -count 1 -v -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
+
+robustness: node ## Run JOBS=1000 Jobs under faults, from SEED=1 (root)
+	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args -jobs $(or $(JOBS),1000) -seed $(or $(SEED),1)
+
+bench: node ## Measure what docs/performance.md reports (root; RUN=pattern)
+	go build -o dist/bench ./e2e/bench
+	dist/bench -run '$(RUN)'
+
+node: standins
+	$(TOOLS) node
+
+standins: images dist/linux-$(ARCH)/kubectl-lastcall
+	$(TOOLS) helm grpcurl
+	GOOS=linux $(BUILD) -o dist/standin/ ./e2e/standin ./e2e/standin/injector
+
+clean: ## Remove what was built or fetched
+	rm -rf bin dist .tools
+
+# Go's own cache decides what is out of date.
+cross = GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*))
+dist/%/initd: FORCE
+	$(cross) $(BUILD_INITD) -o $(@D)/ ./initd
+dist/%/controlplane: FORCE
+	$(cross) $(BUILD) -o $(@D)/ ./controlplane
+dist/%/kubectl-lastcall: FORCE
+	$(cross) $(BUILD) -o $(@D)/ ./controlplane/kubectl-lastcall
+dist/mkimage: FORCE
+	go build -o $@ ./controlplane/mkimage

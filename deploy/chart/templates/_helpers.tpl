@@ -1,0 +1,39 @@
+{{/* Names are fixed, not derived from the release: a cluster has one Lastcall, and the CLI must find it. */}}
+
+{{- define "lastcall.labels" -}}
+app.kubernetes.io/name: lastcall
+{{- end }}
+
+{{- define "lastcall.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* Each of these is "true" or empty. */}}
+
+{{- define "lastcall.annotationRoute" -}}
+{{- $asked := toString .Values.annotationRoute.enabled }}
+{{- if or (eq $asked "true") (and (eq $asked "auto") .Values.webhook.enabled) }}true{{ end }}
+{{- end }}
+
+{{- define "lastcall.patchesPods" -}}
+{{- if not .Values.dryRun }}{{ include "lastcall.annotationRoute" . }}{{ end }}
+{{- end }}
+
+{{- define "lastcall.certManager" -}}
+{{- if and .Values.webhook.enabled .Values.webhook.certManager.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "lastcall.podRules" -}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch{{ if include "lastcall.patchesPods" . }}, patch{{ end }}]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "lastcall.subjects" -}}
+- kind: ServiceAccount
+  name: controlplane
+  namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,138 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-profiles
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "lastcall.labels" . | nindent 4 }}
+data:
+  profiles.yaml: | {{- toYaml .Values.profiles | nindent 4 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: controlplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "lastcall.labels" . | nindent 4 }}
+spec:
+  selector: {{- include "lastcall.labels" . | nindent 4 }}
+  ports:
+    - {name: http-metrics, port: 8080, targetPort: http-metrics, appProtocol: http}
+    {{- if .Values.webhook.enabled }}
+    - {name: https-webhook, port: 443, targetPort: https-webhook, appProtocol: https}
+    {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: controlplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "lastcall.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "lastcall.labels" . | nindent 6 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: controlplane
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "lastcall.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+  selector:
+    matchLabels: {{- include "lastcall.labels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "lastcall.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- /* If we are meshed ourselves, the API server must still reach the webhook. */}}
+      {{- $annotations := dict "config.linkerd.io/skip-inbound-ports" "8443" "traffic.sidecar.istio.io/excludeInboundPorts" "8443" }}
+      {{- $_ := set $annotations "checksum/profiles" (toYaml .Values.profiles | sha256sum) }}
+      annotations: {{- mergeOverwrite $annotations .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: controlplane
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controlplane
+          image: {{ include "lastcall.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - --profiles=/etc/lastcall/profiles.yaml
+            - --log-level={{ .Values.logLevel }}
+            {{- with .Values.namespaces }}
+            - --watch-namespaces={{ join "," . }}
+            {{- end }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
+            {{- if include "lastcall.annotationRoute" . }}
+            - --annotation-route
+            {{- end }}
+            {{- if .Values.webhook.enabled }}
+            - {{ printf "--inject-image=%s" (include "lastcall.image" .) | quote }}
+            - --inject-pull-policy={{ .Values.image.pullPolicy }}
+            - --hold-timeout={{ .Values.webhook.holdTimeout }}
+            {{- if .Values.webhook.imageVolume }}
+            - --image-volume
+            {{- end }}
+            {{- if .Values.webhook.certManager.enabled }}
+            - --certificate-dir=/etc/lastcall-tls
+            {{- else }}
+            - --certificate-lifetime={{ .Values.webhook.certificateLifetime }}
+            {{- end }}
+            {{- end }}
+          env:
+            - name: GOMEMLIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
+          ports:
+            - {name: http-metrics, containerPort: 8080}
+            {{- if .Values.webhook.enabled }}
+            - {name: https-webhook, containerPort: 8443}
+            {{- end }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http-metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: http-metrics}
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: profiles, mountPath: /etc/lastcall, readOnly: true}
+            {{- if include "lastcall.certManager" . }}
+            - {name: tls, mountPath: /etc/lastcall-tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: profiles
+          configMap: {name: lastcall-profiles}
+        {{- if include "lastcall.certManager" . }}
+        - name: tls
+          secret: {secretName: lastcall-webhook-tls}
+        {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "lastcall.labels" . | nindent 14 }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}

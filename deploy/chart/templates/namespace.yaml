@@ -1,0 +1,9 @@
+{{- if .Values.createNamespace }}
+# This lacks the label that the rest has, so that uninstalling by label keeps the signing key.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ .Release.Namespace | quote }}
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+{{- end }}

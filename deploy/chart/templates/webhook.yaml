@@ -1,0 +1,41 @@
+{{- if .Values.webhook.enabled }}
+# Webhooks run in the order of these names, and ours should follow the mesh's.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: zz-lastcall
+  labels: {{- include "lastcall.labels" . | nindent 4 }}
+  {{- if .Values.webhook.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/lastcall-webhook
+  {{- end }}
+webhooks:
+  - name: inject.lastcall.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    # caBundle is left out, so that applying this again does not clear it.
+    clientConfig:
+      service: {name: controlplane, namespace: {{ .Release.Namespace | quote }}, path: /inject}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    namespaceSelector:
+      matchExpressions:
+        # The API server sets this label itself, so our own pods can always start.
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ prepend .Values.webhook.excludeNamespaces .Release.Namespace | uniq | toJson }}
+        {{- with .Values.namespaces }}
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson . }}
+        {{- end }}
+        - {key: lastcall.dev/enabled, operator: NotIn, values: ["false", "False"]}
+    {{- if semverCompare ">=1.28.0-0" .Capabilities.KubeVersion.Version }}
+    matchConditions:
+      - name: can-finish
+        expression: object.spec.restartPolicy != 'Always'
+    {{- end }}
+{{- end }}

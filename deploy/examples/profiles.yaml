@@ -1,0 +1,11 @@
+# For the chart value `profiles`, or the flag --profiles.
+- name: logs
+  containers: [log-shipper]
+  entrypoint: [/bin/ship, --follow]
+  quitURL: http://localhost:2020/quit
+
+# A built-in name changes only the fields that are given.
+- name: istio
+  quitURL: ""
+- name: cloud-sql-proxy
+  disabled: true
