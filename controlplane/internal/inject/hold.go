@@ -69,6 +69,8 @@ func (p *plan) addHook(s *sidecar, url string) {
 	}
 	hook := corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{
 		policy.InjectedInitd, "await", "--ignore-env", "--url=" + url, "--timeout=" + cmp.Or(p.HoldTimeout, DefaultHoldTimeout).String(),
+		// The kubelet keeps a failed hook's output out of its Event, but shows this file in the pod's status.
+		"--failure-file=" + cmp.Or(s.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault),
 	}}}
 	if s.spec.Lifecycle == nil {
 		add(&p.patch, containerPath(s.index)+"/lifecycle", corev1.Lifecycle{PostStart: &hook})

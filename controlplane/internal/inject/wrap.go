@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -63,6 +64,8 @@ func (p *plan) dependents(s *sidecar) string {
 		}
 		dependents = append(dependents, dependent)
 	}
+	// Sorted, because holding the workload reorders the containers.
+	slices.SortFunc(dependents, func(a, b restart.Dependent) int { return strings.Compare(a.Name, b.Name) })
 	encoded, _ := json.Marshal(dependents) // cannot fail for this type
 	return string(encoded)
 }

@@ -130,6 +130,11 @@ func hasContainer(pod *corev1.Pod, name string) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, named) || slices.ContainsFunc(pod.Spec.InitContainers, named)
 }
 
+var knownKeys = []string{
+	names.Enabled, names.Sidecars, names.CommandPrefix + "<container>", names.Grace, names.Linger,
+	names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload,
+}
+
 // misspelling returns an error for a key that seems meant for us, and nil for anyone else's.
 func misspelling(key string) error {
 	loosely := strings.NewReplacer("-", "", "_", "")
@@ -138,10 +143,7 @@ func misspelling(key string) error {
 		return nil
 	}
 	name = loosely.Replace(name)
-	for _, known := range []string{
-		names.Enabled, names.Sidecars, names.Grace, names.Linger, names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload,
-		names.CommandPrefix + "<container>",
-	} {
+	for _, known := range knownKeys {
 		if strings.HasPrefix(name, strings.TrimPrefix(known, names.Prefix)[:3]) {
 			return fmt.Errorf("unknown key; did you mean %s?", known) //nolint:staticcheck // it is a question
 		}

@@ -5,6 +5,7 @@ package await
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -45,6 +46,9 @@ func (c *config) waitAndRun(log zerolog.Logger) (supervisor.Outcome, error) {
 		log.Info().Msg("not waiting, because of " + c.skipWait)
 	} else if err := c.wait(log); err != nil {
 		if c.timeoutFatal {
+			if c.failureFile != "" {
+				_ = os.WriteFile(c.failureFile, fmt.Appendln(nil, "initd:", err), 0o644) // stderr gets it in any case
+			}
 			return supervisor.Outcome{Code: c.timeoutCode}, err
 		}
 		log.Warn().Err(err).Msg("going on regardless")

@@ -30,6 +30,7 @@ type config struct {
 	timeout      time.Duration
 	timeoutFatal bool
 	timeoutCode  int
+	failureFile  string
 
 	shutdown      bool
 	keepOnFailure bool
@@ -49,6 +50,7 @@ func parse(args []string, log zerolog.Logger) (*config, error) {
 	flags.Duration(&c.backoff, "backoff", "b", human.Unlimited, "pause after a failed check")
 	flags.Duration(&c.timeout, "timeout", "t", human.Unlimited, "give up waiting after this long (default never)")
 	flags.Bool(&c.timeoutFatal, "timeout-fatal", "", "exit 69 after a timeout, and do not run the command")
+	flags.StringVar(&c.failureFile, "failure-file", "", "also write the cause of a fatal timeout here")
 	flags.Bool(&noWait, "no-wait", "", "skip the wait")
 	flags.Bool(&c.shutdown, "shutdown", "S", "stop the pod's sidecars afterwards")
 	flags.List("quit-url", "url", "with --shutdown, also POST here", urlsInto(&c.quitURLs))

@@ -1,0 +1,186 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rs/zerolog"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// world runs a controller on a fake API and a fake clock. A pod's name says how its initd behaves.
+type world struct {
+	*testing.T
+	*Controller
+	mu       sync.Mutex
+	calls    map[string]int
+	recorded []policy.Reason
+}
+
+func inWorld(t *testing.T, test func(*world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{T: t, calls: map[string]int{}}
+		w.Controller = New(Config{
+			Client: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), Profiles: profile.Builtin(),
+			Courier: w, Metrics: metrics.New(), Log: zerolog.Nop(),
+			Record: func(event events.Event) {
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				w.recorded = append(w.recorded, event.Reason)
+			},
+		})
+		go w.Controller.Run(t.Context())
+		time.Sleep(time.Second)
+		test(w)
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // for the calls in flight
+	})
+}
+
+func (w *world) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (bool, *delivery.Failure) {
+	w.mu.Lock()
+	w.calls[pod.Name]++
+	w.mu.Unlock()
+	switch {
+	case strings.HasPrefix(pod.Name, "silent"):
+		time.Sleep(time.Second)
+		return false, &delivery.Failure{Reason: policy.Unreachable}
+	case pod.Name == "bare":
+		return false, &delivery.Failure{Reason: policy.NoInitd}
+	}
+	return pod.Name != "second", nil
+}
+
+func (w *world) CanAnnotate(*policy.Pod, policy.Container) bool { return false }
+
+func (w *world) Annotate(context.Context, *policy.Pod, []policy.Container) (bool, error) {
+	panic("the route is off")
+}
+
+// put creates or replaces a pod whose workload has just ended.
+func (w *world) put(name string, edits ...func(*corev1.Pod)) {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: name, UID: types.UID(name)},
+		Spec:       corev1.PodSpec{RestartPolicy: corev1.RestartPolicyOnFailure, Containers: []corev1.Container{{Name: "main"}, {Name: "istio-proxy"}}},
+		Status: corev1.PodStatus{PodIP: "127.0.0.1", ContainerStatuses: []corev1.ContainerStatus{
+			{Name: "main", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.Now()}}},
+			{Name: "istio-proxy", ContainerID: "first", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+		}},
+	}
+	for _, edit := range edits {
+		edit(pod)
+	}
+	pods := w.Client.CoreV1().Pods(pod.Namespace)
+	if _, err := pods.Update(w.Context(), pod, metav1.UpdateOptions{}); err != nil {
+		_, _ = pods.Create(w.Context(), pod, metav1.CreateOptions{})
+	}
+	synctest.Wait()
+}
+
+func annotated(key, value string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
+}
+
+func (w *world) after(d time.Duration, pod string) (calls int, recorded []policy.Reason) {
+	time.Sleep(d)
+	synctest.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.calls[pod], slices.Clone(w.recorded)
+}
+
+func (w *world) expect(d time.Duration, pod string, calls int, recorded ...policy.Reason) {
+	w.Helper()
+	if got, gotRecorded := w.after(d, pod); got != calls || !slices.Equal(gotRecorded, recorded) {
+		w.Errorf("%s was called %d times, with Events %q; want %d and %q", pod, got, gotRecorded, calls, recorded)
+	}
+}
+
+func TestEachRunOfASidecarIsStoppedOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.put("job")
+		w.put("job", annotated("unrelated", "change"))
+		w.expect(time.Hour, "job", 1, policy.WorkloadEnded)
+		w.put("job", func(pod *corev1.Pod) { pod.Status.ContainerStatuses[1].ContainerID = "second" })
+		w.expect(0, "job", 2, policy.WorkloadEnded, policy.WorkloadEnded)
+
+		_ = w.Client.CoreV1().Pods("jobs").Delete(w.Context(), "job", metav1.DeleteOptions{})
+		if synctest.Wait(); len(w.progress.tasks) > 0 {
+			t.Errorf("remembered: %v", w.progress.tasks)
+		}
+	})
+}
+
+func TestOnlyTheFirstReplicaRecordsTheStop(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.put("second")
+		w.expect(time.Hour, "second", 1)
+	})
+}
+
+func TestNoInitdGetsOneWarningAndNoHotLoop(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.put("bare")
+		if calls, recorded := w.after(10*time.Minute, "bare"); calls < 20 || calls > 32 || !slices.Equal(recorded, []policy.Reason{policy.NoInitd}) {
+			t.Errorf("%d calls in ten minutes, with Events %q", calls, recorded)
+		}
+		if overdue := w.Overdue(time.Now()); overdue[policy.NoInitd] != 1 {
+			t.Errorf("overdue: %v", overdue)
+		}
+	})
+}
+
+func TestARetryDecidesAfresh(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.put("bare")
+		w.put("bare", func(pod *corev1.Pod) {
+			pod.UID, pod.Status.ContainerStatuses[0].State = "a new pod", corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+		})
+		w.expect(time.Hour, "bare", 1)
+	})
+}
+
+func TestSilentPodsHoldNobodyUp(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for i := range 10 * workers {
+			w.put(fmt.Sprint("silent-", i))
+		}
+		w.put("job")
+		w.expect(10*workerPatience, "job", 1, policy.WorkloadEnded) // before the first of them has timed out
+	})
+}
+
+func TestLingerEndsWithNoFurtherUpdate(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.put("job", annotated(names.Linger, "30"))
+		w.expect(30*time.Second, "job", 0)
+		w.expect(time.Second, "job", 1, policy.WorkloadEnded)
+	})
+}
+
+func TestAPodWaitsUntilItsNamespaceIsKnown(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.put("job", func(pod *corev1.Pod) { pod.Namespace = "new" })
+		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "new", Labels: map[string]string{names.Enabled: "false"}}}
+		_, _ = w.Client.CoreV1().Namespaces().Create(w.Context(), namespace, metav1.CreateOptions{})
+		w.expect(time.Hour, "job", 0)
+		namespace.Labels = nil
+		_, _ = w.Client.CoreV1().Namespaces().Update(w.Context(), namespace, metav1.UpdateOptions{})
+		w.expect(0, "job", 1, policy.WorkloadEnded)
+	})
+}

@@ -1,0 +1,159 @@
+package inject
+
+import (
+	"cmp"
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/proto/token"
+)
+
+var (
+	update   = flag.Bool("update", false, "rewrite the .injected files")
+	injector = Injector{Profiles: profile.Builtin(), Image: "lastcall:test", PullPolicy: corev1.PullIfNotPresent, AnnotationRoute: true}
+	keys     = []token.PublicKey{{1}}
+)
+
+func TestMain(m *testing.M) {
+	// Defaults that the command line can override.
+	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "300")
+	m.Run()
+}
+
+func must[T []byte | jsonpatch.Patch](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func decode(text []byte) *corev1.Pod {
+	pod := &corev1.Pod{}
+	must(text, yaml.Unmarshal(text, pod))
+	return pod
+}
+
+// apply patches the raw pod, as the API server does.
+func (in Injector) apply(text []byte) ([]byte, Result) {
+	result := in.Plan(decode(text), keys)
+	patch := must(jsonpatch.DecodePatch(must(json.Marshal(result.Patch))))
+	return must(patch.Apply(must(yaml.YAMLToJSON(text)))), result
+}
+
+func TestFixtures(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.yaml")
+	for _, file := range files {
+		patched, result := injector.apply(must(os.ReadFile(file)))
+		got, golden := must(yaml.JSONToYAML(patched)), file+".injected"
+		if *update {
+			must(got, os.WriteFile(golden, got, 0o644))
+		}
+		if string(got) != string(must(os.ReadFile(golden))) || result.Decision != Injected || len(result.NotWrapped) > 0 {
+			t.Errorf("%s: %s %q\n%s", file, result.Decision, result.NotWrapped, got)
+		}
+	}
+	if len(files) == 0 {
+		t.Error("no fixtures")
+	}
+}
+
+func TestWhatIsLeftAlone(t *testing.T) {
+	const finishes = "spec: {restartPolicy: Never, "
+	for text, want := range map[string]struct {
+		decision policy.Reason
+		warning  string
+	}{
+		"spec: {containers: [{name: main}, {name: istio-proxy}]}":                                                            {decision: policy.LongRunning},
+		finishes + "containers: [{name: main}]}":                                                                             {decision: policy.NoSidecar},
+		finishes + "containers: [{name: istio-proxy}]}":                                                                      {decision: policy.NoWorkload},
+		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}":               {decision: policy.NoSidecar},
+		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}":                    {decision: AlreadyInjected},
+		finishes + "containers: [{name: main}, {name: istio-proxy}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {decision: policy.OptedOut},
+		finishes + "containers: [{name: main}, {name: vault-agent}]}":                                                        {policy.NotWrapped, "lastcall.dev/command.vault-agent"},
+		finishes + "containers: [{name: main}, {name: daprd}]}":                                                              {policy.NotWrapped, "cannot wrap daprd"},
+		finishes + "os: {name: windows}, containers: [{name: main}, {name: daprd, args: [daprd]}]}":                          {policy.NotWrapped, "only on Linux"},
+	} {
+		result := injector.Plan(decode([]byte(text)), keys)
+		if warnings := strings.Join(result.NotWrapped, "\n"); len(result.Patch) > 0 || result.Decision != want.decision || !strings.Contains(warnings, want.warning) {
+			t.Errorf("%s: got %+v, want %+v", text, result, want)
+		}
+	}
+}
+
+func flagsOf(pod *corev1.Pod, container string) string {
+	i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == container })
+	flags, _, _ := policy.SplitInitd(pod.Spec.Containers[i].Command)
+	return strings.Join(flags, " ")
+}
+
+func TestASecondPassCatchesUpWithOtherInjectors(t *testing.T) {
+	first, _ := injector.apply([]byte(`
+metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
+spec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: daprd, args: [/daprd]}]}`))
+	pod := decode(first)
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "uploader"}, corev1.Container{Name: "istio-proxy"})
+	pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{Name: "istio-init", Args: []string{"-d", "15020"}})
+	second, _ := injector.apply(must(json.Marshal(pod)))
+	pod = decode(second)
+
+	if daprd := flagsOf(pod, "daprd"); !strings.Contains(daprd, `"uploader"`) || !strings.Contains(daprd, "--port=4290") {
+		t.Errorf("daprd would stop under the new container, or has moved: %s", daprd)
+	}
+	if len(pod.Spec.InitContainers) != 2 || pod.Spec.InitContainers[1].Args[1] != "15020,4290,4291" {
+		t.Errorf("init containers: %v", pod.Spec.InitContainers)
+	}
+}
+
+func TestTombstonesAreNotTrustedWhereTheyCouldMislead(t *testing.T) {
+	for _, main := range []string{
+		"livenessProbe: {exec: {command: [x]}}, lifecycle: {preStop: {exec: {command: [quit]}}}",
+		"restartPolicy: Never, restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [9]}}]",
+	} {
+		patched, _ := injector.apply([]byte(`
+metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
+spec: {restartPolicy: OnFailure, containers: [{name: istio-proxy}, {name: main, command: [run], ` + main + `}]}`))
+		if flags := flagsOf(decode(patched), "istio-proxy"); !strings.Contains(flags, `{"name":"main","restart":{"mode":"Always"}}`) {
+			t.Errorf("%s: %s", main, flags)
+		}
+	}
+}
+
+func TestImageVolumeReplacesTheInitContainer(t *testing.T) {
+	mounting := injector
+	mounting.ImageVolume = true
+	patched, _ := mounting.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main}, {name: istio-proxy}]}"))
+	if pod := decode(patched); len(pod.Spec.InitContainers) > 0 || cmp.Or(pod.Spec.Volumes[0].Image, &corev1.ImageVolumeSource{}).Reference != "lastcall:test" {
+		t.Errorf("got %s", patched)
+	}
+}
+
+func FuzzWithPorts(f *testing.F) {
+	for _, list := range []string{"", "22,8100-8102", " 4290 ,", "4000-5000", "$(PORTS)"} {
+		f.Add(list)
+	}
+	f.Fuzz(func(t *testing.T, list string) {
+		ports := []int{4290, 4291}
+		got := withPorts(list, ports)
+		if !covers(got, 4290) || !covers(got, 4291) || withPorts(got, ports) != got || !strings.HasPrefix(got, strings.TrimRight(list, ", \t\r\n")) {
+			t.Fatalf("%q became %q", list, got)
+		}
+	})
+}
+
+func BenchmarkPlan(b *testing.B) {
+	pod := decode(must(os.ReadFile("testdata/istio.yaml")))
+	for b.Loop() {
+		injector.Plan(pod, keys)
+	}
+}

@@ -1,0 +1,71 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lastcall/lastcall/hack/doctable"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+func TestSettingsAsPeopleTypeThem(t *testing.T) {
+	s := ReadSettings(newPod(done, container("a", nil), container("b", nil),
+		annotated(names.Sidecars, " a, b ,a,"), annotated(names.Grace, "30"), annotated(names.HoldWorkload, "False"),
+		annotated(names.CommandPrefix+"a", `/bin/a --name 'two words' $HOME`), annotated(names.CommandPrefix+"b", ` ["/bin/b", "x y"]`),
+		annotated("example.com/grace", "not ours")))
+	if !slices.Equal(s.Sidecars, []string{"a", "b"}) || s.Grace != 30*time.Second || *s.HoldWorkload || len(s.Warnings) > 0 ||
+		!slices.Equal(s.Commands["a"], []string{"/bin/a", "--name", "two words", "$HOME"}) || !slices.Equal(s.Commands["b"], []string{"/bin/b", "x y"}) {
+		t.Errorf("got %+v", s)
+	}
+}
+
+func TestWarningsNameTheCause(t *testing.T) {
+	for _, tc := range [][3]string{
+		{names.Grace, "soon", `"soon" is not a duration`},
+		{names.Grace, "2h", "limit of 1h"},
+		{names.Linger, "-1", "negative"},
+		{names.Enabled, "", "left alone"},
+		{names.WrapWorkload, "ture", "neither true nor false"},
+		{names.Sidecars, "mian", `no container named "mian"`},
+		{names.CommandPrefix + "nobody", "/x", `no container named "nobody"`},
+		{names.CommandPrefix + "main", "'unclosed", "not a command"},
+		{"lastcall.dev/sidecar", "main", "did you mean lastcall.dev/sidecars"},
+		{"lastcall.dev/keepOnFailure", "true", "did you mean lastcall.dev/keep-on-failure"},
+		{"lastcall.io/enabled", "false", "did you mean lastcall.dev/enabled"},
+		{"lastcall.dev/colour", "red", "unknown key"},
+	} {
+		s := ReadSettings(newPod(done, proxy, annotated(tc[0], tc[1])))
+		if len(s.Warnings) != 1 || !strings.Contains(s.Warnings[0], tc[0]) || !strings.Contains(s.Warnings[0], tc[2]) {
+			t.Errorf("%s=%s: got %q, want %q", tc[0], tc[1], s.Warnings, tc[2])
+		}
+		if len(s.Sidecars) > 0 || s.Grace != names.DefaultGrace {
+			t.Errorf("%s=%s took effect: %+v", tc[0], tc[1], s)
+		}
+	}
+}
+
+func TestAnnotationsAreDocumented(t *testing.T) {
+	doctable.Check(t, "configuration.md", "Pod annotations", knownKeys)
+}
+
+func FuzzSettings(f *testing.F) {
+	f.Add("sidecars", " a, b ,")
+	f.Add("command.main", `["/x"]`)
+	f.Add("grace", "30s")
+	f.Fuzz(func(t *testing.T, key, value string) {
+		pod := Summarize(newPod(container("main", running), proxy, annotated(names.Prefix+key, value)), profiles)
+		if pod.Containers[0].Sidecar != nil && (key != "sidecars" || !strings.Contains(value, "main")) {
+			t.Fatal("the workload became a sidecar")
+		}
+		if len(Decide(pod, now).Stop()) > 0 {
+			t.Fatal("a stop while the workload runs")
+		}
+		for _, warning := range pod.Settings.Warnings {
+			if len(warning) > 1024 || strings.ContainsAny(warning, "\n\r\x1b") {
+				t.Fatalf("unsafe warning %q", warning)
+			}
+		}
+	})
+}

@@ -1,0 +1,174 @@
+package policy
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/hack/doctable"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+var (
+	profiles = profile.Builtin()
+	now      = time.Unix(1_800_000_000, 0)
+
+	running    = &corev1.ContainerStatus{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}
+	creating   = &corev1.ContainerStatus{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{}}}
+	backingOff = &corev1.ContainerStatus{State: creating.State, LastTerminationState: exited(1).State}
+	proxy      = container("istio-proxy", running)
+	done       = container("main", exited(0))
+)
+
+// The reason string is wrong on purpose: nothing may rely on it.
+func exited(code int32) *corev1.ContainerStatus {
+	return &corev1.ContainerStatus{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
+		ExitCode: code, Reason: "Completed", FinishedAt: metav1.NewTime(now.Add(-10 * time.Second)),
+	}}}
+}
+
+type edit = func(*corev1.Pod)
+
+func container(name string, status *corev1.ContainerStatus, edits ...func(*corev1.Container)) edit {
+	return func(pod *corev1.Pod) {
+		spec := corev1.Container{Name: name}
+		for _, e := range edits {
+			e(&spec)
+		}
+		pod.Spec.Containers = append(pod.Spec.Containers, spec)
+		if status != nil {
+			named := *status
+			named.Name = name
+			// The kubelet sorts statuses by name, so their order says nothing.
+			pod.Status.ContainerStatuses = slices.Insert(pod.Status.ContainerStatuses, 0, named)
+		}
+	}
+}
+
+func own(policy corev1.ContainerRestartPolicy) func(*corev1.Container) {
+	return func(c *corev1.Container) { c.RestartPolicy = &policy }
+}
+
+func rule(action, operator string, codes ...int32) func(*corev1.Container) {
+	return func(c *corev1.Container) {
+		c.RestartPolicyRules = append(c.RestartPolicyRules, corev1.ContainerRestartRule{
+			Action:    corev1.ContainerRestartRuleAction(action),
+			ExitCodes: &corev1.ContainerRestartRuleOnExitCodes{Operator: corev1.ContainerRestartRuleOnExitCodesOperator(operator), Values: codes},
+		})
+	}
+}
+
+func annotated(key, value string) edit {
+	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
+}
+
+func onFailure(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure }
+
+func newPod(edits ...edit) *corev1.Pod {
+	pod := &corev1.Pod{
+		Spec:   corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
+	}
+	for _, e := range edits {
+		e(pod)
+	}
+	return pod
+}
+
+func TestDecide(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pod    *corev1.Pod
+		reason Reason
+		about  string
+	}{
+		"succeeded":              {newPod(done, proxy), WorkloadEnded, "istio-proxy"},
+		"failed for good":        {newPod(container("main", exited(137)), proxy), WorkloadEnded, "istio-proxy"},
+		"running":                {newPod(container("main", running), proxy), WorkloadRunning, "main"},
+		"not yet started":        {newPod(container("main", creating), proxy), WorkloadRunning, "main"},
+		"no status":              {newPod(container("main", nil), proxy), WorkloadRunning, "main"},
+		"Argo's wait":            {newPod(done, container("wait", running), proxy), WorkloadRunning, "wait"},
+		"between retries":        {newPod(onFailure, container("main", exited(1)), proxy), WorkloadRetrying, "main"},
+		"backing off":            {newPod(onFailure, container("main", backingOff), proxy), WorkloadRetrying, "main"},
+		"succeeded on a retry":   {newPod(onFailure, done, proxy), WorkloadEnded, "istio-proxy"},
+		"own OnFailure":          {newPod(container("main", exited(1), own("OnFailure")), proxy), WorkloadRetrying, "main"},
+		"own Never":              {newPod(onFailure, container("main", exited(1), own("Never")), proxy), WorkloadEnded, "istio-proxy"},
+		"own Always":             {newPod(container("main", exited(0), own("Always")), proxy), WorkloadRetrying, "main"},
+		"own unknown policy":     {newPod(container("main", exited(0), own("Sometimes")), proxy), WorkloadRetrying, "main"},
+		"rule In matches":        {newPod(container("main", exited(42), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main"},
+		"rule In misses":         {newPod(container("main", exited(1), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadEnded, "istio-proxy"},
+		"rule NotIn matches":     {newPod(container("main", exited(0), own("Never"), rule("Restart", "NotIn", 1)), proxy), WorkloadRetrying, "main"},
+		"rule misses, own retry": {newPod(container("main", exited(1), own("OnFailure"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main"},
+		"rule of a new kind":     {newPod(container("main", exited(0), own("Never"), rule("Restart", "Between", 5)), proxy), WorkloadRetrying, "main"},
+		"a sidecar restarts all": {newPod(done, proxy, container("daprd", exited(9), own("Never"), rule("RestartAllContainers", "In", 9))), WorkloadRetrying, "main"},
+		"all are restarting": {newPod(done, proxy, func(pod *corev1.Pod) {
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.AllContainersRestarting, Status: corev1.ConditionTrue}}
+		}), WorkloadRetrying, "main"},
+
+		"proxy last":             {newPod(done, proxy, container("vault-agent", running), container("daprd", running)), WorkloadEnded, "vault-agent daprd"},
+		"then the proxy":         {newPod(done, proxy, container("vault-agent", exited(0))), WorkloadEnded, "istio-proxy"},
+		"an agent will be back":  {newPod(onFailure, done, proxy, container("vault-agent", exited(1))), SidecarNotRunning, "vault-agent"},
+		"proxy not started":      {newPod(done, container("istio-proxy", creating)), SidecarNotRunning, "istio-proxy"},
+		"proxy gone":             {newPod(done, container("istio-proxy", exited(0))), SidecarsEnded, ""},
+		"proxy always restarts":  {newPod(done, container("istio-proxy", running, own("Always"))), SidecarRestarts, "istio-proxy"},
+		"known by its image":     {newPod(done, container("db", running, func(c *corev1.Container) { c.Image = "r.example/cloud-sql-connectors/cloud-sql-proxy:2" })), WorkloadEnded, "db"},
+		"named by annotation":    {newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), WorkloadEnded, "logs"},
+		"misspelt in annotation": {newPod(done, proxy, container("logs", running), annotated(names.Sidecars, "Logs")), WorkloadRunning, "logs"},
+		"wrapped workload": {newPod(proxy, container("main", running, func(c *corev1.Container) {
+			c.Command = []string{InjectedInitd, "await", "--", "job"}
+		})), WorkloadRunning, "main"},
+
+		"only sidecars": {newPod(done, proxy, annotated(names.Sidecars, "main")), NoWorkload, ""},
+		"native sidecar": {newPod(done, func(pod *corev1.Pod) {
+			pod.Spec.InitContainers = []corev1.Container{{Name: "istio-proxy", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
+		}), NoSidecar, ""},
+		"ephemeral container": {newPod(done, proxy, func(pod *corev1.Pod) {
+			pod.Status.EphemeralContainerStatuses = []corev1.ContainerStatus{*running}
+		}), WorkloadEnded, "istio-proxy"},
+		"long-running":    {newPod(done, proxy, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways }), LongRunning, ""},
+		"being deleted":   {newPod(done, proxy, func(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{} }), Deleting, ""},
+		"final":           {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed }), Finished, ""},
+		"no IP":           {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.PodIP = "" }), NoPodIP, ""},
+		"opted out":       {newPod(done, proxy, annotated(names.Enabled, "False")), OptedOut, ""},
+		"unclear opt-out": {newPod(done, proxy, annotated(names.Enabled, "flase")), OptedOut, ""},
+		"kept":            {newPod(container("main", exited(3)), proxy, annotated(names.KeepOnFailure, "true")), KeptOnFailure, "main"},
+		"not kept":        {newPod(done, proxy, annotated(names.KeepOnFailure, "true")), WorkloadEnded, "istio-proxy"},
+		"lingering":       {newPod(done, proxy, annotated(names.Linger, "10")), Lingering, ""},
+		"lingered":        {newPod(done, proxy, annotated(names.Linger, "9s")), WorkloadEnded, "istio-proxy"},
+	} {
+		got := Decide(Summarize(tc.pod, profiles), now)
+		if about := strings.Join(Names(got.Containers), " "); got.Reason != tc.reason || about != tc.about {
+			t.Errorf("%s: got %s about %q, want %s about %q", name, got.Reason, about, tc.reason, tc.about)
+		}
+		if (len(got.Stop()) > 0) != (tc.reason == WorkloadEnded) || got.String() == string(got.Reason) {
+			t.Errorf("%s: stops %q, and reads %q", name, Names(got.Stop()), got)
+		}
+	}
+}
+
+func TestANodeWhoseClockIsAheadDelaysNothing(t *testing.T) {
+	if got := Decide(Summarize(newPod(done, proxy), profiles), now.Add(-time.Hour)); got.Reason != WorkloadEnded {
+		t.Errorf("got %s", got.Reason)
+	}
+}
+
+func TestReasonsAreDocumented(t *testing.T) {
+	file, err := parser.ParseFile(token.NewFileSet(), "reason.go", nil, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var reasons []string
+	for node := range ast.Preorder(file) {
+		if constant, ok := node.(*ast.ValueSpec); ok {
+			reasons = append(reasons, constant.Names[0].Name)
+		}
+	}
+	doctable.Check(t, "troubleshooting.md", "Reasons", reasons)
+}

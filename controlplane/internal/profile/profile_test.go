@@ -1,0 +1,106 @@
+package profile
+
+import (
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/lastcall/lastcall/hack/doctable"
+)
+
+func example(t testing.TB) string {
+	content, err := os.ReadFile("../../../deploy/examples/profiles.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(content)
+}
+
+func TestAddOverrideAndDisable(t *testing.T) {
+	set, err := Load(strings.NewReader(example(t)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if logs := set.Match("log-shipper", ""); logs == nil || logs.QuitURL == "" {
+		t.Errorf("added: %+v", logs)
+	}
+	if istio := set.Match("istio-proxy", ""); istio.QuitURL != "" || !istio.CarriesTraffic {
+		t.Errorf("overridden: %+v", istio)
+	}
+	if set.Named("cloud-sql-proxy") != nil || Builtin().Named("istio").QuitURL == "" {
+		t.Error("the disabled profile is there, or the built-in one has changed")
+	}
+}
+
+func TestHoweverTheFileIsSaved(t *testing.T) {
+	clean := example(t)
+	want, _ := Load(strings.NewReader(clean))
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	for name, text := range map[string]string{
+		"CRLF":          strings.ReplaceAll(clean, "\n", "\r\n"),
+		"BOM":           "\ufeff" + clean,
+		"UTF-16":        utf16,
+		"two documents": "---\n" + strings.Replace(clean, "\n\n", "\n---\n", 1) + "---\n",
+	} {
+		if got, err := Load(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s reads differently: %v", name, err)
+		}
+	}
+}
+
+func TestErrorsNameTheCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"- {name: a, containers: [a], quitUrl: x}":        `profile 1 ("a"): unknown field "quitUrl"`,
+		"- {name: istio, skipPort: {flags: x}}":           `unknown field "skipPort.flags"`,
+		"- {name: a, containers: a}":                      "containers",
+		"- {name: a, name: b}":                            `"name" already set`,
+		"- {name: istio}\n- {name: istio}":                "profile 2",
+		"- {name: itsio, disabled: true}":                 "containers or images",
+		"- {containers: [a]}":                             "name is missing",
+		"- {name: a, containers: [A_]}":                   "not a container name",
+		"- {name: istio, readyURL: 'localhost:80/ready'}": "readyURL",
+		"name: a": "a list of profiles",
+		"- [":     "line 1",
+	} {
+		if _, err := Load(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestMatchByImage(t *testing.T) {
+	for image, want := range map[string]bool{
+		"r.example:5000/cloud-sql-connectors/cloud-sql-proxy":           true,
+		"r.example/cloud-sql-connectors/cloud-sql-proxy:2@sha256:00":    true,
+		"r.example/cloud-sql-connectors/cloud-sql-proxy-tests:2":        false,
+		"r.example/not-cloud-sql-connectors/cloud-sql-proxy":            false,
+		"r.example/cloud-sql-connectors/cloud-sql-proxy/migrations:1.0": false,
+	} {
+		if got := Builtin().Match("db", image) != nil; got != want {
+			t.Errorf("%s: matched is %v", image, got)
+		}
+	}
+}
+
+func TestFieldsAreDocumented(t *testing.T) {
+	var fields []string
+	for field := range reflect.TypeFor[Profile]().Fields() {
+		fields = append(fields, field.Tag.Get("json"))
+	}
+	doctable.Check(t, "configuration.md", "Profiles", fields)
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add(example(f))
+	f.Fuzz(func(t *testing.T, text string) {
+		set, _ := Load(strings.NewReader(text))
+		for _, p := range set {
+			if err := p.validate(); err != nil || p.Disabled || set.Named(p.Name) != p {
+				t.Fatalf("loaded %+v: %v", p, err)
+			}
+		}
+	})
+}

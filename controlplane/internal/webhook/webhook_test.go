@@ -1,0 +1,111 @@
+package webhook
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/rs/zerolog"
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+)
+
+const meshedPod = `{"metadata": {}, "spec": {"restartPolicy": "Never", "containers": [{"name": "main", "novelty": 1}, {"name": "istio-proxy", "novelty": 2}]}}`
+
+func newHandler(dryRun bool) *Handler {
+	injector := inject.Injector{Profiles: profile.Builtin(), Image: "lastcall:test"}
+	return New(func(pod *corev1.Pod) inject.Result {
+		if pod.Name == "trips-a-bug" {
+			panic("oops")
+		}
+		return injector.Plan(pod, nil)
+	}, func(namespace string) bool { return namespace == "opted-out" }, dryRun, metrics.New(), zerolog.Nop())
+}
+
+func admit(t *testing.T, h *Handler, namespace, pod string) *admissionv1.AdmissionResponse {
+	t.Helper()
+	recorder := httptest.NewRecorder()
+	h.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
+		"request": {"uid": "42", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": "`+namespace+`", "object": `+pod+`}}`)))
+	var review admissionv1.AdmissionReview
+	if err := json.Unmarshal(recorder.Body.Bytes(), &review); err != nil || review.Kind != "AdmissionReview" || review.Response.UID != "42" || !review.Response.Allowed {
+		t.Fatalf("not admitted: %s", recorder.Body)
+	}
+	return review.Response
+}
+
+func TestUnknownFieldsMoveWithTheirContainers(t *testing.T) {
+	patch, err := jsonpatch.DecodePatch(admit(t, newHandler(false), "default", meshedPod).Patch)
+	if err != nil {
+		t.Fatal(err)
+	}
+	patched, err := patch.Apply([]byte(meshedPod))
+	var pod struct {
+		Spec struct {
+			Containers []struct {
+				Name    string
+				Novelty int
+			}
+		}
+	}
+	_ = json.Unmarshal(patched, &pod)
+	if c := pod.Spec.Containers; err != nil || c[0].Name != "istio-proxy" || c[0].Novelty != 2 || c[1].Novelty != 1 {
+		t.Errorf("got %s, %v", patched, err)
+	}
+}
+
+func TestNoPodIsRejected(t *testing.T) {
+	for name, tc := range map[string]struct {
+		dryRun                  bool
+		namespace, pod, warning string
+	}{
+		"namespace opted out": {namespace: "opted-out", pod: meshedPod},
+		"dry run":             {dryRun: true, pod: meshedPod, warning: "would inject"},
+		"unreadable":          {pod: `{"spec": {"containers": 7}}`, warning: "cannot read the pod"},
+		"a bug of ours":       {pod: `{"metadata": {"name": "trips-a-bug"}}`, warning: "internal error"},
+		"a decoding bomb":     {pod: `{"spec": {"containers": [{}` + strings.Repeat(",{}", maxObjects) + `]}}`, warning: "more than 20000 objects"},
+	} {
+		response := admit(t, newHandler(tc.dryRun), tc.namespace, tc.pod)
+		if response.Patch != nil || !strings.Contains(strings.Join(response.Warnings, ""), tc.warning) {
+			t.Errorf("%s: patch %s, warnings %q", name, response.Patch, response.Warnings)
+		}
+	}
+}
+
+// endless counts what is read of it.
+type endless struct{ read int }
+
+func (e *endless) Read(buffer []byte) (int, error) {
+	e.read += len(buffer)
+	return len(buffer), nil
+}
+
+func TestOversizedRequestsAreNotRead(t *testing.T) {
+	for declared, mostRead := range map[int64]int{maxBodyBytes + 1: 0, -1: maxBodyBytes + 1} {
+		body, recorder := &endless{}, httptest.NewRecorder()
+		request := httptest.NewRequest(http.MethodPost, "/", io.NopCloser(body))
+		request.ContentLength = declared
+		newHandler(false).ServeHTTP(recorder, request)
+		if recorder.Code != http.StatusRequestEntityTooLarge || body.read > mostRead {
+			t.Errorf("length %d: status %d after %d bytes", declared, recorder.Code, body.read)
+		}
+	}
+}
+
+func TestGarbageIsRefused(t *testing.T) {
+	for _, body := range []string{"", "{}", "[", strings.Repeat("[", 100_000)} {
+		recorder := httptest.NewRecorder()
+		newHandler(false).ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)))
+		if recorder.Code != http.StatusBadRequest {
+			t.Errorf("%.10q: status %d", body, recorder.Code)
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+
+	"github.com/lastcall/lastcall/hack/doctable"
+)
+
+type starter = func(script string, flags ...string) *process
+
+func TestInit(t *testing.T) {
+	inBothRoles(t, "exit codes pass through in silence", func(t *testing.T, start starter) {
+		for script, want := range map[string]int{"exit 0": 0, "exit 3": 3, "exit 255": 255, "kill -TERM $$": 143, "kill -KILL $$": 137} {
+			p := start(script)
+			if stderr := p.exits(want); stderr != "" {
+				t.Errorf("%s: initd said %q", script, stderr)
+			}
+			p.leavesNothing()
+		}
+	})
+
+	inBothRoles(t, "an instant exit is never missed", func(_ *testing.T, start starter) {
+		for range 25 {
+			start("exit 7").exits(7)
+		}
+	})
+
+	inBothRoles(t, "a code can be mapped to 0", func(_ *testing.T, start starter) {
+		start("kill -TERM $$", "--success-code=2,143").exits(0)
+		start("exit 3", "--success-code=2,143").exits(3)
+	})
+
+	inBothRoles(t, "orphans are adopted and reaped", func(_ *testing.T, start starter) {
+		start(`
+			for i in $(seq 40); do orphans="$orphans $(sleep 1000 >/dev/null & echo $!)"; done
+			for pid in $orphans; do [ "$(cut -d' ' -f4 /proc/$pid/stat)" = $PPID ] || exit 1; done
+			kill $orphans
+			for pid in $orphans; do while [ -e /proc/$pid ]; do sleep 0.01; done; done
+			exit 5`).exits(5)
+	})
+
+	inBothRoles(t, "signals are forwarded", func(_ *testing.T, start starter) {
+		p := start(`for s in HUP INT QUIT USR1 USR2 WINCH URG PIPE 40; do trap "echo $s" $s; done; trap 'exit 9' TERM` + idle).says("ready")
+		p.signal(syscall.SIGURG).signal(syscall.SIGPIPE) // these are not, or the next line would show it
+		for name, sig := range map[string]syscall.Signal{
+			"HUP": syscall.SIGHUP, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT, "USR1": syscall.SIGUSR1,
+			"USR2": syscall.SIGUSR2, "WINCH": syscall.SIGWINCH, "40": 40,
+		} {
+			p.signal(sig).says(name)
+		}
+		p.signal(syscall.SIGTERM).exits(9)
+	})
+
+	inBothRoles(t, "SIGTERM gets through a storm", func(_ *testing.T, start starter) {
+		p := start(`trap '' USR1 HUP; trap 'exit 9' TERM` + idle).says("ready")
+		storm := []syscall.Signal{syscall.SIGUSR1, syscall.SIGCHLD, syscall.SIGHUP, syscall.SIGURG}
+		for i := range 20_000 {
+			if _ = p.cmd.Process.Signal(storm[i%len(storm)]); i == 10_000 {
+				p.signal(syscall.SIGTERM)
+			}
+		}
+		p.exits(9)
+	})
+
+	inBothRoles(t, "a signal is rewritten or dropped", func(_ *testing.T, start starter) {
+		p := start(`trap 'exit 4' USR1`+idle, "--rewrite=sighup:0", "--rewrite=15:USR1").says("ready")
+		p.signal(syscall.SIGHUP).signal(syscall.SIGTERM).exits(4)
+	})
+
+	inBothRoles(t, "the group is signalled, and drains", func(_ *testing.T, start starter) {
+		p := start(`sh -c 'trap "read go; echo drained; exit" TERM; echo ready; while :; do sleep 0.02; done'; true`, "-g", "--drain=1h")
+		p.says("ready").signal(syscall.SIGTERM).tell().says("drained").exits(143)
+	})
+
+	inBothRoles(t, "the drain is bounded", func(_ *testing.T, start starter) {
+		start(`exec 3<&0; cat <&3 2>/dev/null & exit 6`, "--drain=50ms").exits(6)
+	})
+
+	inBothRoles(t, "SIGTERM is delayed, and other signals are not", func(_ *testing.T, start starter) {
+		held := start(`trap 'exit 1' TERM; trap 'echo HUP' HUP; trap 'exit 2' USR1`+idle, "--term-delay=1h").says("ready")
+		held.signal(syscall.SIGTERM).signal(syscall.SIGHUP).says("HUP").signal(syscall.SIGUSR1).exits(2)
+		start(`trap 'exit 1' TERM`+idle, "--term-delay=50ms").says("ready").signal(syscall.SIGTERM).exits(1)
+	})
+}
+
+func TestTheChildStartsClean(t *testing.T) {
+	p := prepare(t, program("initd"), "--", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").under("block-signals").start()
+	p.says("SigBlk:\t0000000000000000").says("SigIgn:\t0000000000000000").exits(0)
+
+	p = prepare(t, program("initd"), "--", "env", "-0").with("GOMAXPROCS=7").start()
+	if got, _ := p.stdout.ReadString(1); got != strings.Join(p.cmd.Environ(), "\x00")+"\x00" {
+		t.Errorf("the environment changed: %q", got)
+	}
+	p.exits(0)
+}
+
+func TestTheChildOwnsTheTerminal(t *testing.T) {
+	p := supervise(t, `trap 'exit 8' INT; read word </dev/tty; echo "got $word"`+idle)
+	terminal, err := pty.Start(p.cmd)
+	check(err)
+	defer terminal.Close()
+	p.stdout = bufio.NewReader(terminal)
+	fmt.Fprintln(terminal, "hello")
+	p.says("hello\r").says("got hello\r").says("ready\r")
+	fmt.Fprint(terminal, "\x03")
+	p.exits(8)
+}
+
+func TestACommandThatCannotRun(t *testing.T) {
+	notExecutable := filepath.Join(t.TempDir(), "data")
+	check(os.WriteFile(notExecutable, nil, 0o600))
+	for command, want := range map[string]int{"no-such-program": 127, "/no/such/path": 127, notExecutable: 126, t.TempDir(): 126} {
+		contains(t, prepare(t, program("initd"), "--", command).start().exits(want), command)
+	}
+}
+
+func TestABadFlagIsNamedInOneLine(t *testing.T) {
+	for _, flag := range []string{
+		"--bogus", "--grace=soon", "--grace=2h", "--port=0", "--port=99999", "--rewrite=TERM", "--rewrite=KILL:TERM", "--success-code=256",
+		"--quit-url=localhost:80", "--trust-loopback=maybe", "--stop-after=[", `--stop-after=[{"name":"../x"}]`, "--drain=1\n2",
+	} {
+		stderr := supervise(t, "echo ran", flag).start().exits(2)
+		name, _, _ := strings.Cut(flag, "=")
+		if contains(t, stderr, name); strings.Count(stderr, "\n") != 1 {
+			t.Errorf("not one line: %q", stderr)
+		}
+	}
+	contains(t, prepare(t, program("initd")).start().exits(2), "no command")
+}
+
+func TestNoFaultOfOursKeepsTheChildDown(t *testing.T) {
+	p := supervise(t, "read go; exit 3", "--public-keys=rubbish", "--tombstone=/no/such/dir/proxy").with("INITD_GRACE=tcp://192.0.2.1:80")
+	taken, err := net.Listen("tcp", p.address)
+	check(err)
+	defer taken.Close()
+	stderr := p.start().tell().exits(3)
+	for _, complaint := range []string{"cannot listen", "bad key", "INITD_GRACE", "cannot reserve the tombstone"} {
+		contains(t, stderr, complaint)
+	}
+}
+
+func TestInstall(t *testing.T) {
+	dir := t.TempDir()
+	for range 2 {
+		prepare(t, program("initd"), "install", dir).start().exits(0)
+	}
+	prepare(t, filepath.Join(dir, "initd"), "--version").start().says("initd dev").exits(0)
+	contains(t, prepare(t, program("initd"), "install", "/no/such/dir").start().exits(1), "/no/such/dir")
+}
+
+func TestFlagsAreDocumented(t *testing.T) {
+	for heading, args := range map[string][]string{"initd": {"--help"}, "initd await": {"await", "--help"}} {
+		help, err := exec.Command(program("initd"), args...).Output()
+		check(err)
+		doctable.Check(t, "configuration.md", heading, doctable.Flags(string(help)))
+	}
+}
