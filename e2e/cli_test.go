@@ -1,0 +1,222 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/lastcall/lastcall/e2e/cluster"
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+type result struct {
+	t              *testing.T
+	code           int
+	stdout, stderr string
+}
+
+// plugin goes through kubectl, as users do.
+func (s *stage) plugin(args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(s.Context(), "kubectl", append([]string{"lastcall", "-n", s.namespace}, args...)...)
+	cmd.Env = append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"))
+	return cmd
+}
+
+func (s *stage) lastcall(args ...string) result {
+	var stdout, stderr bytes.Buffer
+	cmd := s.plugin(args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	_ = cmd.Run()
+	s.Logf("$ kubectl lastcall %s\n%s%s", strings.Join(args, " "), &stdout, &stderr)
+	return result{s.T, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}
+
+func (r result) succeeds() string {
+	r.t.Helper()
+	if r.code != 0 {
+		r.t.Fatalf("exit code %d", r.code)
+	}
+	return r.stdout
+}
+
+// fails demands one clear line.
+func (r result) fails(code int, message string) result {
+	r.t.Helper()
+	if r.code != code || strings.Count(r.stderr, "\n") != 1 || !strings.Contains(r.stderr, message) {
+		r.t.Errorf("got exit code %d and %q; want %d and one line with %q", r.code, r.stderr, code, message)
+	}
+	return r
+}
+
+func (r result) printed(wants ...string) {
+	r.t.Helper()
+	contains(r.t, r.stdout+r.stderr, wants...)
+}
+
+func TestCLIBeforeInstalling(t *testing.T) {
+	must(t, kube.Uninstall(t.Context()))
+	s := injectedIstio.stage(t)
+	requests := func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"cpu": resource.MustParse("50m"), "memory": resource.MustParse("64Mi")}
+	}
+	s.job("stuck", s.work("main", "-patient"), s.threeSidecars, requests, func(pod *corev1.Pod) { pod.Spec.Containers[2].Command = []string{"/standin"} })
+	s.job("busy", s.work("main", "-patient -until-released"))
+	s.job("sql", pods.Work("main", ""), pods.With(pods.Standin("cloud-sql-proxy", "agent -exit=143")), pods.Annotate(pods.Unmeshed, "true"), requests)
+	restricted := unmeshed.stage(t)
+	run(t, "kubectl", "label", "namespace", restricted.namespace, "pod-security.kubernetes.io/enforce=restricted")
+	restricted.job("shared", pods.Work("main", ""), pods.With(pods.Standin("vault-agent", "agent")), func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
+	stuck := s.exited("stuck", "main")
+	s.exited("sql", "main")
+	s.running("busy")
+	restricted.exited("shared", "main")
+
+	s.lastcall("status").printed("no initd in vault-agent, custom, and Lastcall is not installed", "waiting for container main", "2 stuck pods, holding 100m CPU and 128Mi")
+	s.lastcall("status", "--exit-code").fails(3, "2 stuck pods")
+	s.lastcall("check").fails(3, "not installed")
+	s.lastcall("stop", stuck.Name).fails(1, "no initd in vault-agent")
+	s.lastcall("rescue").fails(1, "--image")
+	s.lastcall("rescue", "--dry-run").printed("would stop istio-proxy", "cloud-sql-proxy exits 143 when stopped, which will fail the pod")
+	if pod := s.exited("stuck", "main"); len(pod.Spec.EphemeralContainers) > 0 {
+		t.Error("the dry run changed the pod")
+	}
+
+	install(t)
+	s.lastcall("rescue", "job/busy").fails(3, "not stuck: waiting for container main")
+	restricted.lastcall("rescue", "job/shared").succeeds()
+	restricted.succeeds("shared")
+	contains(t, s.lastcall("rescue").succeeds(), "istio-proxy stopped with exit code 0", "cloud-sql-proxy stopped with exit code 143")
+	s.await("stuck", "to end", pods.Final)
+	contains(t, s.log(stuck, "custom"), "stopped cleanly")
+	s.ends("sql", corev1.PodFailed, codes{"cloud-sql-proxy": 143})
+	s.running("busy")
+}
+
+func TestCLI(t *testing.T) {
+	install(t)
+	r := injectedIstio
+
+	t.Run("scenarios", func(t *testing.T) {
+		r.scenario(t, "status", func(s *stage) {
+			s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
+			s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
+			opaque := corev1.Container{Name: "opaque", Image: pods.Linkerd.Image(), Env: []corev1.EnvVar{{Name: "STANDIN_PROXY", Value: "-no-traffic"}}}
+			s.job("bare", pods.Work("main", ""), pods.With(opaque), pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(pods.Unmeshed, "true"))
+			s.exited("argo", "main")
+			s.event(s.exited("bare", "main"), "NoInitd")
+			s.await("retrying", "to back off", func(pod *corev1.Pod) bool {
+				main := pods.Status(pod, "main")
+				return main.RestartCount > 0 && main.State.Running == nil
+			})
+			s.lastcall("status", "-o", "wide").printed("waiting for container wait", "will be retried", "no initd in opaque", "MEMORY", "1 stuck pod")
+			s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
+			var report struct{ Items []struct{ Reason string } }
+			must(s.T, json.Unmarshal([]byte(s.lastcall("status", "job/bare", "-o", "json").succeeds()), &report))
+			if len(report.Items) != 1 || report.Items[0].Reason != "NoInitd" {
+				s.Errorf("got %+v", report)
+			}
+			contains(s.T, run(s.T, cluster.Program("kubectl-lastcall"), "__complete", "stop", "-n", s.namespace, "job/a"), "job/argo")
+
+			watch := s.plugin("status", "job/argo", "--watch")
+			output, err := watch.StdoutPipe()
+			must(s.T, err)
+			must(s.T, watch.Start())
+			defer func() { _, _ = watch.Process.Kill(), watch.Wait() }()
+			for lines := bufio.NewScanner(output); !strings.Contains(lines.Text(), "finished"); {
+				if !lines.Scan() {
+					s.Fatal("the watch ended")
+				}
+				if strings.Contains(lines.Text(), "waiting for container wait") {
+					s.release("argo")
+				}
+			}
+		})
+
+		r.scenario(t, "stop", func(s *stage) {
+			s.job("kept", s.work("main", "-for=1s -exit=3"), s.threeSidecars, pods.Annotate(names.KeepOnFailure, "yes"))
+			s.job("busy", s.work("main", "-until-released"))
+			s.exited("kept", "main")
+			contains(s.T, s.lastcall("stop", "job/kept").succeeds(), "istio-proxy stopped with exit code 0")
+			contains(s.T, s.log(s.ends("kept", corev1.PodFailed, codes{"main": 3}), "custom"), "stopped cleanly")
+
+			busy := s.running("busy")
+			s.lastcall("stop", busy.Name).fails(3, "--force")
+			s.lastcall("stop", busy.Name, "--force").succeeds()
+			s.ends("busy", corev1.PodFailed, codes{"main": pods.LostProxy})
+		})
+
+		unmeshed.scenario(t, "inject", func(s *stage) {
+			job := pods.Job(s.spec("job", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent")))
+			job.TypeMeta = metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}
+			manifest, err := yaml.Marshal(job)
+			must(s.T, err)
+			file := filepath.Join(s.TempDir(), "job.yaml")
+			must(s.T, os.WriteFile(file, manifest, 0o600))
+			s.lastcall("inject", "-f", file, "--kubeconfig", os.DevNull).printed("lastcall-install", "no public key")
+
+			injected := s.lastcall("inject", "-f", file, "--from-cluster").succeeds()
+			_, err = cluster.Run([]byte(injected), "kubectl", "-n", s.namespace, "apply", "-f", "-")
+			must(s.T, err)
+			must(s.T, yaml.Unmarshal([]byte(injected), job))
+			if offline, online := job.Spec.Template.Spec.Containers[1].Command, s.succeeds("job").Spec.Containers[1].Command; fmt.Sprint(offline) != fmt.Sprint(online) {
+				s.Errorf("the webhook changed %q to %q", offline, online)
+			}
+		})
+
+		unmeshed.scenario(t, "each failure is one line", commonFailures)
+	})
+
+	t.Run("check", func(t *testing.T) {
+		s := unmeshed.stage(t)
+		contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "runs again after zzz-standin")
+		metrics := run(t, "kubectl", "get", "--raw", "/api/v1/namespaces/lastcall/services/controlplane:http-metrics/proxy/metrics")
+		contains(t, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue", "lastcall_certificate_expiry_timestamp_seconds")
+
+		must(t, kube.Scale(t.Context(), 0))
+		run(t, "kubectl", "delete", "clusterrolebinding", "lastcall")
+		run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall", "--type=json", "-p",
+			`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}, {"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
+		s.lastcall("check").fails(3, "5 checks failed").printed("FAIL  replicas", "FAIL  rbac", "FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
+		install(t)
+		s.lastcall("check", "-o", "json").succeeds()
+	})
+}
+
+func commonFailures(s *stage) {
+	s.pod("pod", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.Linger, "1h"))
+	s.exited("pod", "main")
+	image, wrapped := kube.Archive(pods.Istio.Image()), filepath.Join(s.TempDir(), "wrapped.tar")
+	for _, command := range [][]string{
+		{"status"}, {"stop", "pod"}, {"rescue"}, {"check"}, {"keys"}, {"inject", "-f", "-", "--from-cluster"}, {"wrap-image", image, wrapped},
+	} {
+		s.lastcall(append(command, "--kubeconfig", os.DevNull)...).fails(1, "no cluster is configured")
+		s.lastcall(append(command, "--server", "https://127.0.0.1:1")...).fails(1, "cannot reach the cluster at 127.0.0.1:1")
+		s.lastcall(append(command, "--as", "nobody")...).fails(1, "forbidden")
+		s.lastcall(append(command, "--context", "missing")...).fails(1, `"missing" does not exist`)
+		s.lastcall(append(command, "--bogus")...).fails(2, "unknown flag: --bogus")
+	}
+	for _, command := range []string{"status", "stop", "rescue"} {
+		s.lastcall(command, "missing").fails(1, `pods "missing" not found`)
+		s.lastcall(command, "job/missing").fails(1, `"missing" not found`)
+	}
+	s.lastcall("inject", "-f", "missing.yaml").fails(1, "missing.yaml: no such file")
+	s.lastcall("wrap-image", "missing.tar", wrapped).fails(1, "missing.tar: no such file")
+
+	s.kubectl("create", "role", "read", "--verb=get,list", "--resource=pods")
+	s.kubectl("create", "rolebinding", "read", "--role=read", "--user=reader")
+	contains(s.T, s.lastcall("status", "--as", "reader").succeeds(), "lingering")
+	s.lastcall("stop", "pod", "--as", "reader").fails(1, "pods/portforward")
+}

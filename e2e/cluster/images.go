@@ -1,0 +1,158 @@
+package cluster
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"errors"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/lastcall/lastcall/e2e/pods"
+)
+
+const (
+	pilotAgent   = "/usr/local/bin/pilot-agent"
+	linkerdProxy = "/usr/lib/linkerd/linkerd2-proxy-identity"
+)
+
+// Load puts an image archive on the nodes.
+func Load(archive string) error {
+	loader := strings.Fields(os.Getenv("E2E_LOAD_IMAGE"))
+	if len(loader) == 0 {
+		return errors.New("set E2E_LOAD_IMAGE to a command that loads an image archive, such as 'kind load image-archive'")
+	}
+	_, err := Run(nil, append(loader, archive)...)
+	return err
+}
+
+// LoadImages loads Lastcall's image, and the stand-ins, which borrow iptables and a shell from this machine.
+func (c *Cluster) LoadImages() error {
+	standin := rootfs{
+		files: map[string]string{"/standin": Path("dist/standin/standin")},
+		links: map[string]string{pilotAgent: "/standin", linkerdProxy: "/standin", "/daprd": "/standin"},
+	}
+	err := cmp.Or(standin.borrow("/bin/xtables-multi", "iptables"), standin.borrow("/bin/sh", "sh"), standin.borrow("/bin/sleep", "sleep"))
+	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
+	for _, extension := range extensions {
+		if regexp.MustCompile(`_(standard|tcp|owner|NAT|DNAT|REDIRECT|REJECT)\.so$`).MatchString(extension) {
+			standin.files[extension] = extension
+		}
+	}
+	injector := rootfs{files: map[string]string{"/injector": Path("dist/standin/injector")}}
+	return cmp.Or(err,
+		Load(Path("dist/lastcall.tar")),
+		c.load(standin, pods.Image),
+		c.load(standin, pods.Istio.Image(), pilotAgent),
+		c.load(standin, pods.Linkerd.Image(), linkerdProxy),
+		c.load(injector, pods.InjectorImage, "/injector"))
+}
+
+// LoadHAProxy makes an image of this machine's haproxy, with the given configuration.
+func (c *Cluster) LoadHAProxy(config string) error {
+	path := filepath.Join(c.Scratch, "haproxy.cfg")
+	root := rootfs{files: map[string]string{"/haproxy.cfg": path}}
+	return cmp.Or(os.WriteFile(path, []byte(config), 0o600), root.borrow("/bin/haproxy", "haproxy"),
+		c.load(root, pods.HAProxyImage, "/bin/haproxy", "-W", "-db", "-f", "/haproxy.cfg"))
+}
+
+// LoadGrpcurl makes an image of grpcurl, with which to call initd from another pod.
+func (c *Cluster) LoadGrpcurl() error {
+	root := rootfs{files: map[string]string{}}
+	// The shell brings the dynamic loader, which ldd does not list for a Go program that needs only that.
+	return cmp.Or(root.borrow("/grpcurl", "grpcurl"), root.borrow("/bin/sh", "sh"), c.load(root, pods.GrpcurlImage, "/grpcurl"))
+}
+
+// Swap wraps a mesh's image as a user would, with the installed key, and loads the result.
+func (c *Cluster) Swap(mesh pods.Mesh) error {
+	wrapped := c.Archive(mesh.SwappedImage())
+	if _, err := Run(nil, Program("kubectl-lastcall"), "wrap-image", c.Archive(mesh.Image()), wrapped, "--tag", mesh.SwappedImage()); err != nil {
+		return err
+	}
+	return Load(wrapped)
+}
+
+// Archive is where a loaded image is kept.
+func (c *Cluster) Archive(image string) string {
+	return filepath.Join(c.Scratch, strings.NewReplacer("/", "-", ":", "-").Replace(image)+".tar")
+}
+
+func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
+	layer, err := root.archive()
+	if err != nil {
+		return err
+	}
+	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{Entrypoint: entrypoint, Env: []string{"PATH=/bin:/usr/local/bin"}},
+	})
+	if err != nil {
+		return err
+	}
+	if built, err = mutate.AppendLayers(built, static.NewLayer(layer, types.DockerUncompressedLayer)); err != nil {
+		return err
+	}
+	tag, err := name.NewTag(image)
+	if err != nil {
+		return err
+	}
+	if err := tarball.WriteToFile(c.Archive(image), tag, built); err != nil {
+		return err
+	}
+	return Load(c.Archive(image))
+}
+
+// rootfs maps paths in an image to files of this machine, and to the targets of links.
+type rootfs struct{ files, links map[string]string }
+
+// borrow adds a program of this machine, and its shared libraries.
+func (r rootfs) borrow(path, program string) error {
+	source, err := exec.LookPath(program)
+	if err != nil {
+		return err
+	}
+	r.files[path] = source
+	libraries, _ := Run(nil, "ldd", source) // which fails for a static program
+	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(libraries, -1) {
+		r.files[library] = library
+	}
+	return nil
+}
+
+func (r rootfs) archive() ([]byte, error) {
+	var layer bytes.Buffer
+	archive := tar.NewWriter(&layer)
+	for _, path := range slices.Sorted(maps.Keys(r.files)) {
+		content, err := os.ReadFile(r.files[path])
+		if err == nil {
+			err = archive.WriteHeader(&tar.Header{Name: path[1:], Mode: 0o555, Size: int64(len(content))})
+		}
+		if err == nil {
+			_, err = archive.Write(content)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(r.links)) {
+		if err := archive.WriteHeader(&tar.Header{Name: path[1:], Typeflag: tar.TypeSymlink, Linkname: r.links[path]}); err != nil {
+			return nil, err
+		}
+	}
+	err := archive.Close()
+	return layer.Bytes(), err
+}

@@ -1,0 +1,156 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// endings are the scenarios that hold on every route.
+func endings(t *testing.T, r route) {
+	proxy := r.mesh.Proxy()
+
+	r.scenario(t, "exit 0 completes the Job", func(s *stage) {
+		s.job("job", s.work("main", "-for=1s"))
+		s.succeeds("job")
+		s.kubectl("wait", "job/job", "--for=condition=Complete")
+	})
+
+	r.scenario(t, "exit 3 fails the pod with that code", func(s *stage) {
+		s.job("job", s.work("main", "-exit=3"))
+		s.ends("job", corev1.PodFailed, codes{"main": 3})
+	})
+
+	r.scenario(t, "an OOM kill fails the pod with its code", func(s *stage) {
+		s.job("job", s.work("main", "-oom"))
+		s.ends("job", corev1.PodFailed, codes{"main": 137})
+	})
+
+	r.scenario(t, "a bare pod ends", func(s *stage) {
+		s.pod("bare", s.work("main", ""))
+		s.succeeds("bare")
+	})
+
+	r.scenario(t, "a CronJob's pod ends", func(s *stage) {
+		cronJobs := kube.BatchV1().CronJobs(s.namespace)
+		cronJob, err := cronJobs.Create(s.Context(), &batchv1.CronJob{
+			ObjectMeta: metav1.ObjectMeta{Name: "cron"},
+			Spec:       batchv1.CronJobSpec{Schedule: "* * * * *", JobTemplate: batchv1.JobTemplateSpec{Spec: pods.Job(s.spec("cron", s.work("main", ""))).Spec}},
+		}, metav1.CreateOptions{})
+		must(s.T, err)
+		// Having seemingly missed a run, it starts one now and not on the minute.
+		s.kubectl("patch", "cronjob", cronJob.Name, "--subresource=status", "--type=merge", "-p",
+			`{"status": {"lastScheduleTime": "`+time.Now().Add(-2*time.Minute).UTC().Format(time.RFC3339)+`"}}`)
+		s.succeeds("cron")
+	})
+
+	for _, firstRun := range []string{"fail", "oom"} {
+		r.scenario(t, "a retry has its proxy after "+firstRun, func(s *stage) {
+			s.job("job", pods.OnFailure, s.work("main", "-for=1s -first-run="+firstRun))
+			pod := s.succeeds("job")
+			if main, proxy := pods.Status(pod, "main").RestartCount, pods.Status(pod, proxy).RestartCount; main != 1 || proxy != 0 {
+				s.Errorf("the workload restarted %d times and the proxy %d; want 1 and 0", main, proxy)
+			}
+		})
+	}
+
+	r.scenario(t, "the proxy outlives the later of two containers", func(s *stage) {
+		s.job("job", s.work("early", ""), s.work("late", "-until-released -for=2s"))
+		s.exited("job", "early")
+		s.release("job")
+		s.succeeds("job")
+	})
+
+	r.scenario(t, "a proxy that exits 143 does not fail the pod", func(s *stage) {
+		s.job("job", s.work("main", ""), pods.Proxy("-no-quit -on-term=143"))
+		contains(s.T, s.log(s.succeeds("job"), proxy), "got SIGTERM")
+	})
+
+	r.scenario(t, "a proxy that ignores SIGTERM is killed after the grace", func(s *stage) {
+		s.job("job", s.work("main", ""), pods.Proxy("-no-quit -on-term=ignore"), pods.Annotate(names.Grace, "1"))
+		contains(s.T, s.log(s.succeeds("job"), proxy), "got SIGTERM", `"grace":"1s"`)
+	})
+
+	r.scenario(t, "a proxy that crashes keeps its code", func(s *stage) {
+		s.job("job", s.work("main", "-crash-proxy=7"), pods.Work("other", "-until-released"))
+		s.exited("job", proxy)
+		s.release("job")
+		s.ends("job", corev1.PodFailed, codes{proxy: 7})
+	})
+
+	r.scenario(t, "the workload ends before the proxy starts", func(s *stage) {
+		slow := pods.Standin("slow", "work -for=2s")
+		slow.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sleep", "1"}}}}
+		s.job("job", pods.Work("main", ""), pods.With(slow), pods.Annotate(names.HoldWorkload, "false"))
+		s.succeeds("job")
+	})
+
+	r.scenario(t, "a Deployment's pod is neither changed nor signalled", func(s *stage) {
+		template := pods.Job(s.spec("server", s.work("main", "-patient"))).Spec.Template
+		template.Spec.RestartPolicy = corev1.RestartPolicyAlways
+		_, err := kube.AppsV1().Deployments(s.namespace).Create(s.Context(), &appsv1.Deployment{
+			ObjectMeta: metav1.ObjectMeta{Name: "server"},
+			Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template},
+		}, metav1.CreateOptions{})
+		must(s.T, err)
+		pod := s.await("server", "to have its workload exit 0", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
+		s.stillRuns(pod, proxy)
+		s.untouched(pod)
+	})
+
+	r.scenario(t, "a native sidecar is left to the kubelet", func(s *stage) {
+		needs(s.T, 29, "native sidecars")
+		s.job("job", s.work("main", "-patient"), pods.Annotate(pods.Native, "true"))
+		pod := s.succeeds("job")
+		if log := s.log(pod, proxy); strings.Contains(log, "stopping the sidecar") {
+			s.Errorf("initd was asked to stop it:\n%s", log)
+		}
+		s.untouched(pod)
+	})
+
+	r.scenario(t, "only a valid token or a port-forward stops the proxy", authorization)
+}
+
+func (s *stage) untouched(pod *corev1.Pod) {
+	s.Helper()
+	if events := s.events(pod, ""); len(events) > 0 {
+		s.Errorf("Lastcall acted on it: %s", events[0].Message)
+	}
+	if spec := pod.Spec.String(); strings.Contains(spec, "lastcall") {
+		s.Errorf("Lastcall changed it: %s", spec)
+	}
+}
+
+// endedWhileDown needs the controller to itself.
+func endedWhileDown(t *testing.T, routes ...route) {
+	var stages []*stage
+	for _, r := range routes {
+		s := r.stage(t)
+		s.job("job", s.work("main", "-until-released"))
+		stages = append(stages, s)
+	}
+	for _, s := range stages {
+		s.running("job")
+	}
+	must(t, kube.Scale(t.Context(), 0))
+	for _, s := range stages {
+		s.release("job")
+		if pod := s.exited("job", "main"); pods.Final(pod) {
+			t.Error("the pod ended with no controller")
+		}
+	}
+	must(t, kube.Scale(t.Context(), 2))
+	for _, s := range stages {
+		s.event(s.succeeds("job"), "WorkloadEnded")
+	}
+}

@@ -1,0 +1,75 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+func TestFastPath(t *testing.T) {
+	install(t)
+	r := fastPath
+
+	t.Run("scenarios", func(t *testing.T) {
+		endings(t, r)
+
+		r.scenario(t, "a deleted pod's proxy waits for the workload", func(s *stage) {
+			pod := s.pod("pod", s.work("main", "-for=1h -after-term=3s"), func(pod *corev1.Pod) { pod.Finalizers = []string{"e2e.test/keep"} })
+			defer s.kubectl("patch", "pod", pod.Name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+			s.running("pod")
+			s.kubectl("delete", "pod", pod.Name, "--wait=false")
+			pod = s.await("pod", "to have both containers exit", func(pod *corev1.Pod) bool {
+				return pods.Status(pod, "main").State.Terminated != nil && pods.Status(pod, "istio-proxy").State.Terminated != nil
+			})
+			for _, status := range pod.Status.ContainerStatuses {
+				if code := status.State.Terminated.ExitCode; code != 0 {
+					s.Errorf("%s exited %d", status.Name, code)
+				}
+			}
+		})
+
+		r.scenario(t, "a container that cannot be wrapped keeps the proxy up", func(s *stage) {
+			s.job("job", s.work("main", ""), s.work("unwrapped", "-until-released -for=1s"), func(pod *corev1.Pod) {
+				c := &pod.Spec.Containers[1]
+				c.Command, c.Args = nil, c.Command
+			})
+			s.exited("job", "main")
+			s.release("job")
+			contains(s.T, s.event(s.succeeds("job"), "NotWrapped").Message, "cannot wrap unwrapped")
+		})
+
+		r.scenario(t, "the controller steps in when the wrapper is killed", func(s *stage) {
+			// With a shared PID namespace the wrapper is not PID 1, so its child can kill it.
+			s.job("job", s.work("main", ""), func(pod *corev1.Pod) {
+				pod.Spec.ShareProcessNamespace = new(true)
+				pod.Spec.Containers[0].Command = []string{"sh", "-c", "kill -KILL $PPID"}
+			})
+			contains(s.T, s.log(s.ends("job", corev1.PodFailed, codes{"main": 137}), "istio-proxy"), "Kill from")
+		})
+	})
+
+	t.Run("with no controller", func(t *testing.T) {
+		s := r.stage(t)
+		s.job("plain", s.work("main", "-until-released"))
+		s.job("retried", pods.OnFailure, s.work("main", "-until-released -for=1s -first-run=fail"))
+		s.job("ordered", s.work("main", "-until-released"), s.threeSidecars)
+		s.job("lingering", s.work("main", "-until-released"), pods.Annotate(names.Linger, "3s"))
+		jobs := []string{"plain", "retried", "ordered", "lingering"}
+		for _, name := range jobs {
+			s.running(name)
+		}
+		must(t, kube.Scale(t.Context(), 0))
+		s.kubectl("annotate", "pods", "--all", "release=now")
+		for _, name := range jobs {
+			contains(t, s.log(s.succeeds(name), "istio-proxy"), "tombstones")
+		}
+		contains(t, s.log(s.succeeds("ordered"), "vault-agent"), "stopped cleanly")
+		s.lingered(s.succeeds("lingering"), 3*time.Second)
+	})
+}

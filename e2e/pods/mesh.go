@@ -1,0 +1,119 @@
+package pods
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// Mesh is the shape that the stand-in mesh takes.
+type Mesh string
+
+// The shapes.
+const (
+	Istio   Mesh = "istio"
+	Linkerd Mesh = "linkerd"
+)
+
+// Pod annotations that the stand-in injector reads.
+const (
+	// ProxyFlags are the stand-in proxy's flags.
+	ProxyFlags = "standin/proxy"
+	// ProxyImage overrides the proxy's image and, as in Istio, its init container's.
+	ProxyImage = "standin/image"
+	// Native, if "true", makes the proxy a native sidecar.
+	Native = "standin/native"
+	// MeshHolds, if "true", puts Istio's proxy first, with its own postStart hook.
+	MeshHolds = "standin/hold"
+	// Unmeshed, if "true", leaves the pod alone.
+	Unmeshed = "standin/skip"
+)
+
+type shape struct {
+	proxy, init    string
+	uid            int64
+	adminPort      int32
+	readyPath      string
+	skipAnnotation string
+	ownPorts       string
+}
+
+func (m Mesh) shape() shape {
+	if m == Linkerd {
+		return shape{"linkerd-proxy", "linkerd-init", 2102, 4191, "/ready", "config.linkerd.io/skip-inbound-ports", "4190,4191"}
+	}
+	return shape{"istio-proxy", "istio-init", 1337, 15021, "/healthz/ready", "traffic.sidecar.istio.io/excludeInboundPorts", "15090,15021,15020"}
+}
+
+// Proxy is the name of the proxy's container.
+func (m Mesh) Proxy() string { return m.shape().proxy }
+
+// Admin is the proxy's admin URL.
+func (m Mesh) Admin() string { return "http://localhost:" + strconv.Itoa(int(m.shape().adminPort)) }
+
+// Image is the proxy's image.
+func (m Mesh) Image() string { return "localhost/standin-" + string(m) + ":dev" }
+
+// SwappedImage is the proxy's image after wrap-image.
+func (m Mesh) SwappedImage() string { return "localhost/standin-" + string(m) + ":swapped" }
+
+// Inject adds the proxy and its init container.
+func (m Mesh) Inject(pod *corev1.Pod) {
+	s := m.shape()
+	if pod.Annotations[Unmeshed] == "true" || slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == s.init }) {
+		return
+	}
+	image := cmp.Or(pod.Annotations[ProxyImage], m.Image())
+	proxy := corev1.Container{
+		Name: s.proxy, Image: image, SecurityContext: Restricted(s.uid),
+		Env: []corev1.EnvVar{
+			{Name: "STANDIN_PROXY", Value: pod.Annotations[ProxyFlags]},
+			fieldVariable("STANDIN_SKIP_ANNOTATION", "metadata.annotations['"+s.skipAnnotation+"']"),
+		},
+		ReadinessProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{
+			HTTPGet: &corev1.HTTPGetAction{Path: s.readyPath, Port: intstr.FromInt32(s.adminPort)},
+		}},
+	}
+	init := netAdmin(s.init)
+	rules := []string{"--proxy-uid", strconv.FormatInt(s.uid, 10)}
+	if m == Linkerd {
+		init.Command, init.Args = []string{"/standin", "proxy-init"}, append(rules, "--inbound-ports-to-ignore", s.skipList(pod))
+	} else {
+		init.Image, init.Args = image, slices.Concat([]string{"istio-iptables"}, rules, []string{"-d", s.skipList(pod)})
+		proxy.Args = []string{"proxy", "sidecar"}
+		proxy.VolumeMounts = []corev1.VolumeMount{{Name: "istio-podinfo", MountPath: "/etc/istio/pod"}}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, annotationsVolume("istio-podinfo"))
+	}
+	pod.Spec.InitContainers = append(pod.Spec.InitContainers, init)
+
+	switch {
+	case pod.Annotations[Native] == "true":
+		proxy.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+		pod.Spec.InitContainers = append(pod.Spec.InitContainers, proxy)
+	case pod.Annotations[MeshHolds] == "true":
+		proxy.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"pilot-agent", "wait"}}}}
+		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, proxy)
+	default:
+		pod.Spec.Containers = append(pod.Spec.Containers, proxy)
+	}
+}
+
+// skipList includes the ports of named probes, for which the real meshes have other means.
+func (s shape) skipList(pod *corev1.Pod) string {
+	ports := []string{s.ownPorts}
+	if asked := pod.Annotations[s.skipAnnotation]; asked != "" {
+		ports = append(ports, asked)
+	}
+	for _, c := range pod.Spec.Containers {
+		for _, port := range c.Ports {
+			if probe := c.ReadinessProbe; probe != nil && probe.HTTPGet != nil && probe.HTTPGet.Port.StrVal == port.Name {
+				ports = append(ports, strconv.Itoa(int(port.ContainerPort)))
+			}
+		}
+	}
+	return strings.Join(ports, ",")
+}

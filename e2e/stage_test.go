@@ -1,0 +1,210 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/e2e/cluster"
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// route is a mesh, and the way in which initd gets into its pods.
+type route struct {
+	mesh    pods.Mesh
+	order   cluster.Order
+	swapped bool
+	options []pods.Option
+}
+
+var (
+	unmeshed        = route{}
+	injectedIstio   = route{mesh: pods.Istio, order: cluster.MeshFirst}
+	injectedLinkerd = route{mesh: pods.Linkerd, order: cluster.MeshLast}
+	fastPath        = route{mesh: pods.Istio, order: cluster.MeshLast, options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}}
+	// Here the controller's call passes through the proxy, as it does under a mesh's default policy.
+	swappedIstio = route{mesh: pods.Istio, order: cluster.MeshFirst, swapped: true, options: []pods.Option{
+		pods.Annotate(pods.ProxyImage, pods.Istio.SwappedImage()), pods.Proxy("-permissive"),
+	}}
+)
+
+// stage is one scenario's namespace. Pods are known by the name of the Job or pod that it made.
+type stage struct {
+	*testing.T
+	route
+	namespace string
+}
+
+func (r route) stage(t *testing.T) *stage {
+	t.Helper()
+	var labels map[string]string
+	if r.mesh != "" {
+		labels = cluster.Meshed(r.mesh, r.order)
+	}
+	namespace, err := kube.Namespace(t.Context(), "scenario", labels)
+	must(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			events, _ := cluster.Run(nil, "kubectl", "-n", namespace, "get", "pods,events")
+			logs, _ := cluster.Run(nil, "kubectl", "-n", namespace, "logs", "-l", "scenario", "--all-containers", "--prefix", "--ignore-errors")
+			t.Log(events + logs)
+		}
+		_ = kube.CoreV1().Pods(namespace).DeleteCollection(context.Background(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}, metav1.ListOptions{})
+		must(t, kube.CoreV1().Namespaces().Delete(context.Background(), namespace, metav1.DeleteOptions{}))
+	})
+	return &stage{T: t, route: r, namespace: namespace}
+}
+
+// scenario runs play in a namespace of its own, beside the other scenarios.
+func (r route) scenario(t *testing.T, name string, play func(*stage)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		play(r.stage(t))
+	})
+}
+
+// work is a workload container that fails unless it has its proxy from start to end.
+func (s *stage) work(name, flags string) pods.Option {
+	if s.swapped {
+		flags += " -patient" // nothing holds the workload back on this route
+	}
+	return pods.Work(name, "-proxy="+s.mesh.Admin()+" "+flags)
+}
+
+func (s *stage) spec(name string, options ...pods.Option) *corev1.Pod {
+	pod := pods.New(name, slices.Concat(s.options, options)...)
+	pod.Labels = map[string]string{"scenario": name}
+	return pod
+}
+
+func (s *stage) job(name string, options ...pods.Option) {
+	s.Helper()
+	_, err := kube.BatchV1().Jobs(s.namespace).Create(s.Context(), pods.Job(s.spec(name, options...)), metav1.CreateOptions{})
+	must(s.T, err)
+}
+
+func (s *stage) pod(name string, options ...pods.Option) *corev1.Pod {
+	s.Helper()
+	pod, err := kube.CoreV1().Pods(s.namespace).Create(s.Context(), s.spec(name, options...), metav1.CreateOptions{})
+	must(s.T, err)
+	return pod
+}
+
+func (s *stage) await(name, what string, condition func(*corev1.Pod) bool) *corev1.Pod {
+	s.Helper()
+	pod, err := kube.AwaitPod(s.Context(), s.namespace, metav1.ListOptions{LabelSelector: "scenario=" + name}, condition)
+	if err != nil {
+		s.Fatalf("waiting for %s %s: %v", name, what, err)
+	}
+	return pod
+}
+
+func (s *stage) running(name string) *corev1.Pod {
+	s.Helper()
+	return s.await(name, "to run", func(pod *corev1.Pod) bool {
+		return pod.Status.PodIP != "" && len(pod.Status.ContainerStatuses) > 0 &&
+			!slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running == nil })
+	})
+}
+
+func (s *stage) exited(name, container string) *corev1.Pod {
+	s.Helper()
+	return s.await(name, "to have "+container+" exit", func(pod *corev1.Pod) bool { return pods.Status(pod, container).State.Terminated != nil })
+}
+
+// release lets a workload that was started -until-released finish.
+func (s *stage) release(name string) {
+	s.Helper()
+	s.kubectl("annotate", "pods", "-l", "scenario="+name, "release=now")
+}
+
+// codes maps containers to exit codes.
+type codes map[string]int32
+
+// ends demands the phase, and exit code 0 of every container that is not in want.
+func (s *stage) ends(name string, phase corev1.PodPhase, want codes) *corev1.Pod {
+	s.Helper()
+	pod := s.await(name, "to end", pods.Final)
+	if pod.Status.Phase != phase {
+		s.Errorf("%s is %s, want %s", name, pod.Status.Phase, phase)
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		if ended := status.State.Terminated; ended == nil || ended.ExitCode != want[status.Name] {
+			s.Errorf("%s ended as %v, want exit code %d", status.Name, &status.State, want[status.Name])
+		}
+		if before := status.LastTerminationState.Terminated; before != nil && before.ExitCode == pods.LostProxy {
+			s.Errorf("an earlier run of %s lost its proxy", status.Name)
+		}
+	}
+	return pod
+}
+
+func (s *stage) succeeds(name string) *corev1.Pod {
+	s.Helper()
+	return s.ends(name, corev1.PodSucceeded, nil)
+}
+
+// stillRuns shows that a container was passed over, and not merely that we looked too soon: it first
+// has the controller finish a pod that came later.
+func (s *stage) stillRuns(pod *corev1.Pod, container string) {
+	s.Helper()
+	later := s.route.stage(s.T)
+	later.job("later", later.work("main", ""))
+	later.succeeds("later")
+	now, err := kube.CoreV1().Pods(s.namespace).Get(s.Context(), pod.Name, metav1.GetOptions{})
+	must(s.T, err)
+	if status := pods.Status(now, container); status.State.Running == nil || status.RestartCount > 0 {
+		s.Errorf("%s is %v after %d restarts; want it undisturbed", container, &status.State, status.RestartCount)
+	}
+}
+
+func (s *stage) kubectl(args ...string) string {
+	s.Helper()
+	return run(s.T, append([]string{"kubectl", "-n", s.namespace}, args...)...)
+}
+
+func (s *stage) log(pod *corev1.Pod, container string) string {
+	s.Helper()
+	return s.kubectl("logs", pod.Name, "-c", container)
+}
+
+// events returns Lastcall's Events with that reason, or with any if it is empty.
+func (s *stage) events(pod *corev1.Pod, reason string) []corev1.Event {
+	s.Helper()
+	list, err := kube.CoreV1().Events(s.namespace).List(s.Context(), metav1.ListOptions{FieldSelector: "source=lastcall,involvedObject.uid=" + string(pod.UID)})
+	must(s.T, err)
+	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return reason != "" && e.Reason != reason })
+}
+
+// event waits for an Event, and demands that there is only one.
+func (s *stage) event(pod *corev1.Pod, reason string) corev1.Event {
+	s.Helper()
+	var found []corev1.Event
+	eventually(s.T, func() error {
+		if found = s.events(pod, reason); len(found) == 0 {
+			return fmt.Errorf("%s has no %s Event", pod.Name, reason)
+		}
+		return nil
+	})
+	if len(found) > 1 {
+		s.Errorf("%s has %d %s Events, want one", pod.Name, len(found), reason)
+	}
+	return found[0]
+}
+
+func contains(t *testing.T, text string, wants ...string) {
+	t.Helper()
+	for _, want := range wants {
+		if !strings.Contains(text, want) {
+			t.Errorf("want %q in:\n%s", want, text)
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// lostProxy ends a workload whose proxy was not there for it. The tests look for this line and code.
+func lostProxy(err error) {
+	log.Print("LOST THE PROXY: ", err)
+	os.Exit(99)
+}
+
+var expectingCrash atomic.Bool
+
+// work is a workload that checks its own proxy from its first instant to its last.
+func work(args []string) {
+	flags := flag.NewFlagSet("work", flag.ExitOnError)
+	proxy := flags.String("proxy", "", "admin URL of the proxy to watch")
+	patient := flags.Bool("patient", false, "wait for the proxy at the start, and after it crashes")
+	calls := flags.String("call", "", "URLs to GET at once, with no retry")
+	serveOnce := flags.String("serve-once", "", "wait for one request on this address, other than for /ready")
+	released := flags.String("until-released", "", `wait until this downward-API file holds "release"`)
+	duration := flags.Duration("for", 0, "how long to work")
+	afterTerm := flags.Duration("after-term", 0, "on SIGTERM, work this much longer and exit 0")
+	firstRun := flags.String("first-run", "", "fail or oom: how the first run ends. hang: it waits for SIGTERM")
+	failures := flags.Int("failures", 1, "how many runs count as the first")
+	oom := flags.Bool("oom", false, "end by running out of memory")
+	crashProxy := flags.String("crash-proxy", "", "finally make the proxy exit with this code")
+	text := flags.String("print", "", "all that it writes to its log")
+	stamp := flags.Bool("stamp", false, "write the time of its exit to the termination log")
+	exit := flags.Int("exit", 0, "its exit code")
+	check(flags.Parse(args))
+
+	confirm := watchProxy(*proxy, *patient)
+	if *afterTerm > 0 {
+		terms := make(chan os.Signal, 1)
+		signal.Notify(terms, syscall.SIGTERM)
+		go func() {
+			<-terms
+			time.Sleep(*afterTerm)
+			confirm()
+			log.Print("had the proxy to the end")
+			os.Exit(0)
+		}()
+	}
+	for url := range strings.FieldsFuncSeq(*calls, func(r rune) bool { return r == ',' }) {
+		check(get(url))
+	}
+	if *serveOnce != "" {
+		called := make(chan struct{}, 1)
+		serve(*serveOnce, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if answer(w); r.URL.Path != "/ready" {
+				called <- struct{}{}
+			}
+		}))
+		<-called
+	}
+	for *released != "" {
+		if annotations, _ := os.ReadFile(*released); bytes.Contains(annotations, []byte("release=")) {
+			break
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	time.Sleep(*duration)
+	confirm()
+
+	fmt.Print(*text)
+	if *crashProxy != "" {
+		expectingCrash.Store(true)
+		_ = get(*proxy + "/crash/" + *crashProxy) // it dies before it answers
+	}
+	early := *firstRun != "" && countRun() <= *failures
+	switch {
+	case *oom, early && *firstRun == "oom":
+		for hoard := [][]byte{}; ; {
+			hoard = append(hoard, bytes.Repeat([]byte{1}, 1<<20)) //nolint:staticcheck // holding it is the point
+		}
+	case early && *firstRun == "hang":
+		time.Sleep(time.Hour)
+	case early:
+		os.Exit(1)
+	}
+	if *stamp {
+		check(os.WriteFile("/dev/termination-log", time.Now().AppendFormat(nil, time.RFC3339Nano), 0o600))
+	}
+	os.Exit(*exit)
+}
+
+// watchProxy ends the program if the proxy is asked to stop. It returns a check to make before exiting.
+func watchProxy(admin string, patient bool) (confirm func()) {
+	if admin == "" {
+		return func() {}
+	}
+	confirm = func() {
+		if patient {
+			awaitReady(admin)
+		} else if err := get(admin + "/ready"); err != nil {
+			lostProxy(err)
+		}
+	}
+	confirm()
+	go func() {
+		for get(admin+"/until-stopped") != nil {
+			if expectingCrash.Load() {
+				return
+			}
+			time.Sleep(50 * time.Millisecond)
+			confirm()
+		}
+		lostProxy(errors.New("it was asked to stop"))
+	}()
+	return confirm
+}
+
+// countRun keeps its tally in /dev/shm, which outlasts a container's restart.
+func countRun() int {
+	const path = "/dev/shm/runs"
+	runs, _ := os.ReadFile(path)
+	check(os.WriteFile(path, append(runs, '.'), 0o600))
+	return len(runs) + 1
+}
