@@ -21,7 +21,7 @@ func TestAnnotationRoute(t *testing.T) {
 
 	for _, action := range []string{"DROP", "REJECT"} {
 		r.scenario(t, "three sidecars stop in order behind "+action, func(s *stage) {
-			s.job("job", s.work("main", "-for=1s"), s.threeSidecars, pods.Firewall(action))
+			s.job("job", s.work("main", ""), s.threeSidecars, pods.Firewall(action))
 			pod := s.succeeds("job")
 			contains(s.T, s.log(pod, "custom"), "token in lastcall.dev/stop", "stopped cleanly")
 			contains(s.T, s.log(pod, "linkerd-proxy"), "token in lastcall.dev/stop")

@@ -113,8 +113,7 @@ func TestCLI(t *testing.T) {
 		r.scenario(t, "status", func(s *stage) {
 			s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
 			s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
-			opaque := corev1.Container{Name: "opaque", Image: pods.Linkerd.Image(), Env: []corev1.EnvVar{{Name: "STANDIN_PROXY", Value: "-no-traffic"}}}
-			s.job("bare", pods.Work("main", ""), pods.With(opaque), pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(pods.Unmeshed, "true"))
+			s.job("bare", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(pods.Unmeshed, "true"))
 			s.exited("argo", "main")
 			s.event(s.exited("bare", "main"), "NoInitd")
 			s.await("retrying", "to back off", func(pod *corev1.Pod) bool {
@@ -146,7 +145,7 @@ func TestCLI(t *testing.T) {
 		})
 
 		r.scenario(t, "stop", func(s *stage) {
-			s.job("kept", s.work("main", "-for=1s -exit=3"), s.threeSidecars, pods.Annotate(names.KeepOnFailure, "yes"))
+			s.job("kept", s.work("main", "-exit=3"), s.threeSidecars, pods.Annotate(names.KeepOnFailure, "yes"))
 			s.job("busy", s.work("main", "-until-released"))
 			s.exited("kept", "main")
 			contains(s.T, s.lastcall("stop", "job/kept").succeeds(), "istio-proxy stopped with exit code 0")

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/proto/names"
@@ -28,16 +29,22 @@ func TestInjection(t *testing.T) {
 }
 
 // threeSidecars adds an agent under a shell that passes no signal on, and a custom sidecar. Both need
-// the proxy while they stop.
+// the proxy while they stop. The workload is held for them, or they could be stopped before they are up.
 func (s *stage) threeSidecars(pod *corev1.Pod) {
 	agent := "agent -drain=1s -proxy=" + s.mesh.Admin()
 	vault := pods.Standin("vault-agent", "")
-	vault.Command, vault.Args = []string{"/bin/sh", "-ec"}, []string{"true && /standin " + agent + "; true"}
+	vault.Command, vault.Args = []string{"/bin/sh", "-ec"}, []string{"true && /standin " + agent + " -listen=:8201; true"}
 	custom := pods.Standin("custom", "")
-	custom.Command, custom.Args = nil, append(strings.Fields(agent), "$(GREETING)", "$$(GREETING)")
+	custom.Command, custom.Args = nil, append(strings.Fields(agent), "-listen=:8202", "$(GREETING)", "$$(GREETING)")
 	custom.Env = []corev1.EnvVar{{Name: "GREETING", Value: "hello"}}
+	vault.ReadinessProbe, custom.ReadinessProbe = tcpProbe(8201), tcpProbe(8202)
 	pod.Spec.Containers = append(pod.Spec.Containers, vault, custom)
+	pod.Annotations[names.HoldWorkload] = "true"
 	pod.Annotations[names.Sidecars], pod.Annotations[names.CommandPrefix+"custom"] = " custom ,", "/standin"
+}
+
+func tcpProbe(port int32) *corev1.Probe {
+	return &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(port)}}}
 }
 
 func meshed(t *testing.T, r route) {
@@ -51,7 +58,7 @@ func meshed(t *testing.T, r route) {
 	})
 
 	r.scenario(t, "the proxy stops after the other sidecars", func(s *stage) {
-		s.job("job", s.work("main", "-for=1s"), s.threeSidecars)
+		s.job("job", s.work("main", ""), s.threeSidecars)
 		pod := s.succeeds("job")
 		contains(s.T, s.log(pod, "vault-agent"), "stopped cleanly")
 		contains(s.T, s.log(pod, "custom"), "stopped cleanly", `["hello" "$(GREETING)"]`)
@@ -93,8 +100,7 @@ func annotations(t *testing.T) {
 	})
 
 	r.scenario(t, "what cannot be wrapped is admitted, with a warning and an Event", func(s *stage) {
-		opaque := corev1.Container{Name: "opaque", Image: pods.Linkerd.Image(), Env: []corev1.EnvVar{{Name: "STANDIN_PROXY", Value: "-no-traffic"}}}
-		pod := s.spec("pod", pods.Work("main", "-until-released"), pods.With(opaque), pods.Annotate(pods.Unmeshed, "true"),
+		pod := s.spec("pod", pods.Work("main", "-until-released"), pods.With(pods.Opaque("opaque")), pods.Annotate(pods.Unmeshed, "true"),
 			pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(names.Prefix+"grase", "5"))
 		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Body(pod).Do(s.Context())
 		must(s.T, result.Into(pod))
@@ -138,8 +144,8 @@ func annotations(t *testing.T) {
 
 	unmeshed.scenario(t, "initd is a subreaper when the pod shares its processes", func(s *stage) {
 		agent := pods.Standin("agent", "")
-		agent.Command = []string{"sh", "-c", "/standin agent -drain=500ms; true"}
-		s.job("job", pods.Work("main", "-for=1s"), pods.With(agent), pods.Annotate(names.Sidecars, "agent"),
+		agent.Command, agent.ReadinessProbe = []string{"sh", "-c", "/standin agent -drain=500ms -listen=:8201; true"}, tcpProbe(8201)
+		s.job("job", pods.Work("main", ""), pods.With(agent), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.HoldWorkload, "true"),
 			func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
 		contains(s.T, s.log(s.succeeds("job"), "agent"), "stopped cleanly")
 	})

@@ -67,7 +67,8 @@ func k6(s *stage) {
 	const inspection = `{"vus":2,"totalDuration":"10s"}`
 	daprd := corev1.Container{Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-proxy=" + s.mesh.Admin()}, SecurityContext: pods.Restricted(65532)}
 	// The wrapper is on, because it is the one thing that could add a line to this log.
-	s.job("initializer", s.work("k6", "-print="+inspection), pods.With(daprd), pods.Annotate(names.WrapWorkload, "true"))
+	s.job("initializer", s.work("k6", "-print="+inspection), pods.With(daprd),
+		pods.Annotate(names.WrapWorkload, "true"), pods.Annotate(names.HoldWorkload, "true"))
 	s.job("runner-1", s.work("k6", "-serve-once=:6565"), runnerReady)
 	s.job("runner-2", s.work("k6", "-serve-once=:6565"), runnerReady)
 	s.job("opted-out", s.work("k6", "-patient"), pods.Annotate(names.Enabled, "False"))

@@ -156,7 +156,7 @@ func (s *stage) succeeds(name string) *corev1.Pod {
 // has the controller finish a pod that came later.
 func (s *stage) stillRuns(pod *corev1.Pod, container string) {
 	s.Helper()
-	later := s.route.stage(s.T)
+	later := s.stage(s.T)
 	later.job("later", later.work("main", ""))
 	later.succeeds("later")
 	now, err := kube.CoreV1().Pods(s.namespace).Get(s.Context(), pod.Name, metav1.GetOptions{})

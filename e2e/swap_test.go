@@ -39,7 +39,8 @@ func TestSwappedImage(t *testing.T) {
 		})
 
 		r.scenario(t, "two swapped images find a port each", func(s *stage) {
-			second := corev1.Container{Name: "second", Image: pods.Linkerd.SwappedImage(), Env: []corev1.EnvVar{{Name: "STANDIN_PROXY", Value: "-no-traffic"}}}
+			second := pods.Opaque("second")
+			second.Image = pods.Linkerd.SwappedImage()
 			s.job("job", s.work("main", ""), pods.With(second), pods.Annotate(names.Sidecars, "second"))
 			s.succeeds("job")
 		})

@@ -87,7 +87,7 @@ func TestStop(t *testing.T) {
 		})
 	}
 
-	inBothRoles(t, "a crash keeps its code, though a stop ends the drain", func(t *testing.T, start starter) {
+	inBothRoles(t, "a crash keeps its code, though a stop ends the drain", func(_ *testing.T, start starter) {
 		p := start(`(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; echo crashed; exec sleep 1000) & exit 7`, "--drain=1h")
 		p.says("crashed").kill(time.Hour).exits(7)
 	})

@@ -147,3 +147,8 @@ func (c *Cluster) AwaitPod(ctx context.Context, namespace string, selectors meta
 	}
 	return nil, ctx.Err()
 }
+
+// Kubeconfig returns a kubeconfig for a server that asks for no credentials.
+func Kubeconfig(server string) []byte {
+	return fmt.Appendf(nil, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": {"server": %q}}]}`, server)
+}

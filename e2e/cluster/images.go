@@ -25,11 +25,6 @@ import (
 	"github.com/lastcall/lastcall/e2e/pods"
 )
 
-const (
-	pilotAgent   = "/usr/local/bin/pilot-agent"
-	linkerdProxy = "/usr/lib/linkerd/linkerd2-proxy-identity"
-)
-
 // Load puts an image archive on the nodes.
 func Load(archive string) error {
 	loader := strings.Fields(os.Getenv("E2E_LOAD_IMAGE"))
@@ -44,7 +39,7 @@ func Load(archive string) error {
 func (c *Cluster) LoadImages() error {
 	standin := rootfs{
 		files: map[string]string{"/standin": Path("dist/standin/standin")},
-		links: map[string]string{pilotAgent: "/standin", linkerdProxy: "/standin", "/daprd": "/standin"},
+		links: map[string]string{pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin", "/daprd": "/standin"},
 	}
 	err := cmp.Or(standin.borrow("/bin/xtables-multi", "iptables"), standin.borrow("/bin/sh", "sh"), standin.borrow("/bin/sleep", "sleep"))
 	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
@@ -57,8 +52,8 @@ func (c *Cluster) LoadImages() error {
 	return cmp.Or(err,
 		Load(Path("dist/lastcall.tar")),
 		c.load(standin, pods.Image),
-		c.load(standin, pods.Istio.Image(), pilotAgent),
-		c.load(standin, pods.Linkerd.Image(), linkerdProxy),
+		c.load(standin, pods.Istio.Image(), pods.Istio.Entrypoint()),
+		c.load(standin, pods.Linkerd.Image(), pods.Linkerd.Entrypoint()),
 		c.load(injector, pods.InjectorImage, "/injector"))
 }
 

@@ -34,23 +34,31 @@ const (
 )
 
 type shape struct {
-	proxy, init    string
-	uid            int64
-	adminPort      int32
-	readyPath      string
-	skipAnnotation string
-	ownPorts       string
+	proxy, init, entrypoint  string
+	uid                      int64
+	adminPort                int32
+	readyPath                string
+	skipAnnotation, ownPorts string
 }
 
 func (m Mesh) shape() shape {
 	if m == Linkerd {
-		return shape{"linkerd-proxy", "linkerd-init", 2102, 4191, "/ready", "config.linkerd.io/skip-inbound-ports", "4190,4191"}
+		return shape{
+			proxy: "linkerd-proxy", init: "linkerd-init", entrypoint: "/usr/lib/linkerd/linkerd2-proxy-identity", uid: 2102,
+			adminPort: 4191, readyPath: "/ready", skipAnnotation: "config.linkerd.io/skip-inbound-ports", ownPorts: "4190,4191",
+		}
 	}
-	return shape{"istio-proxy", "istio-init", 1337, 15021, "/healthz/ready", "traffic.sidecar.istio.io/excludeInboundPorts", "15090,15021,15020"}
+	return shape{
+		proxy: "istio-proxy", init: "istio-init", entrypoint: "/usr/local/bin/pilot-agent", uid: 1337,
+		adminPort: 15021, readyPath: "/healthz/ready", skipAnnotation: "traffic.sidecar.istio.io/excludeInboundPorts", ownPorts: "15090,15021,15020",
+	}
 }
 
 // Proxy is the name of the proxy's container.
 func (m Mesh) Proxy() string { return m.shape().proxy }
+
+// Entrypoint is that of the proxy's image.
+func (m Mesh) Entrypoint() string { return m.shape().entrypoint }
 
 // Admin is the proxy's admin URL.
 func (m Mesh) Admin() string { return "http://localhost:" + strconv.Itoa(int(m.shape().adminPort)) }
@@ -81,7 +89,7 @@ func (m Mesh) Inject(pod *corev1.Pod) {
 	init := netAdmin(s.init)
 	rules := []string{"--proxy-uid", strconv.FormatInt(s.uid, 10)}
 	if m == Linkerd {
-		init.Command, init.Args = []string{"/standin", "proxy-init"}, append(rules, "--inbound-ports-to-ignore", s.skipList(pod))
+		init.Command, init.Args = []string{"/standin", "proxy-init"}, slices.Concat(rules, []string{"--inbound-ports-to-ignore", s.skipList(pod)})
 	} else {
 		init.Image, init.Args = image, slices.Concat([]string{"istio-iptables"}, rules, []string{"-d", s.skipList(pod)})
 		proxy.Args = []string{"proxy", "sidecar"}
@@ -116,4 +124,27 @@ func (s shape) skipList(pod *corev1.Pod) string {
 		}
 	}
 	return strings.Join(ports, ",")
+}
+
+// InjectSwapped is Inject with the swapped image. It spells out the image's entrypoint, so that
+// Lastcall's webhook leaves the proxy as it is.
+func (m Mesh) InjectSwapped(pod *corev1.Pod) {
+	m.Inject(pod)
+	proxy := &pod.Spec.Containers[len(pod.Spec.Containers)-1]
+	proxy.Image, proxy.Command = m.SwappedImage(), []string{"/initd", "--", m.Entrypoint()}
+}
+
+// Idle returns a proxy that intercepts nothing, and is ready at once. It takes further flags.
+func (m Mesh) Idle(flags string) corev1.Container {
+	return corev1.Container{
+		Name: m.Proxy(), Image: m.Image(),
+		Env: []corev1.EnvVar{{Name: "STANDIN_PROXY", Value: "-no-traffic -ready-after=0 -drain=0 " + flags}},
+	}
+}
+
+// Opaque returns a sidecar whose entrypoint only its image knows.
+func Opaque(name string) corev1.Container {
+	c := Linkerd.Idle("")
+	c.Name = name
+	return c
 }

@@ -84,7 +84,7 @@ func work(args []string) {
 	switch {
 	case *oom, early && *firstRun == "oom":
 		for hoard := [][]byte{}; ; {
-			hoard = append(hoard, bytes.Repeat([]byte{1}, 1<<20)) //nolint:staticcheck // holding it is the point
+			hoard = append(hoard, bytes.Repeat([]byte{1}, 1<<20))
 		}
 	case early && *firstRun == "hang":
 		time.Sleep(time.Hour)

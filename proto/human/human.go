@@ -71,7 +71,7 @@ func isNumber(text string) bool {
 // joinUnits turns "1 m 30 s" into "1m30s", but leaves "1 30s" to be rejected.
 func joinUnits(text string) string {
 	var joined string
-	for _, word := range strings.Fields(text) {
+	for word := range strings.FieldsSeq(text) {
 		if joined != "" && isNumber(joined[len(joined)-1:]) && isNumber(word[:1]) {
 			return text
 		}

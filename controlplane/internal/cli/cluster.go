@@ -106,7 +106,7 @@ func (c *cluster) notInstalled() bool { return apierrors.IsNotFound(c.deployment
 func (c *cluster) publicKeys(ctx context.Context) ([]token.PublicKey, error) {
 	configMap, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, install.PublicKeysConfigMap, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("namespace %s has no public keys: is Lastcall installed there, and has it started?", c.home) //nolint:staticcheck // it is a question
+		return nil, fmt.Errorf("namespace %s has no public keys: is Lastcall installed there, and has it started?", c.home)
 	} else if err != nil {
 		return nil, err
 	}

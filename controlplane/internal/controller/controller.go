@@ -143,7 +143,8 @@ func (c *Controller) Run(ctx context.Context) {
 	c.Log.Info().Bool("dryRun", c.DryRun).Msg("watching pods")
 	for range workers {
 		group.Go(func() {
-			for ctx.Err() == nil && c.startNext(context.WithoutCancel(ctx), &group) {
+			for ctx.Err() == nil {
+				c.startNext(context.WithoutCancel(ctx), &group)
 			}
 		})
 	}
@@ -151,10 +152,10 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 // startNext paces the calls, yet lets no number of silent pods tie the workers up.
-func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) bool {
+func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) {
 	next, shutDown := c.queue.Get()
 	if shutDown {
-		return false
+		return
 	}
 	done := make(chan struct{})
 	group.Go(func() {
@@ -166,7 +167,6 @@ func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) bool 
 	case <-done:
 	case <-time.After(workerPatience):
 	}
-	return true
 }
 
 // Synced reports whether the caches are full.

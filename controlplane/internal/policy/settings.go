@@ -145,7 +145,7 @@ func misspelling(key string) error {
 	name = loosely.Replace(name)
 	for _, known := range knownKeys {
 		if strings.HasPrefix(name, strings.TrimPrefix(known, names.Prefix)[:3]) {
-			return fmt.Errorf("unknown key; did you mean %s?", known) //nolint:staticcheck // it is a question
+			return fmt.Errorf("unknown key; did you mean %s?", known)
 		}
 	}
 	return errors.New("unknown key")

@@ -1,0 +1,40 @@
+version: "2"
+run:
+  build-tags: [e2e]
+linters:
+  default: standard
+  enable: [bodyclose, depguard, errorlint, gocritic, gocyclo, misspell, modernize, nilerr, nolintlint, revive, unconvert, unparam, wastedassign]
+  settings:
+    gocyclo:
+      min-complexity: 25
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    depguard:
+      rules:
+        initd:
+          files: ["**/initd/**", "**/proto/**"]
+          deny:
+            - {pkg: k8s.io, desc: initd links nothing of Kubernetes}
+            - {pkg: sigs.k8s.io, desc: initd links nothing of Kubernetes}
+            - {pkg: github.com/lastcall/lastcall/controlplane, desc: the two sides share only proto}
+        controlplane:
+          files: ["**/controlplane/**", "**/proto/**"]
+          deny:
+            - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto}
+        pure:
+          files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**", "**/internal/install/**", "**/internal/document/**"]
+          deny:
+            - {pkg: k8s.io/client-go, desc: pure packages import only API types}
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/lastcall/lastcall]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

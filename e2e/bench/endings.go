@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/e2e/cluster"
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// variant is one way to give a workload a proxy, and the times that it took.
+type variant struct {
+	name    string
+	options []pods.Option
+	times   samples
+}
+
+func nativeProxy(flags string) pods.Option {
+	proxy := pods.Istio.Idle(flags)
+	proxy.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	return func(pod *corev1.Pod) { pod.Spec.InitContainers = append(pod.Spec.InitContainers, proxy) }
+}
+
+func newVariant(name string, options ...pods.Option) *variant {
+	return &variant{name: name, options: options}
+}
+
+func proxy(flags string) pods.Option { return pods.With(pods.Istio.Idle(flags)) }
+
+func measureEndings(ctx context.Context, kube *cluster.Cluster) {
+	check(cmp.Or(kube.LoadImages(), kube.Install(ctx)))
+	var (
+		alone      = newVariant("no sidecar")
+		wrapped    = newVariant("Lastcall, wrap-workload", proxy("-no-quit"), pods.Annotate(names.WrapWorkload, "true"))
+		called     = newVariant("Lastcall", proxy("-no-quit"))
+		native     = newVariant("native sidecar", nativeProxy(""))
+		dropped    = newVariant("Lastcall, port dropped", proxy("-no-quit"), pods.Firewall("DROP"))
+		calledSlow = newVariant("Lastcall, 5 s drain", proxy("-drain=5s"))
+		nativeSlow = newVariant("native sidecar, 5 s drain", nativeProxy("-drain=5s"))
+		all        = []*variant{alone, wrapped, called, native, dropped, calledSlow, nativeSlow}
+	)
+	random := rand.New(rand.NewPCG(1, 0))
+	for range 8 {
+		endTogether(ctx, kube, slices.Repeat(all, 4), random, 12*time.Second, func() {})
+	}
+	for _, v := range all {
+		report("workload exit to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s ± %.2f, mean of %d; longest %.2f", v.times.standardError(), len(v.times), v.times.percentile(100)))
+	}
+	target("Lastcall / native", called.times.mean()/native.times.mean(), "×", 0.8)
+	target("wrap-workload / no sidecar", wrapped.times.mean()/alone.times.mean(), "×", 1.1)
+	target("Lastcall / native, 5 s drain", calledSlow.times.mean()/nativeSlow.times.mean(), "×", 0.4)
+	target("port dropped: the longest, less the usual mean", dropped.times.percentile(100)-called.times.mean(), "s", 3)
+	check(os.WriteFile(cluster.Path("docs/endings.svg"), drawChart(all), 0o644))
+}
+
+func measureReplicaLoss(ctx context.Context, kube *cluster.Cluster) {
+	check(cmp.Or(kube.LoadImages(), kube.Install(ctx)))
+	usual, bereaved := newVariant("two replicas", proxy("")), newVariant("one killed", proxy(""))
+	random := rand.New(rand.NewPCG(1, 0))
+	const rounds = 4
+	missed := 0
+	for range rounds {
+		endTogether(ctx, kube, slices.Repeat([]*variant{usual}, 6), random, 3*time.Second, func() {})
+		endTogether(ctx, kube, slices.Repeat([]*variant{bereaved}, 6), random, 3*time.Second, func() {
+			// The oldest replica is the one that the API server is most likely to be connected to.
+			victim := slices.MinFunc(must(kube.Replicas(ctx)), func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+			check(cluster.KillContainer(&victim, "controlplane"))
+			for range 20 {
+				if admitted := must(kube.Admit(ctx, "default", pods.New("trial", pods.Work("main", ""), proxy("")))); len(admitted.Spec.InitContainers) == 0 {
+					missed++
+				}
+			}
+			check(kube.CoreV1().Pods("lastcall").Delete(ctx, victim.Name, metav1.DeleteOptions{}))
+		})
+		check(kube.Scale(ctx, 2))
+	}
+	for _, v := range []*variant{usual, bereaved} {
+		report("workload exit to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s, mean of %d; longest %.2f", len(v.times), v.times.percentile(100)))
+	}
+	target("one killed: the longest, less the usual mean", bereaved.times.percentile(100)-usual.times.mean(), "s", 1)
+	report("pods admitted with no initd, right after a kill", float64(missed), fmt.Sprintf("of %d", 20*rounds))
+}
+
+// endTogether starts a pod of each variant. Once all are running it has them exit at random moments
+// within spread, and calls meanwhile.
+func endTogether(ctx context.Context, kube *cluster.Cluster, variants []*variant, random *rand.Rand, spread time.Duration, meanwhile func()) {
+	namespace := must(kube.Namespace(ctx, "bench", nil))
+	var running, ended sync.WaitGroup
+	var mu sync.Mutex
+	for i, v := range variants {
+		delay := time.Second + time.Duration(random.Int64N(int64(spread)))
+		pod := pods.New(fmt.Sprint("pod-", i), append([]pods.Option{pods.Work("main", "-stamp -until-released -for="+delay.String())}, v.options...)...)
+		must(kube.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{}))
+		named := metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}
+		running.Go(func() {
+			must(kube.AwaitPod(ctx, namespace, named, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }))
+		})
+		ended.Go(func() {
+			pod := must(kube.AwaitPod(ctx, namespace, named, succeeded))
+			elapsed := time.Since(must(time.Parse(time.RFC3339Nano, pods.Status(pod, "main").State.Terminated.Message)))
+			mu.Lock()
+			defer mu.Unlock()
+			v.times = append(v.times, elapsed)
+		})
+	}
+	running.Wait()
+	must(cluster.Run(nil, "kubectl", "-n", namespace, "annotate", "pods", "--all", "release=now"))
+	meanwhile()
+	ended.Wait()
+	check(kube.CoreV1().Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+}
+
+func succeeded(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded }
+
+// measureStartup runs one pod at a time, with a workload that exits at once.
+func measureStartup(ctx context.Context, kube *cluster.Cluster) {
+	check(cmp.Or(kube.LoadImages(), kube.Install(ctx), kube.Swap(pods.Istio)))
+	swapped := pods.Istio.Idle("")
+	swapped.Image, swapped.Command = pods.Istio.SwappedImage(), []string{"/initd", "--", pods.Istio.Entrypoint()}
+	variants := []*variant{
+		newVariant("native sidecar", nativeProxy("")),
+		newVariant("swapped image", pods.With(swapped)),
+		newVariant("injected", proxy("")),
+		newVariant("injected, wrap-workload", proxy(""), pods.Annotate(names.WrapWorkload, "true")),
+	}
+	var installs samples
+	random := rand.New(rand.NewPCG(1, 0))
+	for i, v := range slices.Repeat(variants, 8) {
+		time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // out of step with the kubelet's one-second loop
+		pod, start := pods.New(fmt.Sprint("pod-", i), append([]pods.Option{pods.Work("main", "")}, v.options...)...), time.Now()
+		pod = must(kube.CoreV1().Pods("default").Create(ctx, pod, metav1.CreateOptions{}))
+		named := metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}
+		if len(pod.Spec.InitContainers) > 0 && pod.Spec.InitContainers[0].Name == "lastcall-install" {
+			must(kube.AwaitPod(ctx, "default", named, func(pod *corev1.Pod) bool {
+				return len(pod.Status.InitContainerStatuses) > 0 && pod.Status.InitContainerStatuses[0].State.Terminated != nil
+			}))
+			installs = append(installs, time.Since(start))
+		}
+		must(kube.AwaitPod(ctx, "default", named, succeeded))
+		v.times = append(v.times, time.Since(start))
+	}
+	for _, v := range variants {
+		report("creation to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s ± %.2f, mean of %d", v.times.standardError(), len(v.times)))
+	}
+	report("creation to the init container's reported end", installs.mean(), "s")
+}

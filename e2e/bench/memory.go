@@ -1,0 +1,80 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/e2e/cluster"
+)
+
+func measureMemory(ctx context.Context, kube *cluster.Cluster) {
+	prepareAPIServer(ctx, kube)
+	// peak starts a replica afresh. Clusters that cannot stream a list get it in pages.
+	peak := func(what string) (mib, seconds float64) {
+		for _, streaming := range []bool{false, true} {
+			start := time.Now()
+			pid, stop := startControlplane(os.Getenv("KUBECONFIG"), fmt.Sprint("KUBE_FEATURE_WatchListClient=", streaming))
+			ready := time.Since(start).Seconds()
+			time.Sleep(2 * time.Second)
+			resident := mebibytes(pid, "VmHWM")
+			stop()
+			report(fmt.Sprintf("peak RSS: %s (streaming %v)", what, streaming), resident, fmt.Sprintf("MiB, ready in %.1f s", ready))
+			mib, seconds = max(mib, resident), max(seconds, ready)
+		}
+		return mib, seconds
+	}
+
+	peak("no pods")
+	sample := createJobPods(ctx, kube, 0, 2000)[0]
+	measureWebhook(ctx, kube, sample)
+	peak("2,000 Job pods")
+	inParallel(18_000, func(i int) {
+		pod := istioShaped(fmt.Sprint("server-", i))
+		pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
+		must(kube.CoreV1().Pods("default").Create(ctx, pod, metav1.CreateOptions{}))
+	})
+	small, quick := peak("2,000 Job pods, 18,000 others")
+	target("peak RSS among 20,000 pods", small, "MiB", 64)
+
+	createJobPods(ctx, kube, 2000, 18_000)
+	large, slow := peak("20,000 Job pods, 18,000 others")
+	target("ten times the Job pods: memory", large/small, "×", 10)
+	target("ten times the Job pods: time to ready", slow/quick, "×", 10)
+	report("per Job pod", (large-small)*1024/18_000, "KiB")
+	report("extrapolated to 150,000 Job pods", small+(large-small)*148/18, "MiB")
+}
+
+// measureWebhook times whole round trips over one TLS connection, as the API server makes them.
+func measureWebhook(ctx context.Context, kube *cluster.Cluster, pod *corev1.Pod) {
+	_, stop := startControlplane(os.Getenv("KUBECONFIG"))
+	defer stop()
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(must(kube.CoreV1().Secrets("lastcall").Get(ctx, "lastcall-keys", metav1.GetOptions{})).Data["webhook.pem"])
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "controlplane.lastcall.svc"}}}
+	review := fmt.Appendf(nil, `{"request": {"kind": {"kind": "Pod"}, "operation": "CREATE", "object": %s}}`, must(json.Marshal(pod)))
+	var times samples
+	for range 5000 {
+		start := time.Now()
+		response, err := client.Post("https://127.0.0.1:8443/inject", "application/json", bytes.NewReader(review))
+		check(err)
+		answer := must(io.ReadAll(response.Body))
+		check(response.Body.Close())
+		times = append(times, time.Since(start))
+		if !bytes.Contains(answer, []byte("JSONPatch")) {
+			panic("the webhook answered " + string(answer))
+		}
+	}
+	report(fmt.Sprintf("webhook, a pod of %.1f KiB: median", float64(len(review))/1024), 1000*times.percentile(50), "ms")
+	target("webhook: p99", 1000*times.percentile(99), "ms", 5)
+}

@@ -1,0 +1,94 @@
+// Command demo shows one Job hanging, and the same Job completing with Lastcall. Run it with `make demo`.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/e2e/pods"
+)
+
+// hangTime is how long the demo watches a pod that would hang for ever.
+const hangTime = 5 * time.Second
+
+// world is where the story takes place.
+type world interface {
+	// runJob starts the Job, and returns its pod once condition holds.
+	runJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error)
+	// removeJob returns the pod as it was at the last.
+	removeJob(ctx context.Context) (*corev1.Pod, error)
+	install(ctx context.Context) error
+	event(ctx context.Context) (string, error)
+	close()
+}
+
+func main() {
+	programs := flag.String("in-memory", "", "use an in-memory API, and the programs in this directory")
+	flag.Parse()
+	if err := run(*programs); err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func run(programs string) (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	var w world
+	if programs != "" {
+		w = newMemoryWorld(programs)
+	} else if w, err = newNodeWorld(ctx); err != nil {
+		return err
+	}
+	defer w.close()
+
+	fmt.Println("\n1. A meshed Job, with no Lastcall.")
+	if _, err := w.runJob(ctx, func(pod *corev1.Pod) bool { return pods.Status(pod, "main").State.Terminated != nil }); err != nil {
+		return err
+	}
+	time.Sleep(hangTime)
+	pod, err := w.removeJob(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("   %s after the work was done:\n", hangTime)
+	show(pod)
+
+	fmt.Println("\n2. Install Lastcall.")
+	if err := w.install(ctx); err != nil {
+		return err
+	}
+
+	fmt.Println("\n3. The same Job, unedited.")
+	if pod, err = w.runJob(ctx, pods.Final); err != nil {
+		return err
+	}
+	show(pod)
+	event, err := w.event(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Println("   Event:", event)
+	if pod.Status.Phase != corev1.PodSucceeded {
+		return errors.New("the Job did not succeed")
+	}
+	return nil
+}
+
+func show(pod *corev1.Pod) {
+	for _, name := range []string{"main", pods.Istio.Proxy()} {
+		state := "running"
+		if ended := pods.Status(pod, name).State.Terminated; ended != nil {
+			state = fmt.Sprint("exited ", ended.ExitCode)
+		}
+		fmt.Printf("     %-12s %s\n", name, state)
+	}
+	fmt.Printf("     %-12s %s\n", "the pod", pod.Status.Phase)
+}
