@@ -17,9 +17,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"github.com/lastcall/lastcall/controlplane/internal/controller"
@@ -59,22 +56,17 @@ func run(s *settings.Settings, log zerolog.Logger) (err error) {
 	if s.Injector.Profiles, err = profile.LoadFile(s.ProfilesFile); err != nil {
 		return err
 	}
-	// Events have a rate limit of their own, so that a backlog of them delays no stop.
-	client, err := connect(s.Kubeconfig, 200)
-	if err != nil {
-		return err
-	}
-	eventClient, err := connect(s.Kubeconfig, 50)
+	client, err := connect(s.Kubeconfig)
 	if err != nil {
 		return err
 	}
 
 	m := metrics.New()
-	recorder := events.NewRecorder(eventClient.CoreV1(), m, log)
-	keeper := &keys.Keeper{Client: client, Namespace: s.Namespace, Metrics: m, Log: log}
+	recorder := events.NewRecorder(client.events, m, log)
+	keeper := &keys.Keeper{Core: client.core, Admission: client.admission, Namespace: s.Namespace, Metrics: m, Log: log}
 	courier := &delivery.Courier{Keys: func() []ed25519.PrivateKey { return keeper.Ring() }}
 	if s.Injector.AnnotationRoute {
-		courier.Pods = client.CoreV1()
+		courier.Pods = client.core
 	}
 	config := controller.Config{
 		Client: client, Namespaces: s.WatchNamespaces, Profiles: s.Injector.Profiles, DryRun: s.DryRun,
@@ -110,19 +102,4 @@ func run(s *settings.Settings, log zerolog.Logger) (err error) {
 	group.Go(func() error { recorder.Run(recording); return nil })
 	group.Go(func() error { defer stopRecording(); pods.Run(ctx); return nil })
 	return group.Wait()
-}
-
-func connect(kubeconfig string, requestsPerSecond int) (*kubernetes.Clientset, error) {
-	config, err := rest.InClusterConfig()
-	if kubeconfig != "" {
-		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
-	}
-	if errors.Is(err, rest.ErrNotInCluster) {
-		return nil, errors.New("not in a cluster: use --kubeconfig FILE")
-	} else if err != nil {
-		return nil, fmt.Errorf("reading the cluster's configuration: %w", err)
-	}
-	config.QPS, config.Burst = float32(requestsPerSecond), 2*requestsPerSecond
-	config.UserAgent = "lastcall/" + version.Version
-	return kubernetes.NewForConfig(config)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -50,7 +51,7 @@ func TestInit(t *testing.T) {
 	})
 
 	inBothRoles(t, "signals are forwarded", func(_ *testing.T, start starter) {
-		p := start(`for s in HUP INT QUIT USR1 USR2 WINCH URG PIPE 40; do trap "echo $s" $s; done; trap 'exit 9' TERM` + idle).says("ready")
+		p := start(`for s in HUP INT QUIT USR1 USR2 WINCH URG PIPE 40; do trap "echo $s" $s; done; trap 'exit 9' TERM` + idle).says("ready").listening()
 		p.signal(syscall.SIGURG).signal(syscall.SIGPIPE) // these are not, or the next line would show it
 		for name, sig := range map[string]syscall.Signal{
 			"HUP": syscall.SIGHUP, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT, "USR1": syscall.SIGUSR1,
@@ -87,7 +88,7 @@ func TestInit(t *testing.T) {
 	})
 
 	inBothRoles(t, "SIGTERM is delayed, and other signals are not", func(_ *testing.T, start starter) {
-		held := start(`trap 'exit 1' TERM; trap 'echo HUP' HUP; trap 'exit 2' USR1`+idle, "--term-delay=1h").says("ready")
+		held := start(`trap 'exit 1' TERM; trap 'echo HUP' HUP; trap 'exit 2' USR1`+idle, "--term-delay=1h").says("ready").listening()
 		held.signal(syscall.SIGTERM).signal(syscall.SIGHUP).says("HUP").signal(syscall.SIGUSR1).exits(2)
 		start(`trap 'exit 1' TERM`+idle, "--term-delay=50ms").says("ready").signal(syscall.SIGTERM).exits(1)
 	})
@@ -97,11 +98,13 @@ func TestTheChildStartsClean(t *testing.T) {
 	p := prepare(t, program("initd"), "--", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").under("block-signals").start()
 	p.says("SigBlk:\t0000000000000000").says("SigIgn:\t0000000000000000").exits(0)
 
-	p = prepare(t, program("initd"), "--", "env", "-0").with("GOMAXPROCS=7").start()
-	if got, _ := p.stdout.ReadString(1); got != strings.Join(p.cmd.Environ(), "\x00")+"\x00" {
-		t.Errorf("the environment changed: %q", got)
+	for _, variable := range []string{"GOMAXPROCS=7", "GOMAXPROCS=1", "GOMAXPROCS=", "GOMEMLIMIT=1GiB"} {
+		p = prepare(t, program("initd"), "--", "env", "-0").with(variable, "LAST=one").start()
+		if got, _ := io.ReadAll(p.stdout); string(got) != strings.Join(p.cmd.Environ(), "\x00")+"\x00" {
+			t.Errorf("with %s, the environment changed", variable)
+		}
+		p.exits(0)
 	}
-	p.exits(0)
 }
 
 func TestTheChildOwnsTheTerminal(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"runtime/debug"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"google.golang.org/grpc/grpclog"
 
 	"github.com/lastcall/lastcall/initd/internal/await"
+	_ "github.com/lastcall/lastcall/initd/internal/lean"
 	"github.com/lastcall/lastcall/initd/internal/options"
 	"github.com/lastcall/lastcall/initd/internal/rescue"
 	"github.com/lastcall/lastcall/initd/internal/sidecar"
@@ -22,9 +22,7 @@ import (
 )
 
 func main() {
-	// The container's GOMAXPROCS, GOGC and GOMEMLIMIT are meant for the child. Setting ours here,
-	// and not in the environment, keeps them from it in turn.
-	runtime.GOMAXPROCS(1)
+	// Set here, because the container's GOGC and GOMEMLIMIT are meant for the child.
 	debug.SetGCPercent(100)
 	debug.SetMemoryLimit(12 << 20)
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))

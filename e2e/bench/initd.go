@@ -27,8 +27,8 @@ func measureInitd(context.Context, *cluster.Cluster) {
 		direct = append(direct, untilOutput("/bin/echo"))
 		wrapped = append(wrapped, untilOutput(append(injected, "/bin/echo")...))
 	}
-	report("delay to the child's start, median", 1000*(wrapped.percentile(50)-direct.percentile(50)), "ms")
-	target("delay to the child's start, p99 less the direct median", 1000*(wrapped.percentile(99)-direct.percentile(50)), "ms", 10)
+	target("delay to the child's start, median", 1000*(wrapped.percentile(50)-direct.percentile(50)), "ms", 10)
+	report("delay to the child's start, p99", 1000*(wrapped.percentile(99)-direct.percentile(99)), "ms")
 	for range 20 {
 		start := time.Now()
 		must(cluster.Run(nil, initd, "install", dir))

@@ -9,8 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
-	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -21,7 +19,7 @@ import (
 const canFinish = "spec.restartPolicy!=Always,status.phase!=Succeeded,status.phase!=Failed"
 
 // pageSize bounds how many whole pods are in memory at once.
-const pageSize = 250
+const pageSize = 100
 
 // entry is what the cache holds in place of a pod. It never changes.
 type entry struct {
@@ -43,7 +41,7 @@ type scope struct {
 	pods, namespaces cache.SharedIndexInformer
 }
 
-func newScope(client kubernetes.Interface, namespace string, summarize func(*corev1.Pod) *entry) scope {
+func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entry) scope {
 	pods := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
 		// For API servers that cannot stream a list. client-go's own would hold every pod whole
 		// before it trimmed the first.
@@ -66,11 +64,20 @@ func newScope(client kubernetes.Interface, namespace string, summarize func(*cor
 		return object, nil
 	})
 
-	namespaces := coreinformers.NewFilteredNamespaceInformer(client, 0, nil, func(options *metav1.ListOptions) {
-		if namespace != metav1.NamespaceAll {
-			options.FieldSelector = "metadata.name=" + namespace
-		}
-	})
+	var only string
+	if namespace != metav1.NamespaceAll {
+		only = "metadata.name=" + namespace
+	}
+	namespaces := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.FieldSelector = only
+			return client.CoreV1().Namespaces().List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.FieldSelector = only
+			return client.CoreV1().Namespaces().Watch(ctx, options)
+		},
+	}, client), &corev1.Namespace{}, 0, nil)
 	_ = namespaces.SetTransform(func(object any) (any, error) {
 		if namespace, ok := object.(*corev1.Namespace); ok {
 			namespace.Annotations, namespace.ManagedFields = nil, nil

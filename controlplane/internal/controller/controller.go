@@ -11,7 +11,7 @@ import (
 	"github.com/rs/zerolog"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
@@ -31,6 +31,11 @@ const (
 	longestRetry = 30 * time.Second
 )
 
+// Client is the part of the API that we use.
+type Client interface {
+	CoreV1() coreclient.CoreV1Interface
+}
+
 // Courier delivers stops.
 type Courier interface {
 	Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *delivery.Failure)
@@ -40,7 +45,7 @@ type Courier interface {
 
 // Config is what a Controller works with.
 type Config struct {
-	Client kubernetes.Interface
+	Client Client
 	// Namespaces limits the watch. Empty means all.
 	Namespaces []string
 	Profiles   profile.Set

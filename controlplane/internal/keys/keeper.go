@@ -13,13 +13,15 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	applycore "k8s.io/client-go/applyconfigurations/core/v1"
-	admissioninformers "k8s.io/client-go/informers/admissionregistration/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
+	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/lastcall/lastcall/controlplane/internal/install"
@@ -34,7 +36,8 @@ const (
 // Keeper is one replica's view of the Secret. Replicas agree because each writes it only with the
 // resource version that it read.
 type Keeper struct {
-	Client    kubernetes.Interface
+	Core      coreclient.CoreV1Interface
+	Admission admissionclient.AdmissionregistrationV1Interface
 	Namespace string
 	// With neither CertificateLifetime nor CertificateDir, there is no webhook to keep a certificate for.
 	CertificateLifetime time.Duration
@@ -101,16 +104,6 @@ func (k *Keeper) Run(ctx context.Context) {
 }
 
 func (k *Keeper) watch(ctx context.Context) <-chan struct{} {
-	named := func(name string) func(*metav1.ListOptions) {
-		return func(options *metav1.ListOptions) { options.FieldSelector = "metadata.name=" + name }
-	}
-	informers := []cache.SharedIndexInformer{
-		coreinformers.NewFilteredSecretInformer(k.Client, k.Namespace, 0, nil, named(install.KeysSecret)),
-	}
-	if k.issues() {
-		informers = append(informers,
-			admissioninformers.NewFilteredMutatingWebhookConfigurationInformer(k.Client, 0, nil, named(install.WebhookConfiguration)))
-	}
 	changed := make(chan struct{}, 1)
 	notify := func(any) {
 		select {
@@ -118,11 +111,17 @@ func (k *Keeper) watch(ctx context.Context) <-chan struct{} {
 		default:
 		}
 	}
-	for _, informer := range informers {
-		_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{ // fails only once stopped
-			AddFunc: notify, UpdateFunc: func(_, after any) { notify(after) }, DeleteFunc: notify,
+	watchOne := func(client cache.Getter, resource, namespace, name string, kind runtime.Object) {
+		_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+			ListerWatcher: cache.NewListWatchFromClient(client, resource, namespace, fields.OneTermEqualSelector("metadata.name", name)),
+			ObjectType:    kind,
+			Handler:       cache.ResourceEventHandlerFuncs{AddFunc: notify, UpdateFunc: func(_, after any) { notify(after) }, DeleteFunc: notify},
 		})
 		go informer.RunWithContext(ctx)
+	}
+	watchOne(k.Core.RESTClient(), "secrets", k.Namespace, install.KeysSecret, &corev1.Secret{})
+	if k.issues() {
+		watchOne(k.Admission.RESTClient(), "mutatingwebhookconfigurations", "", install.WebhookConfiguration, &admissionv1.MutatingWebhookConfiguration{})
 	}
 	return changed
 }
@@ -164,7 +163,7 @@ func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
 	}
 	if !maps.EqualFunc(data, secret.Data, bytes.Equal) {
 		secret.Data = data
-		_, err = k.Client.CoreV1().Secrets(k.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: install.Component})
+		_, err = k.Core.Secrets(k.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: install.Component})
 	}
 	return data, err
 }
@@ -172,7 +171,7 @@ func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
 // getOrCreate creates by server-side apply because, unlike a POST, RBAC can limit that to one name.
 // No manifest lists the Secret, so no upgrade or uninstall touches it.
 func (k *Keeper) getOrCreate(ctx context.Context) (*corev1.Secret, error) {
-	secrets := k.Client.CoreV1().Secrets(k.Namespace)
+	secrets := k.Core.Secrets(k.Namespace)
 	secret, err := secrets.Get(ctx, install.KeysSecret, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
 		return secret, err

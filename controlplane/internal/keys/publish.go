@@ -26,7 +26,7 @@ var canFinish = admissionv1.MatchCondition{Name: "can-finish", Expression: "obje
 
 // publishKeys lets people wrap images without being able to read the Secret.
 func (k *Keeper) publishKeys(ctx context.Context, ring Ring) error {
-	configMaps := k.Client.CoreV1().ConfigMaps(k.Namespace)
+	configMaps := k.Core.ConfigMaps(k.Namespace)
 	want := token.FormatKeys(ring.Public())
 	if current, err := configMaps.Get(ctx, install.PublicKeysConfigMap, metav1.GetOptions{}); err == nil {
 		if current.Data[install.PublicKeysField] == want {
@@ -76,7 +76,7 @@ func (k *Keeper) loadCertificate(ctx context.Context, data map[string][]byte) er
 
 // publishBundle sends a patch of only our fields, so that fields newer than our types survive.
 func (k *Keeper) publishBundle(ctx context.Context, bundle []byte) error {
-	configurations := k.Client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	configurations := k.Admission.MutatingWebhookConfigurations()
 	current, err := configurations.Get(ctx, install.WebhookConfiguration, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil // the watch will say when it comes

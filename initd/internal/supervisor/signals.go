@@ -14,18 +14,24 @@ type inbox struct {
 	child, term, other chan os.Signal
 }
 
+// subscribe takes only the signals that are sent to end a process, or that it may inherit as ignored.
+// Each costs a hand-off between threads, and the child should not wait for all sixty.
 func subscribe() inbox {
 	in := inbox{make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan os.Signal, 256)}
 	signal.Notify(in.child, unix.SIGCHLD)
 	signal.Notify(in.term, unix.SIGTERM)
 	// SIGPIPE is about our own stderr. It must end neither us nor the child.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	signal.Notify(in.other, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT)
+	return in
+}
+
+func (in inbox) subscribeToTheRest() {
 	for sig := syscall.Signal(1); sig <= MaxSignal; sig++ {
 		if sig != unix.SIGTERM && Forwards(sig) {
 			signal.Notify(in.other, sig)
 		}
 	}
-	return in
 }
 
 // Forwards reports whether sig is passed on to the child.

@@ -32,13 +32,13 @@ func Start(command []string, options Options) (*Supervisor, error) {
 
 	// The child inherits the signal mask of the thread that forks.
 	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	unblockSignals()
 	s.pid, err = syscall.ForkExec(path, command, &syscall.ProcAttr{
 		Env:   os.Environ(),
 		Files: []uintptr{0, 1, 2},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Foreground: s.terminal.held, Ctty: s.terminal.fd},
 	})
+	runtime.UnlockOSThread()
 	// We are in the background now, where touching the terminal would stop us. This comes after
 	// the fork because ignored signals are inherited.
 	signal.Ignore(unix.SIGTTIN, unix.SIGTTOU)
@@ -46,6 +46,7 @@ func Start(command []string, options Options) (*Supervisor, error) {
 		s.terminal.reclaim()
 		return nil, fmt.Errorf("cannot run %q: %w", command[0], err)
 	}
+	s.signals.subscribeToTheRest()
 	return s, nil
 }
 
