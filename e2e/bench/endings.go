@@ -125,11 +125,9 @@ func succeeded(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucc
 // measureStartup runs one pod at a time, with a workload that exits at once.
 func measureStartup(ctx context.Context, kube *cluster.Cluster) {
 	check(cmp.Or(kube.LoadImages(), kube.Install(ctx), kube.Swap(pods.Istio)))
-	swapped := pods.Istio.Idle("")
-	swapped.Image, swapped.Command = pods.Istio.SwappedImage(), []string{"/initd", "--", pods.Istio.Entrypoint()}
 	variants := []*variant{
 		newVariant("native sidecar", nativeProxy("")),
-		newVariant("swapped image", pods.With(swapped)),
+		newVariant("swapped image", pods.With(pods.Istio.IdleSwapped())),
 		newVariant("injected", proxy("")),
 		newVariant("injected, wrap-workload", proxy(""), pods.Annotate(names.WrapWorkload, "true")),
 	}

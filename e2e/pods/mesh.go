@@ -126,12 +126,10 @@ func (s shape) skipList(pod *corev1.Pod) string {
 	return strings.Join(ports, ",")
 }
 
-// InjectSwapped is Inject with the swapped image. It spells out the image's entrypoint, so that
-// Lastcall's webhook leaves the proxy as it is.
+// InjectSwapped is Inject with the swapped image, which Lastcall's webhook leaves as it is.
 func (m Mesh) InjectSwapped(pod *corev1.Pod) {
 	m.Inject(pod)
-	proxy := &pod.Spec.Containers[len(pod.Spec.Containers)-1]
-	proxy.Image, proxy.Command = m.SwappedImage(), []string{"/initd", "--", m.Entrypoint()}
+	m.swap(&pod.Spec.Containers[len(pod.Spec.Containers)-1])
 }
 
 // Idle returns a proxy that intercepts nothing, and is ready at once. It takes further flags.
@@ -140,6 +138,18 @@ func (m Mesh) Idle(flags string) corev1.Container {
 		Name: m.Proxy(), Image: m.Image(),
 		Env: []corev1.EnvVar{{Name: "STANDIN_PROXY", Value: "-no-traffic -ready-after=0 -drain=0 " + flags}},
 	}
+}
+
+// IdleSwapped is Idle with the swapped image, which Lastcall's webhook leaves as it is.
+func (m Mesh) IdleSwapped() corev1.Container {
+	proxy := m.Idle("")
+	m.swap(&proxy)
+	return proxy
+}
+
+// swap spells out the image's entrypoint, by which the webhook knows that initd is there.
+func (m Mesh) swap(proxy *corev1.Container) {
+	proxy.Image, proxy.Command = m.SwappedImage(), []string{"/initd", "--", m.Entrypoint()}
 }
 
 // Opaque returns a sidecar whose entrypoint only its image knows.

@@ -87,10 +87,10 @@ func flood(ctx context.Context, address string, connections *atomic.Int64) {
 func TestAFloodUnderAMemoryCap(t *testing.T) {
 	namespace, err := kube.Namespace(t.Context(), "flood", nil)
 	must(t, err)
-	proxy := pods.Istio.Idle("")
+	proxy := pods.Istio.IdleSwapped() // which has no annotation route to fall back on
 	proxy.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("32Mi")}
 	_, err = kube.CoreV1().Pods(namespace).Create(t.Context(),
-		pods.New("target", pods.Work("main", "-until-released -proxy="+pods.Istio.Admin()), pods.With(proxy)), metav1.CreateOptions{})
+		pods.New("target", pods.Work("main", "-until-released -patient -proxy="+pods.Istio.Admin()), pods.With(proxy)), metav1.CreateOptions{})
 	must(t, err)
 	pod, err := kube.AwaitPod(t.Context(), namespace, metav1.ListOptions{}, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	must(t, err)
@@ -104,7 +104,7 @@ func TestAFloodUnderAMemoryCap(t *testing.T) {
 		group.Go(func() { flood(ctx, net.JoinHostPort(pod.Status.PodIP, "4290"), &connections) })
 	}
 	must(t, cluster.Eventually(func() error {
-		if made := connections.Load(); made < 20_000 {
+		if made := connections.Load(); made < 100_000 {
 			return fmt.Errorf("only %d connections were made", made)
 		}
 		return nil
@@ -117,7 +117,7 @@ func TestAFloodUnderAMemoryCap(t *testing.T) {
 	log, err := cluster.Run(nil, "kubectl", "-n", namespace, "logs", "target", "-c", "istio-proxy")
 	must(t, err)
 	t.Logf("after %d connections, the proxy's log is:\n%s", connections.Load(), log)
-	if pod.Status.Phase != corev1.PodSucceeded || !strings.Contains(log, "stopping the sidecar") || strings.Count(log, "\n") > 10 {
+	if pod.Status.Phase != corev1.PodSucceeded || !strings.Contains(log, "Kill from") || strings.Count(log, "\n") > 10 {
 		t.Errorf("the pod ended as %v", pod.Status.ContainerStatuses)
 	}
 }

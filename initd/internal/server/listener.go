@@ -6,12 +6,17 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 )
 
 const (
 	maxConnections = 32
 	// maxConnectionBytes ends HTTP/2 frame floods. A real caller sends a kilobyte or two.
-	maxConnectionBytes = 64 << 10
+	maxConnectionBytes = 16 << 10
+	// maxPerSecond is for each source. The rest of a flood is closed unread, which keeps the kernel's
+	// backlog too short for a real call to time out in.
+	maxPerSecond = 64
+	maxSources   = 1024
 )
 
 var errTooMuchData = errors.New("the connection sent too much")
@@ -22,10 +27,17 @@ type fairListener struct {
 	net.Listener
 	mu   sync.Mutex
 	open []*connection // oldest first
+
+	// These belong to the one goroutine that accepts.
+	second   int64
+	arrivals map[netip.Addr]int
 }
 
 func (l *fairListener) Accept() (net.Conn, error) {
 	raw, err := l.Listener.Accept()
+	for ; err == nil && l.tooFast(address(raw.RemoteAddr())); raw, err = l.Listener.Accept() {
+		_ = raw.Close()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -34,6 +46,14 @@ func (l *fairListener) Accept() (net.Conn, error) {
 		_ = evicted.Close()
 	}
 	return accepted, nil
+}
+
+func (l *fairListener) tooFast(source netip.Addr) bool {
+	if now := time.Now().Unix(); now != l.second || len(l.arrivals) >= maxSources {
+		l.second, l.arrivals = now, map[netip.Addr]int{}
+	}
+	l.arrivals[source]++
+	return l.arrivals[source] > maxPerSecond
 }
 
 func (l *fairListener) add(accepted *connection) (evicted *connection) {
