@@ -55,7 +55,7 @@ func TestAwait(t *testing.T) {
 		"linkerd-await":          {command: "linkerd-await -p PORT -b 1ms -t 1d --shutdown --", requests: append(ready[:3:3], "POST /shutdown"), code: 3},
 		"linkerd-await disabled": {command: "linkerd-await -S --port=PORT", env: "LINKERD_DISABLED=local", code: 3},
 		"linkerd-await verbose":  {command: "linkerd-await", env: "LINKERD_AWAIT_DISABLED=why LINKERD_AWAIT_VERBOSE=true", code: 3, complaint: "why"},
-		"fatal timeout":          {command: "initd await -t 50ms --url tcp://localhost:1 --", code: 69, complaint: "tcp://localhost:1 was not ready after 50ms"},
+		"fatal timeout":          {command: "initd await -t 50ms --url tcp://localhost:1 -S --quit-url URL/quit --", code: 69, complaint: "tcp://localhost:1 was not ready after 50ms"},
 		"timeout, not fatal":     {command: "initd await -t 50ms --timeout-fatal=false -p 1 --", code: 3, complaint: "going on"},
 
 		"scuttle":               {command: "scuttle", env: scuttle + "GENERIC_QUIT_ENDPOINTS=URL/a,URL/b", requests: append(live[:3:3], "POST /a", "POST /b", "POST /quitquitquit"), code: 3},
@@ -63,7 +63,7 @@ func TestAwait(t *testing.T) {
 		"scuttle with no mesh":  {command: "scuttle", code: 3},
 		"scuttle never kills":   {command: "scuttle", env: scuttle + "NEVER_KILL_ISTIO=true", requests: live, code: 3},
 		"scuttle keeps on fail": {command: "scuttle", env: scuttle + "NEVER_KILL_ISTIO_ON_FAILURE=true", requests: live, code: 3},
-		"scuttle gives up":      {command: "scuttle", env: "ENVOY_ADMIN_API=http://localhost:1 QUIT_WITHOUT_ENVOY_TIMEOUT=50ms NEVER_KILL_ISTIO=true", code: 1, complaint: "not ready"},
+		"scuttle gives up":      {command: "scuttle", env: "ENVOY_ADMIN_API=http://localhost:1 ISTIO_QUIT_API=URL QUIT_WITHOUT_ENVOY_TIMEOUT=50ms", code: 1, complaint: "not ready"},
 		"scuttle goes on":       {command: "scuttle", env: "ENVOY_ADMIN_API=http://localhost:1 WAIT_FOR_ENVOY_TIMEOUT=50ms NEVER_KILL_ISTIO=true", code: 3, complaint: "going on"},
 	} {
 		t.Run(name, func(t *testing.T) {

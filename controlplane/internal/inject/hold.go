@@ -20,7 +20,13 @@ const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 // postStart hook before it starts the next.
 func (p *plan) holdWorkload(sidecars []*sidecar) {
 	firstWorkload := slices.IndexFunc(p.summary.Containers, func(c policy.Container) bool { return c.Sidecar == nil })
-	var proxies, others []int
+	// Proxies come first, held or not: the other sidecars may need the network to become ready.
+	var front []int
+	for i, c := range p.summary.Containers {
+		if c.Sidecar != nil && c.Sidecar.Profile.CarriesTraffic {
+			front = append(front, i)
+		}
+	}
 	anyOurs := false
 	for _, s := range sidecars {
 		hold := s.profile.CarriesTraffic
@@ -45,13 +51,11 @@ func (p *plan) holdWorkload(sidecars []*sidecar) {
 			p.addHook(s, url)
 			anyOurs = true
 		}
-		if s.profile.CarriesTraffic {
-			proxies = append(proxies, s.index)
-		} else {
-			others = append(others, s.index) // these may need the network to become ready
+		if !s.profile.CarriesTraffic {
+			front = append(front, s.index)
 		}
 	}
-	if anyOurs && p.moveToFront(append(proxies, others...)) && p.pod.Annotations[defaultContainerAnnotation] == "" {
+	if anyOurs && p.moveToFront(front) && p.pod.Annotations[defaultContainerAnnotation] == "" {
 		p.annotate(defaultContainerAnnotation, p.summary.Containers[firstWorkload].Name)
 	}
 }

@@ -129,6 +129,15 @@ spec: {restartPolicy: OnFailure, containers: [{name: istio-proxy}, {name: main, 
 	}
 }
 
+func TestAProxyStartsBeforeTheSidecarsThatHoldTheWorkload(t *testing.T) {
+	patched, _ := injector.apply([]byte(`
+metadata: {annotations: {lastcall.dev/hold-workload: "true"}}
+spec: {restartPolicy: Never, containers: [{name: main}, {name: daprd, args: [/daprd]}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}`))
+	if order := policy.Names(policy.Summarize(decode(patched), nil).Containers); !slices.Equal(order, []string{"istio-proxy", "daprd", "main"}) {
+		t.Errorf("got %q", order)
+	}
+}
+
 func TestImageVolumeReplacesTheInitContainer(t *testing.T) {
 	mounting := injector
 	mounting.ImageVolume = true

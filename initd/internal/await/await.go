@@ -29,7 +29,19 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 		log = log.Level(zerolog.WarnLevel)
 	}
 	plot := tombstone.Reserve(c.tombstone, log)
-	outcome, err := c.waitAndRun(log)
+	if c.skipWait != "" {
+		log.Info().Msg("not waiting, because of " + c.skipWait)
+	} else if err := c.wait(log); err != nil && c.timeoutFatal {
+		if c.failureFile != "" {
+			_ = os.WriteFile(c.failureFile, fmt.Appendln(nil, "initd:", err), 0o644) // stderr gets it in any case
+		}
+		plot.Leave(c.timeoutCode)
+		return c.timeoutCode, err // and stop nothing: a retry may find the sidecar ready
+	} else if err != nil {
+		log.Warn().Err(err).Msg("going on regardless")
+	}
+
+	outcome, err := c.runCommand()
 	// The kubelet may restart a container that it interrupted, after a failed liveness probe for
 	// one, whatever its exit code. Only the controller can tell.
 	if !outcome.Interrupted {
@@ -41,18 +53,7 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 	return outcome.Code, err
 }
 
-func (c *config) waitAndRun(log zerolog.Logger) (supervisor.Outcome, error) {
-	if c.skipWait != "" {
-		log.Info().Msg("not waiting, because of " + c.skipWait)
-	} else if err := c.wait(log); err != nil {
-		if c.timeoutFatal {
-			if c.failureFile != "" {
-				_ = os.WriteFile(c.failureFile, fmt.Appendln(nil, "initd:", err), 0o644) // stderr gets it in any case
-			}
-			return supervisor.Outcome{Code: c.timeoutCode}, err
-		}
-		log.Warn().Err(err).Msg("going on regardless")
-	}
+func (c *config) runCommand() (supervisor.Outcome, error) {
 	if len(c.command) == 0 {
 		return supervisor.Outcome{}, nil
 	}

@@ -4,6 +4,7 @@ package rescue
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -52,13 +53,14 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 		return 0, nil
 	}
 	log.Warn().Stringer("grace", grace).Msg("the sidecar is still running; sending SIGKILL")
-	if err := signal(id, syscall.SIGKILL); err != nil {
+	// The kernel shields the sidecar's PID 1 from our SIGKILL, but a second SIGTERM often cuts a drain short.
+	if err := cmp.Or(signal(id, syscall.SIGTERM), signal(id, syscall.SIGKILL)); err != nil {
 		return 1, err
 	}
 	if gone(id, 2*time.Second) {
 		return 0, nil
 	}
-	return 1, errors.New("the sidecar ignores SIGTERM, and the kernel shields its PID 1 from SIGKILL: delete the pod")
+	return 1, errors.New("the sidecar was asked to stop, but still runs, and its PID 1 cannot be killed from here; if it is not just draining, delete the pod")
 }
 
 // processes goes by cgroup, which stays right when the pod or the node shares its PID namespace.

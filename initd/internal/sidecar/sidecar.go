@@ -120,6 +120,9 @@ func (s *sidecar) serve(access server.Access) *server.Server {
 }
 
 func (s *sidecar) stopOnToken(access server.Access) {
+	if len(access.Keys) == 0 {
+		return // no token could count, so spare the node an inotify instance
+	}
 	path := s.annotationsFile
 	if path == "" {
 		path = istioAnnotations
