@@ -35,6 +35,8 @@ func TestInjectFindsEveryTemplate(t *testing.T) {
 		"Deployment":      {"{kind: Deployment, spec: " + strings.Replace(template, "restartPolicy: Never, ", "", 1) + "}", 0},
 		"documents":       {"---\n" + job + "--- # next\n" + service + "---\n---\n" + job + "...\n", 2},
 		"List":            {`{"kind": "List", "items": [` + string(asJSON) + "," + string(asJSON) + "]}", 2},
+		"JSON escapes":    {strings.Replace(string(asJSON), "nightly", `a\/b \ud83c\udf19`, 1) + "\n---\n" + job, 2},
+		"end markers":     {job + "...\n" + job, 2},
 		"JSON array":      {"[" + string(asJSON) + "]", 1},
 		"JSON lines":      {string(asJSON) + "\n" + string(asJSON), 2},
 	} {
@@ -67,6 +69,7 @@ func TestInjectKeepsWhatItDoesNotChange(t *testing.T) {
 func TestInjectPrintsOneLineAndNoHalfResult(t *testing.T) {
 	for input, want := range map[string]string{
 		"":                          "no objects",
+		"{kind: A,}\n{kind: B}":     "more follows",
 		"just some words":           "not a Kubernetes object",
 		service + "---\nkind: [":    "document 2",
 		service + "---\n\tkind: x":  "document 2",

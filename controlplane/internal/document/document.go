@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 
+	yamlv3 "go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -38,6 +39,7 @@ func Read(source io.Reader) ([]Document, error) {
 	}
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n")) // from files joined with cat
+	text = bytes.ReplaceAll(text, []byte("\n...\n"), []byte("\n---\n"))
 	if documents, ok := splitJSON(text); ok {
 		return documents, nil
 	}
@@ -60,8 +62,9 @@ func splitYAML(text []byte) (documents []Document, err error) {
 		if next.Text, err = reader.Read(); errors.Is(err, io.EOF) {
 			return documents, nil
 		}
+		next.Text = bytes.TrimPrefix(next.Text, []byte("---\n"))
 		if err == nil {
-			next.JSON, err = yaml.YAMLToJSON(next.Text)
+			next.JSON, err = toJSON(next.Text)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", len(documents)+1, err)
@@ -69,7 +72,22 @@ func splitYAML(text []byte) (documents []Document, err error) {
 		if string(next.JSON) == "null" {
 			next.JSON = nil
 		}
-		next.Text = bytes.TrimPrefix(next.Text, []byte("---\n"))
 		documents = append(documents, next)
 	}
+}
+
+func toJSON(text []byte) ([]byte, error) {
+	if json.Valid(text) { // YAML parsers refuse some of JSON's escapes
+		return bytes.TrimSpace(text), nil
+	}
+	converted, err := yaml.YAMLToJSON(text)
+	if err != nil {
+		return nil, err
+	}
+	// That stops after the first value, and would lose a second without a word.
+	decoder, ignored := yamlv3.NewDecoder(bytes.NewReader(text)), new(yamlv3.Node)
+	if decoder.Decode(ignored) == nil && !errors.Is(decoder.Decode(ignored), io.EOF) {
+		return nil, errors.New("more follows the first value; separate documents with ---")
+	}
+	return converted, nil
 }

@@ -15,7 +15,7 @@ import (
 
 // restyle writes patched as YAML, with the key order and the comments of the original where it can.
 func restyle(patched, original []byte) ([]byte, error) {
-	plain, err := yaml.JSONToYAML(patched)
+	plain, err := toYAML(patched)
 	if err != nil || json.Valid(original) {
 		return plain, err
 	}
@@ -33,12 +33,23 @@ func restyle(patched, original []byte) ([]byte, error) {
 	return []byte(styled), nil
 }
 
+// toYAML decodes the JSON itself, because yaml.JSONToYAML trips over an escaped emoji or slash.
+func toYAML(text []byte) ([]byte, error) {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&value); err != nil {
+		return nil, err
+	}
+	return yaml.Marshal(value)
+}
+
 // WriteYAML writes a stream of documents.
 func WriteYAML(out io.Writer, documents []document.Document) (err error) {
 	var texts [][]byte
 	for _, d := range documents {
 		if json.Valid(d.Text) {
-			if d.Text, err = yaml.JSONToYAML(d.Text); err != nil {
+			if d.Text, err = toYAML(d.Text); err != nil {
 				return err
 			}
 		}

@@ -87,7 +87,7 @@ func readEntries(source io.Reader) (entries []json.RawMessage, err error) {
 		if json.Unmarshal(d.JSON, &list) != nil {
 			return nil, errors.New(`expected a list of profiles, each starting with "- name:"`)
 		}
-		if _, err := yaml.YAMLToJSONStrict(d.Text); err != nil { // a key given twice
+		if _, err := yaml.YAMLToJSONStrict(d.Text); err != nil && !json.Valid(d.Text) { // a key given twice
 			return nil, err
 		}
 		entries = append(entries, list...)
