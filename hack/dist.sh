@@ -5,7 +5,7 @@ set -euo pipefail
 version=$1
 shift
 cd "$(dirname "$0")/../dist"
-rm -f lastcall_* lastcall-*.tgz checksums.txt
+rm -rf lastcall_* lastcall-*.tgz checksums.txt
 
 for platform; do
   name=lastcall_${version}_${platform/-/_}
