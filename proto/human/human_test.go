@@ -8,7 +8,7 @@ import (
 )
 
 func TestBool(t *testing.T) {
-	for text, want := range map[string]bool{"True": true, " yes ": true, `"1"`: true, "False": false, "OFF": false} {
+	for text, want := range map[string]bool{"True": true, "  yes  ": true, `"1"`: true, "False": false, "OFF": false} {
 		if got, err := Bool(text); err != nil || got != want {
 			t.Errorf("Bool(%q) = %v, %v; want %v", text, got, err, want)
 		}
