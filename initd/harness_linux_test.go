@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -42,6 +43,7 @@ func TestMain(m *testing.M) {
 		check(unix.Mount("proc", "/proc", "proc", 0, ""))
 		check(syscall.Exec(os.Args[1], os.Args[1:], os.Environ()))
 	case "block-signals":
+		signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGUSR2)
 		runtime.LockOSThread()
 		check(unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{Val: [16]uint64{1<<(unix.SIGUSR1-1) | 1<<(unix.SIGTERM-1)}}, nil))
 		check(syscall.Exec(os.Args[1], os.Args[1:], os.Environ()))

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -96,7 +97,12 @@ func TestInit(t *testing.T) {
 
 func TestTheChildStartsClean(t *testing.T) {
 	p := prepare(t, program("initd"), "--", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status").under("block-signals").start()
-	p.says("SigBlk:\t0000000000000000").says("SigIgn:\t0000000000000000").exits(0)
+	ignored, err := strconv.ParseUint(strings.TrimPrefix(p.says("SigBlk:\t0000000000000000").line(), "SigIgn:\t"), 16, 64)
+	// Job control and libc's own signals pass through as we got them: make leaves 32 ignored.
+	const passedThrough = 1<<(syscall.SIGTSTP-1) | 1<<(syscall.SIGTTIN-1) | 1<<(syscall.SIGTTOU-1) | 0b111<<31
+	if p.exits(0); err != nil || ignored&^passedThrough != 0 {
+		t.Errorf("the child ignores signals %x: %v", ignored, err)
+	}
 
 	for _, variable := range []string{"GOMAXPROCS=7", "GOMAXPROCS=1", "GOMAXPROCS=", "GOMEMLIMIT=1GiB"} {
 		p = prepare(t, program("initd"), "--", "env", "-0").with(variable, "LAST=one").start()
