@@ -15,15 +15,15 @@ linters:
     depguard:
       rules:
         initd:
-          files: ["**/initd/**", "**/proto/**"]
+          files: ["**/initd/**", "**/proto/**", "**/internal/launch/**", "**/internal/stoporder/**"]
           deny:
             - {pkg: k8s.io, desc: initd links nothing of Kubernetes}
             - {pkg: sigs.k8s.io, desc: initd links nothing of Kubernetes}
-            - {pkg: github.com/lastcall/lastcall/controlplane, desc: the two sides share only proto}
+            - {pkg: github.com/lastcall/lastcall/controlplane, desc: the two sides share only proto and internal}
         controlplane:
-          files: ["**/controlplane/**", "**/proto/**"]
+          files: ["**/controlplane/**", "**/proto/**", "**/internal/launch/**", "**/internal/stoporder/**"]
           deny:
-            - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto}
+            - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto and internal}
         pure:
           files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**", "**/internal/install/**", "**/internal/document/**"]
           deny:

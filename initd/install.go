@@ -2,24 +2,20 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
 
-	"github.com/lastcall/lastcall/initd/internal/options"
+	"github.com/lastcall/lastcall/internal/launch"
 )
 
 // install copies this program into a directory, for an image that has no cp.
 func install(args []string) (int, error) {
-	flags := options.New("Usage: initd install DIR")
-	if err := flags.Parse(args); err != nil {
+	config, err := launch.ParseInstall(args)
+	if err != nil {
 		return 2, err
 	}
-	if flags.NArg() != 1 {
-		return 2, errors.New("install needs one directory")
-	}
-	if err := copySelf(filepath.Join(flags.Arg(0), "initd")); err != nil {
+	if err := copySelf(filepath.Join(config.Directory, "initd")); err != nil {
 		return 1, err
 	}
 	return 0, nil

@@ -15,9 +15,9 @@ import (
 
 	"github.com/lastcall/lastcall/initd/internal/await"
 	_ "github.com/lastcall/lastcall/initd/internal/lean"
-	"github.com/lastcall/lastcall/initd/internal/options"
 	"github.com/lastcall/lastcall/initd/internal/rescue"
 	"github.com/lastcall/lastcall/initd/internal/sidecar"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/version"
 )
 
@@ -28,7 +28,7 @@ func main() {
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 
 	code, err := run(os.Args, zerolog.New(os.Stderr).With().Timestamp().Str("source", "initd").Logger())
-	if help, ok := errors.AsType[options.Help](err); ok {
+	if help, ok := errors.AsType[launch.Help](err); ok {
 		fmt.Print(help)
 		code = 0
 	} else if err != nil {
@@ -48,11 +48,11 @@ func run(argv []string, log zerolog.Logger) (int, error) {
 	}
 	if len(args) > 0 {
 		switch args[0] {
-		case "await":
+		case launch.AwaitCommand:
 			return await.Run(args[1:], log)
-		case "install":
+		case launch.InstallCommand:
 			return install(args[1:])
-		case "rescue":
+		case launch.RescueCommand:
 			return rescue.Run(args[1:], log)
 		case "--version":
 			fmt.Println("initd", version.Version)

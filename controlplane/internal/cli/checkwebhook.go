@@ -103,7 +103,7 @@ func (c *cluster) checkInjection(ctx context.Context) checkResult {
 	if err != nil {
 		return failure(err, fix)
 	}
-	if !slices.ContainsFunc(policy.Summarize(admitted, c.profiles).Sidecars(), func(s policy.Container) bool { return s.Sidecar.Injected }) {
+	if !slices.ContainsFunc(policy.Summarize(admitted, c.profiles).Sidecars(), func(s policy.Container) bool { return s.Sidecar.Initd == policy.InjectedInitd }) {
 		return fail("a trial pod in namespace "+namespace+" got no initd", fix)
 	}
 	return pass("a trial pod in namespace " + namespace + " got initd")

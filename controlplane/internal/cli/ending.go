@@ -14,18 +14,6 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
-// inOrder returns the running sidecars in the order in which they should stop.
-func inOrder(pod *policy.Pod) (sidecars []policy.Container) {
-	for _, carriesTraffic := range []bool{false, true} {
-		for _, sidecar := range pod.Sidecars() {
-			if sidecar.State == policy.Running && sidecar.Sidecar.Profile.CarriesTraffic == carriesTraffic {
-				sidecars = append(sidecars, sidecar)
-			}
-		}
-	}
-	return sidecars
-}
-
 // awaitExit returns how this run of the sidecar ended. giveUp, if set, can end the wait with an error.
 func (c *cluster) awaitExit(ctx context.Context, pod *policy.Pod, sidecar policy.Container, patience time.Duration, giveUp func(*corev1.Pod) error) (outcome string, err error) {
 	err = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, patience, true, func(context.Context) (bool, error) {

@@ -109,7 +109,7 @@ func (r *rescueCommand) findStuck(ctx context.Context) (stuck []*corev1.Pod, err
 		summary := policy.Summarize(pod, r.cluster.profiles)
 		summary.Settings.Disabled = summary.Settings.Disabled || optedOut(pod.Namespace)
 		verdict := policy.Decide(summary, time.Now())
-		switch bare := slices.ContainsFunc(inOrder(summary), func(s policy.Container) bool { return !s.Sidecar.Injected }); {
+		switch bare := slices.ContainsFunc(summary.RunningSidecars(), func(s policy.Container) bool { return s.Sidecar.Initd != policy.InjectedInitd }); {
 		case verdict.Reason == policy.WorkloadEnded && bare:
 			stuck = append(stuck, pod)
 		case len(r.pods.names) == 0 || verdict.Reason == policy.Finished:
@@ -133,7 +133,7 @@ func (r *rescueCommand) rescue(ctx context.Context, pod *corev1.Pod) error {
 		defer r.printing.Unlock()
 		fmt.Fprintf(r.Out, "%s/%s: %s\n", pod.Namespace, pod.Name, message)
 	}
-	for _, sidecar := range inOrder(summary) {
+	for _, sidecar := range summary.RunningSidecars() {
 		if risk := exitCodeRisk(sidecar); risk != "" {
 			r.printing.Lock()
 			r.warn(pod.Namespace + "/" + pod.Name + ": " + risk)
@@ -145,7 +145,7 @@ func (r *rescueCommand) rescue(ctx context.Context, pod *corev1.Pod) error {
 		}
 		var giveUp func(*corev1.Pod) error
 		var err error
-		if sidecar.Sidecar.Injected {
+		if sidecar.Sidecar.Initd == policy.InjectedInitd {
 			// The controller stops it too, once the sidecars before it are gone. Either of us will do.
 			_ = r.cluster.kill(ctx, summary, sidecar)
 		} else if giveUp, err = r.sendRescuer(ctx, pod, summary.Settings.Grace, sidecar); err != nil {
@@ -169,7 +169,7 @@ func exitCodeRisk(sidecar policy.Container) string {
 		consequence = "make the kubelet restart it"
 	}
 	switch p := sidecar.Sidecar.Profile; {
-	case sidecar.Sidecar.Injected:
+	case sidecar.Sidecar.Initd == policy.InjectedInitd:
 	case p.TermExitCode != 0:
 		return fmt.Sprintf("%s exits %d when stopped, which will %s", sidecar.Name, p.TermExitCode, consequence)
 	case p == profile.Custom:

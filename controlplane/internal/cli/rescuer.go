@@ -16,15 +16,16 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/install"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/internal/launch"
 )
 
 // sendRescuer adds an ephemeral container that runs `initd rescue` beside the sidecar. It returns a
 // function that tells from the pod whether that container has failed.
 func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace time.Duration, sidecar policy.Container) (func(*corev1.Pod) error, error) {
 	_, containerID, _ := strings.Cut(sidecar.ID, "://")
-	command := []string{install.InitdInImage, "rescue", "--container-id=" + containerID, "--grace=" + grace.String()}
+	config := launch.Rescue{ContainerID: containerID, Grace: grace}
 	if !pod.Spec.HostNetwork { // there, the URL could be another pod's
-		command = append(command, "--quit-url="+strings.ReplaceAll(sidecar.Sidecar.Profile.QuitURL, "$", "$$"))
+		config.QuitURL = strings.ReplaceAll(sidecar.Sidecar.Profile.QuitURL, "$", "$$")
 	}
 	rescuer := corev1.EphemeralContainer{
 		TargetContainerName: sidecar.Name,
@@ -32,7 +33,7 @@ func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace 
 			Name:            "lastcall-rescue-" + rand.String(5),
 			Image:           r.image,
 			ImagePullPolicy: corev1.PullIfNotPresent,
-			Command:         command,
+			Command:         append([]string{install.InitdInImage}, config.Args()...),
 			SecurityContext: r.securityContext(pod, sidecar.Name),
 		},
 	}

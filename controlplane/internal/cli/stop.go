@@ -60,7 +60,7 @@ func (a *app) stop(ctx context.Context, args []string, force bool) error {
 	}
 	stopped := 0
 	for _, pod := range pods {
-		for _, sidecar := range inOrder(pod) {
+		for _, sidecar := range pod.RunningSidecars() {
 			if err := c.kill(ctx, pod, sidecar); err != nil {
 				return fmt.Errorf("pod/%s: %w", pod.Name, err)
 			}

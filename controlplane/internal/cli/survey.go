@@ -105,7 +105,7 @@ func (c *cluster) ourEvents(ctx context.Context, namespace string) map[types.UID
 // explainDelay says why sidecars that are due to stop still run, if there is a reason to give.
 func (c *cluster) explainDelay(row *podReport, due []policy.Container, recorded []corev1.Event) {
 	stuck := func(reason policy.Reason, message string) { row.Reason, row.Message, row.Stuck = reason, message, true }
-	bare := strings.Join(policy.Names(slices.DeleteFunc(slices.Clone(due), func(s policy.Container) bool { return s.Sidecar.Injected })), ", ")
+	bare := strings.Join(policy.Names(slices.DeleteFunc(slices.Clone(due), func(s policy.Container) bool { return s.Sidecar.Initd == policy.InjectedInitd })), ", ")
 	switch {
 	case c.notInstalled() && bare != "" && len(recorded) == 0:
 		stuck(policy.NoInitd, fmt.Sprintf("no initd in %s, and Lastcall is not installed", bare))

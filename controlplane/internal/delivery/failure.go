@@ -29,7 +29,7 @@ func diagnose(err error, address string, sidecar policy.Container) *Failure {
 		return &Failure{policy.Refused, fmt.Sprintf(
 			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, and check that its image holds a key from `kubectl lastcall keys`",
 			sidecar.Name, cause)}
-	case sidecar.Sidecar.Injected:
+	case sidecar.Sidecar.Initd == policy.InjectedInitd:
 	case errors.Is(err, syscall.ECONNREFUSED), code == codes.PermissionDenied, code == codes.Unimplemented:
 		return &Failure{policy.NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, addInitd)}
 	case code == codes.Unavailable:

@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/lastcall/lastcall/controlplane/internal/install"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
 	"github.com/lastcall/lastcall/proto/token"
 )
@@ -101,13 +101,14 @@ func (w Wrapper) wrapImage(source v1.Image, name string) (v1.Image, error) {
 	}
 
 	config := *file.Config.DeepCopy()
-	flags, entrypoint, wrapped := policy.SplitInitd(config.Entrypoint)
+	wrapped := launch.RunsInitd(config.Entrypoint)
+	flags, entrypoint := launch.Split(config.Entrypoint)
 	config.Entrypoint = slices.Concat([]string{install.InitdInImage}, flags, []string{"--"}, entrypoint)
 	if wrapped && !slices.Contains(file.Config.Entrypoint, "--") {
 		config.Entrypoint = slices.Concat([]string{install.InitdInImage}, flags) // the command is among these
 	}
 	chosen := cmp.Or(w.Profile, w.Profiles.ByEntrypoint(entrypoint), w.Profiles.Match("", name), profile.Custom)
-	variables := w.variables(chosen)
+	variables := chosen.Launch(w.Keys, names.DefaultGrace).Variables()
 	for _, key := range slices.Sorted(maps.Keys(variables)) {
 		config.Env = slices.DeleteFunc(config.Env, func(e string) bool { return strings.HasPrefix(e, key+"=") })
 		config.Env = append(config.Env, key+"="+variables[key])
@@ -123,18 +124,4 @@ func (w Wrapper) wrapImage(source v1.Image, name string) (v1.Image, error) {
 		return nil, err
 	}
 	return mutate.Config(layered, config)
-}
-
-func (w Wrapper) variables(p *profile.Profile) map[string]string {
-	variables := map[string]string{"INITD_PUBLIC_KEYS": token.FormatKeys(w.Keys)}
-	if p.QuitURL != "" {
-		variables["INITD_QUIT_URL"] = p.QuitURL
-	}
-	if p.CarriesTraffic {
-		variables["INITD_CARRIES_TRAFFIC"] = "true"
-	}
-	if p.SignalGroup {
-		variables["INITD_SIGNAL_GROUP"], variables["INITD_DRAIN"] = "true", names.DefaultGrace.String()
-	}
-	return variables
 }

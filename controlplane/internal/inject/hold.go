@@ -11,6 +11,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
@@ -38,7 +39,7 @@ func (p *plan) holdWorkload(sidecars []*sidecar) {
 		}
 		hook := postStart(s.spec)
 		switch url := readyURL(s); {
-		case hook != nil && hook.Exec != nil && slices.Contains(hook.Exec.Command, policy.InjectedInitd):
+		case hook != nil && hook.Exec != nil && slices.Contains(hook.Exec.Command, policy.InjectedPath):
 			anyOurs = true
 		case hook != nil && s.index < firstWorkload: // the mesh holds the pod itself
 		case hook != nil:
@@ -71,11 +72,11 @@ func (p *plan) addHook(s *sidecar, url string) {
 	if strings.Contains(url, "//"+names.PodIPHost+":") {
 		p.exposeField(s.index, names.PodIPVariable, "status.podIP")
 	}
-	hook := corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{
-		policy.InjectedInitd, "await", "--ignore-env", "--url=" + url, "--timeout=" + cmp.Or(p.HoldTimeout, DefaultHoldTimeout).String(),
-		// The kubelet keeps a failed hook's output out of its Event, but shows this file in the pod's status.
-		"--failure-file=" + cmp.Or(s.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault),
-	}}}
+	config := launch.NewAwait()
+	config.IgnoreEnv, config.URLs, config.Timeout = true, []string{url}, cmp.Or(p.HoldTimeout, DefaultHoldTimeout)
+	// The kubelet keeps a failed hook's output out of its Event, but shows this file in the pod's status.
+	config.FailureFile = cmp.Or(s.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault)
+	hook := corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: append([]string{policy.InjectedPath}, config.Args()...)}}
 	if s.spec.Lifecycle == nil {
 		add(&p.patch, containerPath(s.index)+"/lifecycle", corev1.Lifecycle{PostStart: &hook})
 	} else {

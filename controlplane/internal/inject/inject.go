@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
 	"github.com/lastcall/lastcall/proto/token"
 )
@@ -116,11 +117,10 @@ func (p *plan) wrappableSidecars() (sidecars []*sidecar) {
 			continue
 		}
 		s := &sidecar{index: i, spec: &p.pod.Spec.Containers[i], profile: c.Sidecar.Profile, port: c.Sidecar.Port}
-		_, child, runsInitd := policy.SplitInitd(s.spec.Command)
 		switch {
-		case c.Sidecar.Injected:
-			s.child = child
-		case runsInitd:
+		case c.Sidecar.Initd == policy.InjectedInitd:
+			_, s.child = launch.Split(s.spec.Command)
+		case c.Sidecar.Initd == policy.DeclaredInitd:
 			continue // its author has set initd up
 		case len(s.spec.Command) > 0:
 			s.child = s.spec.Command

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/token"
 )
 
@@ -93,7 +94,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 
 func flagsOf(pod *corev1.Pod, container string) string {
 	i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == container })
-	flags, _, _ := policy.SplitInitd(pod.Spec.Containers[i].Command)
+	flags, _ := launch.Split(pod.Spec.Containers[i].Command)
 	return strings.Join(flags, " ")
 }
 

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
@@ -119,7 +120,7 @@ func undo(pod, original *corev1.Pod) *corev1.Pod {
 		c, was := &pod.Spec.Containers[i], original.Spec.Containers[i]
 		c.Env = slices.DeleteFunc(c.Env, func(e corev1.EnvVar) bool { return ours(e.Name) })
 		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return ours(m.Name) })
-		if _, c.Command, _ = policy.SplitInitd(c.Command); len(was.Command) == 0 {
+		if _, c.Command = launch.Split(c.Command); len(was.Command) == 0 {
 			c.Command = nil // the entrypoint was spelt out
 		}
 		if was.Lifecycle == nil && c.Lifecycle != nil && c.Lifecycle.PreStop == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/install"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/internal/launch"
 )
 
 const (
@@ -17,7 +18,7 @@ const (
 
 // initd has a volume to itself, read-only, so that a workload cannot swap the proxy's entrypoint.
 var (
-	binMount        = corev1.VolumeMount{Name: "lastcall-bin", MountPath: path.Dir(policy.InjectedInitd), ReadOnly: true}
+	binMount        = corev1.VolumeMount{Name: "lastcall-bin", MountPath: path.Dir(policy.InjectedPath), ReadOnly: true}
 	podInfoMount    = corev1.VolumeMount{Name: "lastcall-podinfo", MountPath: "/.lastcall/podinfo", ReadOnly: true}
 	tombstonesMount = corev1.VolumeMount{Name: "lastcall-tombstones", MountPath: "/.lastcall/tombstones"}
 )
@@ -54,7 +55,7 @@ func (p *plan) installer(sidecar *corev1.Container) corev1.Container {
 		Name:            installerName,
 		Image:           p.Image,
 		ImagePullPolicy: p.PullPolicy,
-		Command:         []string{install.InitdInImage, "install", binMount.MountPath},
+		Command:         append([]string{install.InitdInImage}, launch.Install{Directory: binMount.MountPath}.Args()...),
 		VolumeMounts:    []corev1.VolumeMount{{Name: binMount.Name, MountPath: binMount.MountPath}},
 		// A pod is charged the larger of an init container and the sum of the rest. So the sidecar's
 		// own figures cost nothing, satisfy any quota that it does, and keep the QoS class.

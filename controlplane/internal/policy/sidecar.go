@@ -1,27 +1,36 @@
 package policy
 
 import (
-	"path"
 	"slices"
-	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// InjectedInitd is where the webhook mounts initd. Pods that exist are recognised by it.
-const InjectedInitd = "/.lastcall/bin/initd"
+// InjectedPath is where the webhook mounts initd. Pods that exist are recognised by it.
+const InjectedPath = "/.lastcall/bin/initd"
+
+// Initd is what a pod's spec tells of the initd in a sidecar.
+type Initd uint8
+
+const (
+	// UnknownInitd means that the spec shows none. The image may or may not hold one.
+	UnknownInitd Initd = iota
+	// DeclaredInitd was put there by the pod's author.
+	DeclaredInitd
+	// InjectedInitd was put there by the webhook, or by `kubectl lastcall inject`.
+	InjectedInitd
+)
 
 // Sidecar is what the pod's spec tells of a sidecar and its initd.
 type Sidecar struct {
 	Profile *profile.Profile
+	Initd   Initd
 	// Port is 0 if initd chooses its own.
 	Port int
-	// Injected is set if the webhook put initd there. Otherwise the image may or may not hold one.
-	Injected bool
 	// ReadsAnnotations is set if the container mounts the pod's annotations.
 	ReadsAnnotations bool
 }
@@ -34,52 +43,45 @@ func (s *Sidecar) Ports() []int {
 	return names.Ports()
 }
 
-// SplitInitd splits a command that runs initd into initd's arguments and the child's command.
-func SplitInitd(command []string) (flags, child []string, ok bool) {
-	if len(command) == 0 || path.Base(command[0]) != "initd" {
-		return nil, command, false
-	}
-	if dashes := slices.Index(command, "--"); dashes > 0 {
-		return command[1:dashes], command[dashes+1:], true
-	}
-	return command[1:], nil, true
-}
-
 func recognise(pod *corev1.Pod, container *corev1.Container, settings Settings, profiles profile.Set) *Sidecar {
-	flags, _, runsInitd := SplitInitd(container.Command)
-	sidecar := Sidecar{
-		Profile:  profiles.Match(container.Name, container.Image),
-		Injected: runsInitd && container.Command[0] == InjectedInitd && !slices.Contains(flags, "await"),
-	}
+	command := slices.Concat(container.Command, container.Args)
+	sidecar := Sidecar{Profile: profiles.Match(container.Name, container.Image), Initd: initdIn(command)}
 	if sidecar.Profile == nil {
-		if !sidecar.Injected && !slices.Contains(settings.Sidecars, container.Name) {
+		if sidecar.Initd != InjectedInitd && !slices.Contains(settings.Sidecars, container.Name) {
 			return nil
 		}
 		sidecar.Profile = profile.Custom
 	}
-	sidecar.Port = declaredPort(flags, container.Env)
+	var args []string
+	if sidecar.Initd != UnknownInitd {
+		args = command[1:]
+	}
+	sidecar.Port = launch.ReadSidecar(args, variablesOf(container)).Port
 	sidecar.ReadsAnnotations = mountsAnnotations(pod, container)
 	return &sidecar
 }
 
-func declaredPort(flags []string, env []corev1.EnvVar) int {
-	var text string
-	for _, variable := range env {
-		if variable.Name == "INITD_PORT" {
-			text = variable.Value
+func initdIn(command []string) Initd {
+	if !launch.RunsInitd(command) {
+		return UnknownInitd
+	}
+	wrapsWorkload := len(command) > 1 && command[1] == launch.AwaitCommand
+	if command[0] == InjectedPath && !wrapsWorkload {
+		return InjectedInitd
+	}
+	return DeclaredInitd
+}
+
+// variablesOf looks up the variables whose values are in the spec.
+func variablesOf(container *corev1.Container) func(name string) string {
+	return func(name string) string {
+		for _, variable := range slices.Backward(container.Env) {
+			if variable.Name == name {
+				return variable.Value
+			}
 		}
+		return ""
 	}
-	for i, flag := range flags {
-		if value, ok := strings.CutPrefix(flag, "--port="); ok {
-			text = value
-		} else if flag == "--port" && i+1 < len(flags) {
-			text = flags[i+1]
-		}
-	}
-	if port, err := strconv.ParseUint(strings.TrimSpace(text), 10, 16); err == nil {
-		return int(port)
-	}
-	return 0
 }
 
 func mountsAnnotations(pod *corev1.Pod, container *corev1.Container) bool {

@@ -75,7 +75,7 @@ func Decide(pod *Pod, now time.Time) Verdict {
 	if pod.Settings.Linger > 0 && now.Before(due) {
 		return Verdict{Reason: Lingering, Due: due}
 	}
-	next := nextToStop(pod.Sidecars())
+	next := pod.nextToStop()
 	running := filter(next, func(c Container) bool { return c.State == Running })
 	switch {
 	case len(next) == 0:
@@ -98,15 +98,6 @@ func dueTime(workload []Container, linger time.Duration) (due time.Time) {
 		due = due.Add(linger + time.Second) // the API rounds finishedAt down to a second
 	}
 	return due
-}
-
-// nextToStop leaves the sidecars that carry traffic for last: the others may need them to stop.
-func nextToStop(sidecars []Container) []Container {
-	left := filter(sidecars, func(c Container) bool { return !c.Ended() })
-	if first := filter(left, func(c Container) bool { return !c.Sidecar.Profile.CarriesTraffic }); len(first) > 0 {
-		return first
-	}
-	return left
 }
 
 // Overdue reports whether the pod should have ended by now: it has had time for two rounds of

@@ -122,7 +122,7 @@ func TestDecide(t *testing.T) {
 		"named by annotation":    {newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), WorkloadEnded, "logs"},
 		"misspelt in annotation": {newPod(done, proxy, container("logs", running), annotated(names.Sidecars, "Logs")), WorkloadRunning, "logs"},
 		"wrapped workload": {newPod(proxy, container("main", running, func(c *corev1.Container) {
-			c.Command = []string{InjectedInitd, "await", "--", "job"}
+			c.Command = []string{InjectedPath, "await", "--", "job"}
 		})), WorkloadRunning, "main"},
 
 		"only sidecars": {newPod(done, proxy, annotated(names.Sidecars, "main")), NoWorkload, ""},

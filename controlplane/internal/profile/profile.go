@@ -4,6 +4,10 @@ package profile
 import (
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/proto/token"
 )
 
 // Profile is what Lastcall knows about one kind of sidecar.
@@ -35,6 +39,18 @@ type Profile struct {
 	// CarriesTraffic is set if the pod reaches the network through the sidecar.
 	CarriesTraffic bool     `json:"carriesTraffic"`
 	SkipPort       SkipPort `json:"skipPort"`
+}
+
+// Launch returns the settings with which initd runs such a sidecar.
+func (p *Profile) Launch(keys []token.PublicKey, grace time.Duration) launch.Sidecar {
+	config := launch.NewSidecar()
+	config.PublicKeys, config.Grace = token.FormatKeys(keys), grace
+	config.QuitURL, config.CarriesTraffic = p.QuitURL, p.CarriesTraffic
+	if p.SignalGroup {
+		// The shell dies at once, and the container must not end before the program under it.
+		config.SignalGroup, config.Drain = true, grace
+	}
+	return config
 }
 
 // Probe is where a sidecar answers its readiness probe.

@@ -25,15 +25,15 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 }
 
 func (c *config) run(log zerolog.Logger) (int, error) {
-	if !c.verbose {
+	if !c.Verbose {
 		log = log.Level(zerolog.WarnLevel)
 	}
-	plot := tombstone.Reserve(c.tombstone, log)
+	plot := tombstone.Reserve(c.Tombstone, log)
 	if c.skipWait != "" {
 		log.Info().Msg("not waiting, because of " + c.skipWait)
-	} else if err := c.wait(log); err != nil && c.timeoutFatal {
-		if c.failureFile != "" {
-			_ = os.WriteFile(c.failureFile, fmt.Appendln(nil, "initd:", err), 0o644) // stderr gets it in any case
+	} else if err := c.wait(log); err != nil && c.TimeoutFatal {
+		if c.FailureFile != "" {
+			_ = os.WriteFile(c.FailureFile, fmt.Appendln(nil, "initd:", err), 0o644) // stderr gets it in any case
 		}
 		plot.Leave(c.timeoutCode)
 		return c.timeoutCode, err // and stop nothing: a retry may find the sidecar ready
@@ -47,21 +47,21 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 	if !outcome.Interrupted {
 		plot.Leave(outcome.Code)
 	}
-	if c.shutdown && (outcome.Code == 0 || !c.keepOnFailure) {
+	if c.Shutdown && (outcome.Code == 0 || !c.KeepOnFailure) {
 		c.stopSidecars(log)
 	}
 	return outcome.Code, err
 }
 
 func (c *config) runCommand() (supervisor.Outcome, error) {
-	if len(c.command) == 0 {
+	if len(c.Command) == 0 {
 		return supervisor.Outcome{}, nil
 	}
-	if !c.shutdown && c.tombstone == "" {
-		err := supervisor.Exec(c.command) // nothing is left to do, so get out of the way
+	if !c.Shutdown && c.Tombstone == "" {
+		err := supervisor.Exec(c.Command) // nothing is left to do, so get out of the way
 		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
 	}
-	child, err := supervisor.Start(c.command, supervisor.Options{})
+	child, err := supervisor.Start(c.Command, supervisor.Options{})
 	if err != nil {
 		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
 	}
@@ -70,14 +70,14 @@ func (c *config) runCommand() (supervisor.Outcome, error) {
 
 func (c *config) wait(log zerolog.Logger) error {
 	ctx := context.Background()
-	if c.timeout > 0 {
+	if c.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.timeout)
+		ctx, cancel = context.WithTimeout(ctx, c.Timeout)
 		defer cancel()
 	}
-	for _, url := range c.urls {
+	for _, url := range c.URLs {
 		if err := c.poll(ctx, url); err != nil {
-			return fmt.Errorf("%s was not ready after %s: %w", url, c.timeout, err)
+			return fmt.Errorf("%s was not ready after %s: %w", url, c.Timeout, err)
 		}
 		log.Info().Str("url", url).Msg("ready")
 	}
@@ -97,7 +97,7 @@ func (c *config) poll(ctx context.Context, url string) (cause error) {
 		select {
 		case <-ctx.Done():
 			return cause
-		case <-time.After(c.backoff):
+		case <-time.After(c.Backoff):
 		}
 	}
 }

@@ -10,51 +10,55 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall/lastcall/initd/internal/probe"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/human"
 )
 
 // The variables of linkerd-await and scuttle. A flag that was given wins over them.
 
-func (c *config) readLinkerd(env *environment, given func(flag string) bool) {
-	if !given("verbose") {
-		c.verbose = c.verbose || env.bool("LINKERD_AWAIT_VERBOSE")
+func (c *config) readLinkerd(env *environment, given launch.Given) {
+	if !given.Verbose {
+		c.Verbose = c.Verbose || env.bool("LINKERD_AWAIT_VERBOSE")
 	}
 	for _, variable := range []string{"LINKERD_DISABLED", "LINKERD_AWAIT_DISABLED"} {
 		if reason := os.Getenv(variable); reason != "" { // any text: it is a reason, not a switch
-			c.skipWait, c.shutdown = variable+"="+reason, false
+			c.skipWait, c.Shutdown = variable+"="+reason, false
 		}
 	}
 }
 
-func (c *config) readScuttle(env *environment, given func(flag string) bool) {
-	if !given("verbose") {
-		c.verbose = env.bool("SCUTTLE_LOGGING")
+func (c *config) readScuttle(env *environment, given launch.Given) {
+	if !given.Verbose {
+		c.Verbose = env.bool("SCUTTLE_LOGGING")
 	}
 	admin := env.url("ENVOY_ADMIN_API")
 	if admin == "" {
 		return // as with scuttle, there is no mesh to wait for or to stop
 	}
-	c.urls = append(c.urls, admin+"/server_info")
+	c.URLs = append(c.URLs, admin+"/server_info")
 	if env.bool("START_WITHOUT_ENVOY") {
 		c.skipWait = "START_WITHOUT_ENVOY"
 	}
-	if !given("timeout") {
+	if !given.Timeout {
 		fatal := env.duration("QUIT_WITHOUT_ENVOY_TIMEOUT")
-		c.timeout = cmp.Or(fatal, env.duration("WAIT_FOR_ENVOY_TIMEOUT"))
-		if !given("timeout-fatal") {
-			c.timeoutFatal, c.timeoutCode = fatal > 0, 1
+		c.Timeout = cmp.Or(fatal, env.duration("WAIT_FOR_ENVOY_TIMEOUT"))
+		if !given.TimeoutFatal {
+			c.TimeoutFatal, c.timeoutCode = fatal > 0, 1
 		}
 	}
-	if !given("shutdown") {
-		c.shutdown = isLocal(admin) && !env.bool("NEVER_KILL_ISTIO")
+	if !given.Shutdown {
+		c.Shutdown = isLocal(admin) && !env.bool("NEVER_KILL_ISTIO")
 	}
-	if !given("keep-on-failure") {
-		c.keepOnFailure = env.bool("NEVER_KILL_ISTIO_ON_FAILURE")
+	if !given.KeepOnFailure {
+		c.KeepOnFailure = env.bool("NEVER_KILL_ISTIO_ON_FAILURE")
 	}
 	c.proxyQuitURL = cmp.Or(env.url("ISTIO_QUIT_API"), "http://localhost:15020") + "/quitquitquit"
 	for _, endpoint := range human.List(os.Getenv("GENERIC_QUIT_ENDPOINTS")) {
-		env.note("GENERIC_QUIT_ENDPOINTS", urlsInto(&c.quitURLs)(endpoint))
+		if err := launch.ValidateURL(endpoint); err != nil {
+			env.note("GENERIC_QUIT_ENDPOINTS", err)
+			continue
+		}
+		c.QuitURLs = append(c.QuitURLs, endpoint)
 	}
 }
 
@@ -90,7 +94,7 @@ func (e *environment) url(variable string) string {
 	if value == "" {
 		return ""
 	}
-	if err := probe.Validate(value); err != nil {
+	if err := launch.ValidateURL(value); err != nil {
 		e.note(variable, err)
 		return ""
 	}

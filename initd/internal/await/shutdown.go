@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/lastcall/lastcall/initd/internal/probe"
+	"github.com/lastcall/lastcall/internal/stoporder"
 	"github.com/lastcall/lastcall/proto/client"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 	"github.com/lastcall/lastcall/proto/names"
@@ -17,11 +18,11 @@ import (
 
 const (
 	callTimeout = 2 * time.Second
-	// orderPatience bounds the wait for the other sidecars. Then the proxy stops all the same.
-	orderPatience = names.DefaultGrace + 5*time.Second
+	// exitTimeout bounds the wait for the other sidecars. Then the proxy stops all the same.
+	exitTimeout = names.DefaultGrace + 5*time.Second
 )
 
-// stopSidecars stops every sidecar that it can find, those that carry traffic last.
+// stopSidecars stops every sidecar that it can find, in order.
 func (c *config) stopSidecars(log zerolog.Logger) {
 	report := func(sidecar string, err error) {
 		if err != nil {
@@ -30,25 +31,25 @@ func (c *config) stopSidecars(log zerolog.Logger) {
 			log.Info().Str("sidecar", sidecar).Msg("asked a sidecar to stop")
 		}
 	}
-	proxies, others := findInitds()
-	for _, url := range c.quitURLs {
+	initds := findInitds()
+	for _, url := range c.QuitURLs {
 		report(url, probe.Quit(url))
 	}
-	for _, address := range others {
-		report(address, kill(address))
-	}
-	if len(proxies) > 0 || c.proxyQuitURL != "" {
-		for deadline := time.Now().Add(orderPatience); slices.ContainsFunc(others, answers) && time.Now().Before(deadline); {
-			time.Sleep(50 * time.Millisecond)
+	var asked []string
+	for _, stage := range stoporder.SidecarStages() {
+		if len(initds[stage]) > 0 {
+			awaitExits(asked)
+		}
+		for _, address := range initds[stage] {
+			report(address, kill(address))
+			asked = append(asked, address)
 		}
 	}
-	for _, address := range proxies {
-		report(address, kill(address))
-	}
 
-	stoppedSome := len(proxies)+len(others)+len(c.quitURLs) > 0
+	stoppedSome := len(asked)+len(c.QuitURLs) > 0
 	switch {
-	case len(proxies) == 0 && c.proxyQuitURL != "":
+	case len(initds[stoporder.Proxies]) == 0 && c.proxyQuitURL != "":
+		awaitExits(asked)
 		// The URL is only a guess once something else has been stopped.
 		if err := probe.Quit(c.proxyQuitURL); err == nil || !stoppedSome {
 			report(c.proxyQuitURL, err)
@@ -58,18 +59,23 @@ func (c *config) stopSidecars(log zerolog.Logger) {
 	}
 }
 
-func findInitds() (proxies, others []string) {
+func findInitds() map[stoporder.Stage][]string {
+	initds := map[stoporder.Stage][]string{}
 	for _, port := range names.Ports() {
 		address := net.JoinHostPort("localhost", strconv.Itoa(port))
-		switch response, err := status(address); {
-		case err != nil:
-		case response.GetCarriesTraffic():
-			proxies = append(proxies, address)
-		default:
-			others = append(others, address)
+		if response, err := status(address); err == nil {
+			stage := stoporder.OfSidecar(response.GetCarriesTraffic())
+			initds[stage] = append(initds[stage], address)
 		}
 	}
-	return proxies, others
+	return initds
+}
+
+func awaitExits(addresses []string) {
+	deadline := time.Now().Add(exitTimeout)
+	for slices.ContainsFunc(addresses, answers) && time.Now().Before(deadline) {
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 func answers(address string) bool {

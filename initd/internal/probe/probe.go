@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -23,15 +22,6 @@ const (
 	readyTimeout = 5 * time.Second
 	maxBodyBytes = 1 << 20
 )
-
-// Validate rejects a URL that could never be called.
-func Validate(address string) error {
-	u, err := url.Parse(address)
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "tcp" {
-		return fmt.Errorf("%s is not an http, https or tcp URL", human.Quote(address))
-	}
-	return nil
-}
 
 // Quit posts to a quit URL, and fails unless it answers 2xx promptly.
 func Quit(address string) error {

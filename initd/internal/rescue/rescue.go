@@ -14,32 +14,17 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/lastcall/lastcall/initd/internal/options"
 	"github.com/lastcall/lastcall/initd/internal/probe"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/launch"
 )
-
-const usage = `Usage: initd rescue --container-id ID [flags]
-
-Stops the processes of another container. "kubectl lastcall rescue" runs this for you.`
-
-// shortestID keeps a careless ID from matching other containers.
-const shortestID = 12
 
 // Run returns an exit code, unless the end of the sidecar's PID namespace ends it first.
 func Run(args []string, log zerolog.Logger) (int, error) {
-	var id, quitURL string
-	grace := names.DefaultGrace
-	flags := options.New(usage)
-	flags.StringVar(&id, "container-id", "", "the runtime's ID of the sidecar")
-	flags.StringVar(&quitURL, "quit-url", "", "POST here before trying SIGTERM")
-	flags.Duration(&grace, "grace", "", names.MaxGrace, "time from the polite stop to SIGKILL")
-	if err := flags.Parse(args); err != nil {
+	config, err := launch.ParseRescue(args)
+	if err != nil {
 		return 2, err
 	}
-	if len(id) < shortestID {
-		return 2, fmt.Errorf("--container-id needs at least %d characters", shortestID)
-	}
+	id, quitURL, grace := config.ContainerID, config.QuitURL, config.Grace
 	if len(processes(id)) == 0 {
 		return 1, errors.New("no process of the sidecar is visible from this container")
 	}

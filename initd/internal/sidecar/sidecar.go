@@ -16,12 +16,13 @@ import (
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
 	"github.com/lastcall/lastcall/initd/internal/tombstone"
 	"github.com/lastcall/lastcall/initd/internal/triggers"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
 	"github.com/lastcall/lastcall/proto/token"
 )
 
 type sidecar struct {
-	*config
+	config   launch.Sidecar
 	child    *supervisor.Supervisor
 	log      zerolog.Logger
 	stopping atomic.Bool
@@ -29,16 +30,17 @@ type sidecar struct {
 
 // Run returns initd's exit code. Once the child has started, no fault of ours is an error.
 func Run(args []string, log zerolog.Logger) (int, error) {
-	c, problems, err := parse(args)
+	c, problems, err := launch.ParseSidecar(args, os.Getenv)
 	if err != nil {
 		return 2, err
 	}
 	s := &sidecar{config: c, log: log}
-	if c.termDelay > 0 || len(c.dependents) > 0 {
-		c.init.BeforeTerm = s.holdTerm
+	options := supervisor.Options{Group: c.SignalGroup, Rewrite: c.Rewrites, SuccessCodes: c.SuccessCodes, Drain: c.Drain}
+	if c.TermDelay > 0 || len(c.StopAfter) > 0 {
+		options.BeforeTerm = s.holdTerm
 	}
-	plot := tombstone.Reserve(c.tombstone, log)
-	if s.child, err = supervisor.Start(c.command, c.init); err != nil {
+	plot := tombstone.Reserve(c.Tombstone, log)
+	if s.child, err = supervisor.Start(c.Command, options); err != nil {
 		plot.Leave(supervisor.ExitCode(err))
 		return supervisor.ExitCode(err), err
 	}
@@ -62,7 +64,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 // Stop is the one stop path.
 func (s *sidecar) Stop(reason string, grace *time.Duration) (first bool) {
 	if grace == nil {
-		grace = &s.grace
+		grace = &s.config.Grace
 	}
 	// Logged first, because initd may be gone very soon after.
 	if !s.stopping.Swap(true) {
@@ -73,15 +75,15 @@ func (s *sidecar) Stop(reason string, grace *time.Duration) (first bool) {
 
 func (s *sidecar) Stopping() bool       { return s.stopping.Load() }
 func (s *sidecar) PID() int             { return s.child.PID() }
-func (s *sidecar) CarriesTraffic() bool { return s.carriesTraffic }
+func (s *sidecar) CarriesTraffic() bool { return s.config.CarriesTraffic }
 
 func (s *sidecar) askToQuit() bool {
-	if s.quitURL == "" {
+	if s.config.QuitURL == "" {
 		return false
 	}
-	err := probe.Quit(s.quitURL)
+	err := probe.Quit(s.config.QuitURL)
 	if err != nil {
-		s.log.Warn().Err(err).Str("url", s.quitURL).Msg("the quit URL failed; using a signal")
+		s.log.Warn().Err(err).Str("url", s.config.QuitURL).Msg("the quit URL failed; using a signal")
 	}
 	return err == nil
 }
@@ -89,31 +91,32 @@ func (s *sidecar) askToQuit() bool {
 // holdTerm keeps the sidecar up while the workload of a deleted pod shuts down. The kubelet's
 // SIGKILL bounds the wait.
 func (s *sidecar) holdTerm() {
-	for _, dependent := range s.dependents {
-		tombstone.AwaitExit(filepath.Join(filepath.Dir(s.tombstone), dependent.Name))
+	for _, dependent := range s.config.StopAfter {
+		tombstone.AwaitExit(filepath.Join(filepath.Dir(s.config.Tombstone), dependent.Name))
 	}
-	time.Sleep(s.termDelay)
+	time.Sleep(s.config.TermDelay)
 }
 
 func (s *sidecar) access() server.Access {
-	keys, err := token.ParseKeys(s.publicKeys)
+	keys, err := token.ParseKeys(s.config.PublicKeys)
 	if err != nil {
 		s.log.Error().Err(err).Msg("ignoring a bad key in --public-keys")
 	}
 	if identity.OnHostNetwork() {
 		// Loopback is shared with the whole node: neither callers nor quit URLs are surely ours.
-		s.trustLoopback, s.quitURL = false, ""
+		s.config.TrustLoopback, s.config.QuitURL = false, ""
 	}
-	return server.Access{Self: identity.Complete(s.self), Keys: keys, TrustLoopback: s.trustLoopback}
+	self := identity.Complete(token.Target{PodUID: s.config.PodUID, Container: s.config.Container})
+	return server.Access{Self: self, Keys: keys, TrustLoopback: s.config.TrustLoopback}
 }
 
 func (s *sidecar) serve(access server.Access) *server.Server {
 	ports := names.Ports()
-	if s.port != 0 {
-		ports = []int{s.port}
+	if s.config.Port != 0 {
+		ports = []int{s.config.Port}
 	}
 	endpoint := server.New(s, access, s.log)
-	if err := endpoint.Listen(s.host, ports); err != nil {
+	if err := endpoint.Listen(s.config.Host, ports); err != nil {
 		s.log.Error().Err(err).Msg("cannot listen; the sidecar runs on without a gRPC endpoint")
 	}
 	return endpoint
@@ -123,9 +126,9 @@ func (s *sidecar) stopOnToken(access server.Access) {
 	if len(access.Keys) == 0 {
 		return // no token could count, so spare the node an inotify instance
 	}
-	path := s.annotationsFile
+	path := s.config.AnnotationsFile
 	if path == "" {
-		path = istioAnnotations
+		path = launch.IstioAnnotations
 		if _, err := os.Stat(path); err != nil {
 			return
 		}
@@ -135,13 +138,13 @@ func (s *sidecar) stopOnToken(access server.Access) {
 }
 
 func (s *sidecar) stopOnTombstones() {
-	if len(s.dependents) == 0 {
+	if len(s.config.StopAfter) == 0 {
 		return
 	}
-	ending := triggers.AwaitTombstones(filepath.Dir(s.tombstone), s.dependents, s.log)
-	if ending.Failed && s.keepOnFailure {
+	ending := triggers.AwaitTombstones(filepath.Dir(s.config.Tombstone), s.config.StopAfter, s.log)
+	if ending.Failed && s.config.KeepOnFailure {
 		return
 	}
-	time.Sleep(min(s.linger, time.Until(ending.At.Add(s.linger))))
+	time.Sleep(min(s.config.Linger, time.Until(ending.At.Add(s.config.Linger))))
 	s.Stop("the workload left its tombstones", nil)
 }

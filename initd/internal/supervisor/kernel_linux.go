@@ -8,8 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MaxSignal is the highest signal number.
-const MaxSignal = 64
+const maxSignal = 64
 
 // adoptOrphans matters when we are not PID 1, as under shareProcessNamespace.
 func adoptOrphans() {

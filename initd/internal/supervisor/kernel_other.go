@@ -4,8 +4,7 @@ package supervisor
 
 // Other systems run initd only for the demo and the tests. They cannot adopt orphans.
 
-// MaxSignal is the highest signal number.
-const MaxSignal = 31
+const maxSignal = 31
 
 func adoptOrphans()   {}
 func unblockSignals() {}

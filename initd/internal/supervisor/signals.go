@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lastcall/lastcall/internal/launch"
 )
 
 // inbox has a channel apiece for the two signals that must not be lost, because os/signal drops
@@ -27,21 +29,9 @@ func subscribe() inbox {
 }
 
 func (in inbox) subscribeToTheRest() {
-	for sig := syscall.Signal(1); sig <= MaxSignal; sig++ {
-		if sig != unix.SIGTERM && Forwards(sig) {
+	for sig := syscall.Signal(1); sig <= maxSignal; sig++ {
+		if sig != unix.SIGTERM && launch.Forwards(sig) {
 			signal.Notify(in.other, sig)
 		}
 	}
-}
-
-// Forwards reports whether sig is passed on to the child.
-func Forwards(sig syscall.Signal) bool {
-	switch sig {
-	case unix.SIGKILL, unix.SIGSTOP: // cannot be caught
-	case unix.SIGCHLD, unix.SIGPIPE, unix.SIGTTIN, unix.SIGTTOU: // concern this process
-	case unix.SIGURG, unix.SIGPROF, 32, 33, 34: // belong to the Go runtime, or to libc
-	default:
-		return true
-	}
-	return false
 }

@@ -1,0 +1,113 @@
+package launch
+
+import (
+	goflag "flag"
+	"reflect"
+	"syscall"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/lastcall/lastcall/proto/restart"
+)
+
+func TestMain(m *testing.M) {
+	_ = goflag.Set("rapid.seed", "1") // a default that the command line can override
+	m.Run()
+}
+
+func noVariables(string) string { return "" }
+
+func oneOf[V any](values ...V) *rapid.Generator[any] { return rapid.SampledFrom(values).AsAny() }
+
+// fill draws every field by its type, so that a field with no flag fails the round trip.
+func fill[Launch Sidecar | Await | Rescue](t *rapid.T) (launch Launch) {
+	byType := map[reflect.Type]*rapid.Generator[any]{
+		reflect.TypeFor[bool]():          oneOf(false, true),
+		reflect.TypeFor[int]():           oneOf(1, 4191, 65535),
+		reflect.TypeFor[string]():        oneOf("", "--", "two words", "a=b,$(C)"),
+		reflect.TypeFor[time.Duration](): oneOf(0, 1500*time.Microsecond, 10*time.Second, time.Hour),
+		reflect.TypeFor[[]int]():         oneOf(nil, []int{2, 143}),
+		reflect.TypeFor[[]string]():      oneOf(nil, []string{"http://localhost:1/a?b=c", "tcp://pod-ip:2"}),
+		reflect.TypeFor[Rewrites]():      oneOf(nil, Rewrites{syscall.SIGTERM: syscall.SIGQUIT, syscall.SIGHUP: 0}),
+		reflect.TypeFor[[]restart.Dependent](): oneOf(nil, []restart.Dependent{{Name: "main", Sidecar: true, Policy: restart.Policy{
+			Mode: restart.Never, Rules: []restart.Rule{{Operator: "In", ExitCodes: []int32{1}}},
+		}}}),
+	}
+	byName := map[string]*rapid.Generator[any]{
+		"Command":     oneOf([]string{"await"}, []string{"--port=1", "--", "a b"}),
+		"QuitURL":     oneOf("", "http://localhost:1/a,b"),
+		"Tombstone":   oneOf("/dir/name"),
+		"ContainerID": oneOf("0123456789abcdef"),
+	}
+	for field, value := range reflect.ValueOf(&launch).Elem().Fields() {
+		generator := byName[field.Name]
+		if generator == nil {
+			generator = byType[field.Type]
+		}
+		value.Set(reflect.ValueOf(generator.Draw(t, field.Name)))
+	}
+	return launch
+}
+
+func same[Launch Sidecar | Await | Rescue](t *rapid.T, got, want Launch, problems []error, err error) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) || len(problems) > 0 || err != nil {
+		t.Fatalf("got %+v\nwant %+v\n%v %v", got, want, problems, err)
+	}
+}
+
+func TestASidecarComesBackFromItsFlagsAndFromItsVariables(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		want := fill[Sidecar](t)
+		got, problems, err := ParseSidecar(want.Args(), noVariables)
+		same(t, got, want, problems, err)
+		same(t, ReadSidecar(want.Args(), noVariables), want, nil, nil)
+
+		variables := want.Variables()
+		got, problems, err = ParseSidecar(append([]string{"--"}, want.Command...), func(name string) string { return variables[name] })
+		same(t, got, want, problems, err)
+	})
+}
+
+func TestTheOtherCommandsComeBackFromTheirFlags(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		await := fill[Await](t)
+		gotAwait, _, problems, err := ParseAwait(await.Args()[1:], noVariables)
+		same(t, gotAwait, await, problems, err)
+
+		rescue := fill[Rescue](t)
+		gotRescue, err := ParseRescue(rescue.Args()[1:])
+		same(t, gotRescue, rescue, nil, err)
+	})
+	if got, err := ParseInstall(Install{Directory: "/dir"}.Args()[1:]); got.Directory != "/dir" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestPinnedDefaultsOverrideAnImagesVariables(t *testing.T) {
+	image := NewSidecar()
+	image.Grace, image.QuitURL, image.PublicKeys = time.Hour, "http://localhost:1/quit", "theirs"
+	variables := image.Variables()
+	want := NewSidecar()
+	want.Command, want.TrustLoopback = []string{"proxy"}, false
+	if got := ReadSidecar(want.Args(), func(name string) string { return variables[name] }); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestPodUIDVariableIsTheFlagsOwn(t *testing.T) {
+	s := NewSidecar()
+	s.PodUID = "uid"
+	if got := s.Variables(); got[PodUIDVariable] != "uid" {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAnOnlookerReadsPastWhatItDoesNotUnderstand(t *testing.T) {
+	got := ReadSidecar([]string{"--newer=1", "--grace=$(GRACE)", "--port", "5000", "proxy", "--port=80"}, noVariables)
+	if got.Port != 5000 || !reflect.DeepEqual(got.Command, []string{"proxy", "--port=80"}) {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -1,0 +1,175 @@
+package launch
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/proto/restart"
+)
+
+const sidecarUsage = `Usage:
+  initd [flags] -- COMMAND...       run a sidecar, and stop it on request
+  initd await [flags] [-- COMMAND]  wait for sidecars, then run a workload
+  initd install DIR                 copy initd into DIR
+  initd rescue [flags]              stop a sidecar from an ephemeral container
+  initd --version
+
+Each flag is also a variable: --quit-url is INITD_QUIT_URL.`
+
+// IstioAnnotations is where Istio mounts the pod's annotations, so a swapped image finds them.
+const IstioAnnotations = "/etc/istio/pod/annotations"
+
+// PodUIDVariable sets Sidecar.PodUID, which only the downward API can fill in.
+const PodUIDVariable = "INITD_POD_UID"
+
+// Sidecar is `initd [flags] -- COMMAND`. The flags' help says what each field means.
+type Sidecar struct {
+	Command []string
+
+	SignalGroup  bool
+	Rewrites     Rewrites
+	SuccessCodes []int
+	TermDelay    time.Duration
+	Drain        time.Duration
+
+	Grace          time.Duration
+	QuitURL        string
+	CarriesTraffic bool
+
+	Host          string
+	Port          int
+	PublicKeys    string
+	TrustLoopback bool
+	PodUID        string
+	Container     string
+
+	AnnotationsFile string
+	Tombstone       string
+	StopAfter       []restart.Dependent
+	Linger          time.Duration
+	KeepOnFailure   bool
+}
+
+// NewSidecar returns the defaults.
+func NewSidecar() Sidecar {
+	return Sidecar{Grace: names.DefaultGrace, TrustLoopback: true}
+}
+
+func (s *Sidecar) flags() *flagSet {
+	f := newFlagSet(sidecarUsage, "INITD_")
+	f.bool(&s.SignalGroup, "signal-group", "g", "signal the child's process group, not only the child")
+	f.list("rewrite", "FROM:TO", "forward one signal as another, or drop it with 0", s.Rewrites.items, s.Rewrites.add)
+	f.list("success-code", "code", "exit 0 when the child exits with this code", s.successCodes, s.addSuccessCode)
+	f.duration(&s.TermDelay, "term-delay", "", names.MaxGrace, "wait this long before forwarding SIGTERM")
+	f.duration(&s.Drain, "drain", "", names.MaxGrace, "wait at most this long for descendants that outlive the child")
+
+	grace := f.duration(&s.Grace, "grace", "", names.MaxGrace, "time from the polite stop to SIGKILL, unless the request gives one")
+	quitURL := f.url(&s.QuitURL, "quit-url", "POST here to stop the child, before trying SIGTERM")
+	f.bool(&s.CarriesTraffic, "carries-traffic", "", "tell callers to stop this sidecar last")
+
+	f.text(&s.Host, "host", "address to listen on (default all)")
+	f.port(&s.Port, "port", "", fmt.Sprintf("port to listen on (default the first free one from %d to %d)", names.FirstPort, names.LastPort))
+	keys := f.text(&s.PublicKeys, "public-keys", "comma-separated keys whose tokens are accepted")
+	f.bool(&s.TrustLoopback, "trust-loopback", "", "accept loopback calls with no token, except on the host network")
+	f.text(&s.PodUID, "pod-uid", "this pod's UID (default from the kubelet's mounts)")
+	f.text(&s.Container, "container", "this container's name (default from the kubelet's mounts)")
+
+	f.text(&s.AnnotationsFile, "annotations-file", "downward-API file to watch for a token (default "+IstioAnnotations+", if it exists)")
+	f.text(&s.Tombstone, "tombstone", "file in which to record this container's end")
+	f.define("stop-after", "", "json", "containers whose tombstones, beside ours, stop the child", s.stopAfter, s.setStopAfter)
+	linger := f.duration(&s.Linger, "linger", "", human.Unlimited, "wait this long after the workload's last tombstone")
+	f.bool(&s.KeepOnFailure, "keep-on-failure", "", "ignore the tombstones of a workload that failed")
+
+	grace.pinned, keys.pinned = always, always
+	quitURL.pinned = func() bool { return !s.TrustLoopback } // there the image's URL could be another pod's
+	linger.pinned = func() bool { return len(s.StopAfter) > 0 }
+	return f
+}
+
+// bound returns flags that spell s against the defaults.
+func (s Sidecar) bound() *flagSet {
+	fields := NewSidecar()
+	flags := fields.flags()
+	fields = s
+	return flags
+}
+
+// Args returns what follows the program's name.
+func (s Sidecar) Args() []string {
+	return slices.Concat(s.bound().args(), []string{"--"}, s.Command)
+}
+
+// Variables returns the same settings for an image's environment. They leave out the command.
+func (s Sidecar) Variables() map[string]string { return s.bound().variables() }
+
+// ParseSidecar is for initd itself. Its problems are no reason to keep the sidecar down.
+func ParseSidecar(args []string, getenv func(string) string) (s Sidecar, problems []error, err error) {
+	s = NewSidecar()
+	flags := s.flags()
+	if s.Command, err = flags.parse(args); err != nil {
+		return s, nil, err
+	}
+	problems = flags.readVariables(getenv)
+	if len(s.Command) == 0 {
+		return s, nil, errors.New("no command: use initd [flags] -- COMMAND")
+	}
+	if len(s.StopAfter) > 0 && s.Tombstone == "" {
+		return s, nil, errors.New("--stop-after needs --tombstone")
+	}
+	return s, problems, nil
+}
+
+// ReadSidecar is for onlookers. It skips what it does not understand, such as a $(VAR) or a newer flag.
+func ReadSidecar(args []string, getenv func(string) string) Sidecar {
+	s := NewSidecar()
+	flags := s.flags()
+	flags.lenient = true
+	s.Command, _ = flags.parse(args)
+	flags.readVariables(getenv)
+	return s
+}
+
+func (s *Sidecar) stopAfter() string {
+	if len(s.StopAfter) == 0 {
+		return ""
+	}
+	encoded, _ := json.Marshal(s.StopAfter) // cannot fail for this type
+	return string(encoded)
+}
+
+func (s *Sidecar) setStopAfter(text string) error {
+	var dependents []restart.Dependent
+	if err := json.Unmarshal([]byte(text), &dependents); err != nil {
+		return err
+	}
+	for _, dependent := range dependents {
+		if dependent.Name != path.Base(dependent.Name) {
+			return fmt.Errorf("%s is not a container name", human.Quote(dependent.Name))
+		}
+	}
+	s.StopAfter = dependents
+	return nil
+}
+
+func (s *Sidecar) successCodes() (items []string) {
+	for _, code := range s.SuccessCodes {
+		items = append(items, strconv.Itoa(code))
+	}
+	return items
+}
+
+func (s *Sidecar) addSuccessCode(text string) error {
+	code, err := strconv.ParseUint(text, 10, 8)
+	if err != nil {
+		return fmt.Errorf("%s is not an exit code from 0 to 255", human.Quote(text))
+	}
+	s.SuccessCodes = append(s.SuccessCodes, int(code))
+	return nil
+}
