@@ -24,6 +24,7 @@ type Await struct {
 	TimeoutFatal bool
 	FailureFile  string
 	NoWait       bool
+	Hold         Hold
 
 	Shutdown      bool
 	QuitURLs      []string
@@ -53,6 +54,7 @@ func (a *Await) flags() *flagSet {
 	f.bool(&a.TimeoutFatal, "timeout-fatal", "", "exit 69 after a timeout, and do not run the command")
 	f.text(&a.FailureFile, "failure-file", "also write the cause of a fatal timeout here")
 	f.bool(&a.NoWait, "no-wait", "", "skip the wait")
+	a.Hold.define(f)
 	f.bool(&a.Shutdown, "shutdown", "S", "stop the pod's sidecars afterwards")
 	f.urls(&a.QuitURLs, "quit-url", "with --shutdown, also POST here")
 	f.bool(&a.KeepOnFailure, "keep-on-failure", "", "with --shutdown, leave the sidecars up if the command fails")

@@ -30,6 +30,8 @@ func fill[Launch Sidecar | Await | Rescue](t *rapid.T) (launch Launch) {
 		reflect.TypeFor[time.Duration](): oneOf(0, 1500*time.Microsecond, 10*time.Second, time.Hour),
 		reflect.TypeFor[[]int]():         oneOf(nil, []int{2, 143}),
 		reflect.TypeFor[[]string]():      oneOf(nil, []string{"http://localhost:1/a?b=c", "tcp://pod-ip:2"}),
+		reflect.TypeFor[Hold]():          oneOf(Hold{}, Hold{Files: []string{"/a", "/b"}, Timeout: time.Minute}),
+		reflect.TypeFor[Readiness]():     oneOf(Readiness{}, Readiness{File: "/a", Timeout: time.Minute, Probes: []Probe{{Exec: []string{"a b"}}}}),
 		reflect.TypeFor[Rewrites]():      oneOf(nil, Rewrites{syscall.SIGTERM: syscall.SIGQUIT, syscall.SIGHUP: 0}),
 		reflect.TypeFor[[]restart.Dependent](): oneOf(nil, []restart.Dependent{{Name: "main", Sidecar: true, Policy: restart.Policy{
 			Mode: restart.Never, Rules: []restart.Rule{{Operator: "In", ExitCodes: []int32{1}}},
@@ -97,10 +99,10 @@ func TestPinnedDefaultsOverrideAnImagesVariables(t *testing.T) {
 	}
 }
 
-func TestPodUIDVariableIsTheFlagsOwn(t *testing.T) {
+func TestNamedVariablesAreTheFlagsOwn(t *testing.T) {
 	s := NewSidecar()
-	s.PodUID = "uid"
-	if got := s.Variables(); got[PodUIDVariable] != "uid" {
+	s.PodUID, s.Readiness.File = "uid", "/a"
+	if got := s.Variables(); got[PodUIDVariable] != "uid" || got[ReadinessVariable] != s.Readiness.String() {
 		t.Errorf("got %v", got)
 	}
 }

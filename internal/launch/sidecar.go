@@ -50,6 +50,9 @@ type Sidecar struct {
 	PodUID        string
 	Container     string
 
+	Hold      Hold
+	Readiness Readiness
+
 	AnnotationsFile string
 	Tombstone       string
 	StopAfter       []restart.Dependent
@@ -80,6 +83,9 @@ func (s *Sidecar) flags() *flagSet {
 	f.bool(&s.TrustLoopback, "trust-loopback", "", "accept loopback calls with no token, except on the host network")
 	f.text(&s.PodUID, "pod-uid", "this pod's UID (default from the kubelet's mounts)")
 	f.text(&s.Container, "container", "this container's name (default from the kubelet's mounts)")
+
+	s.Hold.define(f)
+	f.define("readiness", "", "json", "probes to run, and the file to create once they pass", s.Readiness.String, s.Readiness.set)
 
 	f.text(&s.AnnotationsFile, "annotations-file", "downward-API file to watch for a token (default "+IstioAnnotations+", if it exists)")
 	f.text(&s.Tombstone, "tombstone", "file in which to record this container's end")

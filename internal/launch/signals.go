@@ -31,7 +31,7 @@ func (r *Rewrites) add(text string) error {
 	switch {
 	case !fromOK || !toOK || from == 0:
 		return fmt.Errorf("%s is not a pair of signals such as TERM:QUIT or 1:0", human.Quote(text))
-	case !Forwards(from):
+	case slices.Contains(neverForwarded, from):
 		return fmt.Errorf("%s is never forwarded, so it cannot be rewritten", fromText)
 	}
 	if *r == nil {
@@ -49,5 +49,12 @@ func parseSignal(text string) (syscall.Signal, bool) {
 	return sig, sig != 0
 }
 
-// Forwards reports whether initd passes sig on to its child.
-func Forwards(sig syscall.Signal) bool { return !slices.Contains(neverForwarded, sig) }
+// ForwardedSignals lists the signals that initd passes on to its child.
+func ForwardedSignals() (signals []syscall.Signal) {
+	for sig := syscall.Signal(1); sig <= maxSignal; sig++ {
+		if !slices.Contains(neverForwarded, sig) {
+			signals = append(signals, sig)
+		}
+	}
+	return signals
+}

@@ -6,10 +6,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/lastcall/lastcall/initd/internal/hold"
 	"github.com/lastcall/lastcall/initd/internal/probe"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
 	"github.com/lastcall/lastcall/initd/internal/tombstone"
@@ -29,6 +29,9 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 		log = log.Level(zerolog.WarnLevel)
 	}
 	plot := tombstone.Reserve(c.Tombstone, log)
+	if code := hold.Wait(c.Hold); code != 0 {
+		return code, nil
+	}
 	if c.skipWait != "" {
 		log.Info().Msg("not waiting, because of " + c.skipWait)
 	} else if err := c.wait(log); err != nil && c.TimeoutFatal {
@@ -76,28 +79,10 @@ func (c *config) wait(log zerolog.Logger) error {
 		defer cancel()
 	}
 	for _, url := range c.URLs {
-		if err := c.poll(ctx, url); err != nil {
+		if err := probe.Poll(ctx, c.Backoff, func() error { return probe.Ready(ctx, url) }); err != nil {
 			return fmt.Errorf("%s was not ready after %s: %w", url, c.Timeout, err)
 		}
 		log.Info().Str("url", url).Msg("ready")
 	}
 	return nil
-}
-
-// poll returns the last real cause if it runs out of time, which says more than the deadline does.
-func (c *config) poll(ctx context.Context, url string) (cause error) {
-	for {
-		err := probe.Ready(ctx, url)
-		if err == nil {
-			return nil
-		}
-		if deadline, bounded := ctx.Deadline(); cause == nil || !bounded || time.Now().Before(deadline) {
-			cause = err
-		}
-		select {
-		case <-ctx.Done():
-			return cause
-		case <-time.After(c.Backoff):
-		}
-	}
 }

@@ -40,7 +40,7 @@ func parse(args []string, log zerolog.Logger) (*config, error) {
 			log.Error().Err(problem).Msg("ignoring a bad variable")
 		}
 	}
-	if given.LinkerdPort || len(c.URLs) == 0 && !isScuttle {
+	if given.LinkerdPort || len(c.URLs)+len(c.Hold.Files) == 0 && !isScuttle {
 		c.URLs = append(c.URLs, fmt.Sprintf("http://localhost:%d/ready", c.LinkerdPort))
 		c.proxyQuitURL = fmt.Sprintf("http://localhost:%d/shutdown", c.LinkerdPort)
 	}

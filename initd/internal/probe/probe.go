@@ -3,6 +3,7 @@ package probe
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,17 +37,39 @@ func Ready(ctx context.Context, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 	if host, ok := strings.CutPrefix(address, "tcp://"); ok {
-		connection, err := dial(ctx, "tcp", strings.TrimSuffix(host, "/"))
-		if err != nil {
-			return err
-		}
-		return connection.Close()
+		return connect(ctx, strings.TrimSuffix(host, "/"))
 	}
 	body, err := call(ctx, http.MethodGet, address)
-	if err != nil || !strings.HasSuffix(address, "/server_info") {
+	if err != nil {
 		return err
 	}
-	// Envoy answers 200 here from the start, and puts its readiness in the body.
+	return checkEnvoy(address, body)
+}
+
+// Poll repeats attempt until it passes. If ctx ends first it returns the last real cause, which
+// says more than the deadline does.
+func Poll(ctx context.Context, pause time.Duration, attempt func() error) (cause error) {
+	for {
+		err := attempt()
+		if err == nil {
+			return nil
+		}
+		if deadline, bounded := ctx.Deadline(); cause == nil || !bounded || time.Now().Before(deadline) {
+			cause = err
+		}
+		select {
+		case <-ctx.Done():
+			return cause
+		case <-time.After(pause):
+		}
+	}
+}
+
+// checkEnvoy is for /server_info, where Envoy answers 200 from the start and puts its readiness in the body.
+func checkEnvoy(address string, body []byte) error {
+	if !strings.HasSuffix(address, "/server_info") {
+		return nil
+	}
 	var envoy struct{ State string }
 	if _ = json.Unmarshal(body, &envoy); envoy.State != "LIVE" {
 		return fmt.Errorf("its state is %s", human.Quote(envoy.State))
@@ -54,32 +77,64 @@ func Ready(ctx context.Context, address string) error {
 	return nil
 }
 
-// call uses a bare transport, so that neither HTTP_PROXY nor a redirect leads it out of the pod.
 func call(ctx context.Context, method, address string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true, DisableCompression: true}
-	response, err := transport.RoundTrip(request)
+	response, err := exchange(request, nil)
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
 	if response.StatusCode/100 != 2 {
 		return nil, fmt.Errorf("it answered %d", response.StatusCode)
 	}
+	return response.body, nil
+}
+
+// reply is a response whose body has been read.
+type reply struct {
+	*http.Response
+	body []byte
+}
+
+// exchange uses a bare transport, so that neither HTTP_PROXY nor a redirect leads it out of the pod.
+func exchange(request *http.Request, security *tls.Config) (reply, error) {
+	transport := &http.Transport{DialContext: dial, TLSClientConfig: security, DisableKeepAlives: true, DisableCompression: true}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return reply{}, err
+	}
+	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxBodyBytes)) // a quitting server may hang up
-	return body, nil
+	return reply{response, body}, nil
+}
+
+func connect(ctx context.Context, address string) error {
+	connection, err := dial(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	return connection.Close()
 }
 
 func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if port, ok := strings.CutPrefix(address, names.PodIPHost+":"); ok {
-		ip := os.Getenv(names.PodIPVariable)
-		if ip == "" {
-			return nil, errors.New(names.PodIPVariable + " is not set")
-		}
-		address = net.JoinHostPort(ip, port)
+	address, err := resolvePodIP(address)
+	if err != nil {
+		return nil, err
 	}
 	return new(net.Dialer).DialContext(ctx, network, address)
+}
+
+// resolvePodIP returns any other host and port as they are.
+func resolvePodIP(address string) (string, error) {
+	port, ok := strings.CutPrefix(address, names.PodIPHost+":")
+	if !ok {
+		return address, nil
+	}
+	ip := os.Getenv(names.PodIPVariable)
+	if ip == "" {
+		return "", errors.New(names.PodIPVariable + " is not set")
+	}
+	return net.JoinHostPort(ip, port), nil
 }

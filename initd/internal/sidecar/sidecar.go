@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/lastcall/lastcall/initd/internal/hold"
 	"github.com/lastcall/lastcall/initd/internal/identity"
 	"github.com/lastcall/lastcall/initd/internal/probe"
 	"github.com/lastcall/lastcall/initd/internal/server"
@@ -40,7 +41,12 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 		options.BeforeTerm = s.holdTerm
 	}
 	plot := tombstone.Reserve(c.Tombstone, log)
+	ready := hold.NewReadyFile(c.Readiness, log)
+	if code := hold.Wait(c.Hold); code != 0 {
+		return code, nil
+	}
 	if s.child, err = supervisor.Start(c.Command, options); err != nil {
+		ready.Close(supervisor.ExitCode(err), false)
 		plot.Leave(supervisor.ExitCode(err))
 		return supervisor.ExitCode(err), err
 	}
@@ -50,10 +56,12 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 
 	access := s.access()
 	endpoint := s.serve(access)
+	go ready.CreateWhenReady(s.child.Run)
 	go s.stopOnToken(access)
 	go s.stopOnTombstones()
 
 	outcome := s.child.Wait()
+	ready.Close(outcome.Code, outcome.Interrupted)
 	if !outcome.Interrupted {
 		plot.Leave(outcome.Code)
 	}

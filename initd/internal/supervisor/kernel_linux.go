@@ -8,8 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxSignal = 64
-
 // adoptOrphans matters when we are not PID 1, as under shareProcessNamespace.
 func adoptOrphans() {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -4,8 +4,6 @@ package supervisor
 
 // Other systems run initd only for the demo and the tests. They cannot adopt orphans.
 
-const maxSignal = 31
-
 func adoptOrphans()   {}
 func unblockSignals() {}
 func children() []int { return nil }

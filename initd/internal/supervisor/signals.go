@@ -3,7 +3,6 @@ package supervisor
 import (
 	"os"
 	"os/signal"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -29,8 +28,8 @@ func subscribe() inbox {
 }
 
 func (in inbox) subscribeToTheRest() {
-	for sig := syscall.Signal(1); sig <= maxSignal; sig++ {
-		if sig != unix.SIGTERM && launch.Forwards(sig) {
+	for _, sig := range launch.ForwardedSignals() {
+		if sig != unix.SIGTERM {
 			signal.Notify(in.other, sig)
 		}
 	}

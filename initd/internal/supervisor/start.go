@@ -28,6 +28,7 @@ func Start(command []string, options Options) (*Supervisor, error) {
 		requests: make(chan stopRequest),
 		deferred: make(chan func()),
 		done:     make(chan struct{}),
+		helpers:  map[int]*helper{},
 	}
 
 	// The child inherits the signal mask of the thread that forks.

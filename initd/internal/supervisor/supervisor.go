@@ -49,6 +49,7 @@ type Supervisor struct {
 	holdingTerm bool
 	expired     bool
 	stop        *stop
+	helpers     map[int]*helper
 }
 
 // PID returns the child's process ID.
@@ -92,6 +93,8 @@ func (s *Supervisor) reap() (alone bool) {
 			return false
 		case pid == s.pid && !s.childExited:
 			s.onChildExit(status)
+		case s.helpers[pid] != nil:
+			s.onHelperExit(s.helpers[pid], status)
 		}
 	}
 }
@@ -101,16 +104,19 @@ func (s *Supervisor) onChildExit(status unix.WaitStatus) {
 	if s.stop != nil {
 		return // a requested stop ends with 0, whatever the child says
 	}
-	code := status.ExitStatus()
-	if status.Signaled() {
-		code = 128 + int(status.Signal())
-	}
-	if !slices.Contains(s.options.SuccessCodes, code) {
+	if code := exitCodeOf(status); !slices.Contains(s.options.SuccessCodes, code) {
 		s.outcome.Code = code
 	}
 	if s.options.Drain > 0 {
 		s.after(s.options.Drain, s.expire)
 	}
+}
+
+func exitCodeOf(status unix.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 func (s *Supervisor) onTerm() {

@@ -1,0 +1,73 @@
+package launch
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/proto/restart"
+)
+
+// Hold keeps a command from starting until sidecars are ready.
+type Hold struct {
+	// Files are the Readiness.File of each sidecar to wait for.
+	Files   []string
+	Timeout time.Duration
+}
+
+func (h *Hold) define(f *flagSet) {
+	f.list("hold-for", "file", "start the command once this file, which a sidecar's initd writes, exists",
+		func() []string { return h.Files },
+		func(file string) error {
+			h.Files = append(h.Files, file)
+			return nil
+		})
+	f.duration(&h.Timeout, "hold-timeout", "", human.Unlimited, "start it all the same after this long (default never)")
+}
+
+// ReadinessVariable sets Sidecar.Readiness. The webhook prefers it to the flag: during an upgrade an
+// older replica may rewrite the flags, and the workload would then wait for a file that never comes.
+const ReadinessVariable = "INITD_READINESS"
+
+// Readiness has a sidecar's initd tell the rest of the pod when to stop waiting for the sidecar.
+type Readiness struct {
+	// File is created once every probe has passed in turn, or after Timeout.
+	File    string        `json:"file"`
+	Probes  []Probe       `json:"probes"`
+	Timeout time.Duration `json:"timeout"`
+	// Restart says whether a sidecar that has exited is still worth waiting for.
+	Restart restart.Policy `json:"restart"`
+}
+
+// Probe is one of the kubelet's probes. It has either Exec or URLs.
+type Probe struct {
+	Exec []string `json:"exec,omitempty"`
+	// URLs are http, https, tcp or grpc. The probe passes if any of them does.
+	URLs    []string            `json:"urls,omitempty"`
+	Headers map[string][]string `json:"headers,omitempty"`
+	// Service is what a grpc URL is asked about.
+	Service        string `json:"service,omitempty"`
+	TimeoutSeconds int32  `json:"timeoutSeconds,omitempty"`
+}
+
+// String returns the value of the flag, and of ReadinessVariable.
+func (r *Readiness) String() string {
+	if r.File == "" {
+		return ""
+	}
+	encoded, _ := json.Marshal(r) // cannot fail for this type
+	return string(encoded)
+}
+
+func (r *Readiness) set(text string) error {
+	var parsed Readiness
+	if err := json.Unmarshal([]byte(text), &parsed); err != nil {
+		return err
+	}
+	if parsed.File == "" {
+		return errors.New("it names no file")
+	}
+	*r = parsed
+	return nil
+}
