@@ -16,7 +16,7 @@ TOOLS := hack/tools.sh
 NODE  := e2e/node/node.sh with
 SUITE := go test -tags e2e -count 1 -v -exec '$(CURDIR)/$(NODE)'
 
-.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own robustness bench standins node clean FORCE
+.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own robustness bench standins node released clean FORCE
 .SILENT: help demo
 
 help: ## List the targets
@@ -49,7 +49,7 @@ test: ## Run the tests that need only Go
 	else echo 'The race detector needs a C compiler, so it is off.'; go test ./...; fi
 
 fuzz: ## Fuzz each parser for FUZZTIME=10s
-	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' proto initd controlplane | while IFS=': ' read -r file _ name; do \
+	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' proto internal initd controlplane | while IFS=': ' read -r file _ name; do \
 	  echo "$$name"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) || exit; done
 
 lint: ## Lint the Go code, the API, the chart and the alert rules
@@ -75,10 +75,10 @@ verify: dist/linux-amd64/initd dist/linux-arm64/initd ## Check that generated fi
 demo: ## Show a Job that hangs, and then completes with Lastcall
 	e2e/demo/demo.sh
 
-e2e: node ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
+e2e: node released ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
 	$(SUITE) -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
 
-e2e-own: standins ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
+e2e-own: standins released ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
 	go test -tags e2e -count 1 -v -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
 
 robustness: node ## Run JOBS=1000 Jobs under faults, from SEED=1 (root)
@@ -90,6 +90,9 @@ bench: node ## Measure what docs/performance.md reports (root; RUN=pattern)
 
 node: standins
 	$(TOOLS) node
+
+released:
+	hack/released.sh
 
 standins: images dist/linux-$(ARCH)/kubectl-lastcall
 	$(TOOLS) helm grpcurl

@@ -75,7 +75,7 @@ func run(s *settings.Settings, log zerolog.Logger) (err error) {
 	plan := func(pod *corev1.Pod) inject.Result { return s.Injector.Plan(pod, keeper.Ring().Public()) }
 	if s.Webhook() {
 		keeper.CertificateDir, keeper.CertificateLifetime = s.CertificateDir, s.CertificateLifetime
-		config.NotWrapped = func(pod *corev1.Pod) []string { return plan(pod).NotWrapped }
+		config.NotWrapped = s.Injector.Warnings
 	}
 	pods := controller.New(config)
 	m.Observe(pods)

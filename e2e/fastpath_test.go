@@ -20,9 +20,8 @@ func TestFastPath(t *testing.T) {
 		endings(t, r)
 
 		r.scenario(t, "a deleted pod's proxy waits for the workload", func(s *stage) {
-			pod := s.pod("pod", s.work("main", "-for=1h -after-term=3s"), func(pod *corev1.Pod) { pod.Finalizers = []string{"e2e.test/keep"} })
-			defer s.kubectl("patch", "pod", pod.Name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
-			s.running("pod")
+			pod := s.pod("pod", s.work("main", "-announce -for=1h -after-term=3s"), s.keepAfterDeletion)
+			s.working("pod", "main")
 			s.kubectl("delete", "pod", pod.Name, "--wait=false")
 			pod = s.await("pod", "to have both containers exit", func(pod *corev1.Pod) bool {
 				return pods.Status(pod, "main").State.Terminated != nil && pods.Status(pod, "istio-proxy").State.Terminated != nil

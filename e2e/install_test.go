@@ -127,11 +127,9 @@ func TestHelm(t *testing.T) {
 	stop()
 	s.release("across")
 	s.job("profiled", pods.Work("main", ""), pods.With(pods.Standin("shipper", "agent")), pods.Annotate(pods.Unmeshed, "true"))
-	s.job("never-ready", pods.Work("main", ""), pods.Proxy("-ready-after=1h"))
 	s.succeeds("across")
 	s.succeeds("profiled")
-	s.await("never-ready", "to end", pods.Final)
-	contains(t, s.kubectl("describe", "pods", "-l", "scenario=never-ready"), "http://localhost:15021/healthz/ready was not ready after 2s")
+	s.holdTimesOut()
 
 	t.Log("uninstalling keeps the key, and leaves running pods healthy")
 	uninstall()

@@ -10,12 +10,16 @@ import (
 	"log"
 	"testing"
 
+	"flag"
+
 	"github.com/lastcall/lastcall/e2e/cluster"
 )
 
 var kube *cluster.Cluster
 
 func TestMain(m *testing.M) {
+	// Defaults that the command line can override.
+	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "600")
 	var err error
 	if kube, err = cluster.Connect(); err != nil {
 		log.Fatal(err)

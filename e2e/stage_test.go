@@ -81,7 +81,7 @@ func (s *stage) work(name, flags string) pods.Option {
 
 func (s *stage) spec(name string, options ...pods.Option) *corev1.Pod {
 	pod := pods.New(name, slices.Concat(s.options, options)...)
-	pod.Labels = map[string]string{"scenario": name}
+	pods.Label("scenario", name)(pod)
 	return pod
 }
 
@@ -115,15 +115,23 @@ func (s *stage) running(name string) *corev1.Pod {
 	})
 }
 
+// working returns once a workload that was started -announce is past the hold.
+func (s *stage) working(name, container string) *corev1.Pod {
+	s.Helper()
+	pod := s.running(name)
+	eventually(s.T, func() error { return has(s.log(pod, container), pods.Working) })
+	return pod
+}
+
 func (s *stage) exited(name, container string) *corev1.Pod {
 	s.Helper()
 	return s.await(name, "to have "+container+" exit", func(pod *corev1.Pod) bool { return pods.Status(pod, container).State.Terminated != nil })
 }
 
-// release lets a workload that was started -until-released finish.
+// release lets a workload that was started -until-released finish, and its twin.
 func (s *stage) release(name string) {
 	s.Helper()
-	s.kubectl("annotate", "pods", "-l", "scenario="+name, "release=now")
+	s.kubectl("annotate", "pods", "-l", "scenario in ("+name+","+twinOf(name)+")", "release=now")
 }
 
 // codes maps containers to exit codes.
@@ -203,8 +211,15 @@ func (s *stage) event(pod *corev1.Pod, reason string) corev1.Event {
 func contains(t *testing.T, text string, wants ...string) {
 	t.Helper()
 	for _, want := range wants {
-		if !strings.Contains(text, want) {
-			t.Errorf("want %q in:\n%s", want, text)
+		if err := has(text, want); err != nil {
+			t.Error(err)
 		}
 	}
+}
+
+func has(text, want string) error {
+	if !strings.Contains(text, want) {
+		return fmt.Errorf("want %q in:\n%s", want, text)
+	}
+	return nil
 }

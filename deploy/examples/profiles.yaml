@@ -9,3 +9,7 @@
   quitURL: ""
 - name: cloud-sql-proxy
   disabled: true
+
+# Lastcall changes and stops nothing in this tool's pods.
+- name: build-runner
+  leaveAlone: {podSelector: example.com/build, ownerKinds: [Build]}

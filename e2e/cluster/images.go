@@ -49,7 +49,9 @@ func (c *Cluster) LoadImages() error {
 		}
 	}
 	injector := rootfs{files: map[string]string{"/injector": Path("dist/standin/injector")}}
-	return cmp.Or(err,
+	shell := rootfs{files: map[string]string{}}
+	return cmp.Or(err, shell.borrow("/bin/sh", "sh"),
+		c.load(shell, pods.NopImage, "/bin/sh", "-c", "exit 0"),
 		Load(Path("dist/lastcall.tar")),
 		c.load(standin, pods.Image),
 		c.load(standin, pods.Istio.Image(), pods.Istio.Entrypoint()),

@@ -27,6 +27,8 @@ type Order string
 const (
 	MeshFirst Order = "mesh-first"
 	MeshLast  Order = "mesh-last"
+	// MeshLastTwice is called again after Lastcall's second pass, and so has the last word.
+	MeshLastTwice Order = "mesh-last-twice"
 )
 
 // Meshed returns the labels that put a namespace into the stand-in mesh.
@@ -50,7 +52,7 @@ func (c *Cluster) InstallMesh(ctx context.Context) error {
 		Meshes                  []pods.Mesh
 	}{
 		base64.StdEncoding.EncodeToString(certificate), base64.StdEncoding.EncodeToString(key), pods.InjectorImage,
-		map[Order]string{MeshFirst: "aa-standin", MeshLast: "zzz-standin"}, []pods.Mesh{pods.Istio, pods.Linkerd},
+		map[Order]string{MeshFirst: "aa-standin", MeshLast: "zzz-standin", MeshLastTwice: "zzz-standin-twice"}, []pods.Mesh{pods.Istio, pods.Linkerd},
 	}); err != nil {
 		return err
 	}
@@ -114,6 +116,17 @@ func (c *Cluster) Apply(ctx context.Context, manifests []byte) error {
 	c.installed = manifests
 	_, err := Run(manifests, "kubectl", "apply", "-f", "-")
 	return err
+}
+
+// Upgrade applies the shipped manifests over whatever is installed, and returns once its replicas are gone.
+func (c *Cluster) Upgrade(ctx context.Context) (err error) {
+	if c.installed, err = c.Render(); err != nil {
+		return err
+	}
+	if err := c.Install(ctx); err != nil {
+		return err
+	}
+	return c.awaitReplicas(ctx, 2)
 }
 
 // Uninstall uses the documented command, which keeps the namespace and the key in it.

@@ -42,6 +42,7 @@ webhooks:
     admissionReviewVersions: [v1]
     sideEffects: None
     timeoutSeconds: 30
+    reinvocationPolicy: {{ if eq $order "mesh-last-twice" }}IfNeeded{{ else }}Never{{ end }}
     clientConfig:
       caBundle: "{{ $.Certificate }}"
       service: {name: injector, namespace: standin, path: /{{ . }}}

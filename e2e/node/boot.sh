@@ -126,6 +126,7 @@ oomScoreAdj: 0
 resolvConf: ""
 clusterDNS: ["$node_ip"] # nothing answers there; this only silences a warning on every pod
 maxPods: 250
+volumeStatsAggPeriod: 5s # so that the scenario about ephemeral storage need not wait a minute
 kubeAPIQPS: 50 # the default since 1.27
 kubeAPIBurst: 100
 imageGCHighThresholdPercent: 100

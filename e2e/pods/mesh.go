@@ -29,6 +29,8 @@ const (
 	Native = "standin/native"
 	// MeshHolds, if "true", puts Istio's proxy first, with its own postStart hook.
 	MeshHolds = "standin/hold"
+	// CNI, if "true", redirects traffic as Linkerd's CNI plugin did up to 2.18.
+	CNI = "standin/cni"
 	// Unmeshed, if "true", leaves the pod alone.
 	Unmeshed = "standin/skip"
 )
@@ -69,45 +71,80 @@ func (m Mesh) Image() string { return "localhost/standin-" + string(m) + ":dev" 
 // SwappedImage is the proxy's image after wrap-image.
 func (m Mesh) SwappedImage() string { return "localhost/standin-" + string(m) + ":swapped" }
 
-// Inject adds the proxy and its init container.
+// Inject adds the proxy and its init container. Called again, Istio moves its proxy back behind the workload.
 func (m Mesh) Inject(pod *corev1.Pod) {
 	s := m.shape()
-	if pod.Annotations[Unmeshed] == "true" || slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == s.init }) {
+	if pod.Annotations[Unmeshed] == "true" {
 		return
 	}
-	image := cmp.Or(pod.Annotations[ProxyImage], m.Image())
-	proxy := corev1.Container{
-		Name: s.proxy, Image: image, SecurityContext: Restricted(s.uid),
-		Env: []corev1.EnvVar{
-			{Name: "STANDIN_PROXY", Value: pod.Annotations[ProxyFlags]},
-			fieldVariable("STANDIN_SKIP_ANNOTATION", "metadata.annotations['"+s.skipAnnotation+"']"),
-		},
-		ReadinessProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{
-			HTTPGet: &corev1.HTTPGetAction{Path: s.readyPath, Port: intstr.FromInt32(s.adminPort)},
-		}},
+	init := m.initContainer(pod)
+	injected := slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == init.Name })
+	at := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == s.proxy })
+	if injected && (m == Linkerd || at < 0) {
+		return
 	}
-	init := netAdmin(s.init)
-	rules := []string{"--proxy-uid", strconv.FormatInt(s.uid, 10)}
-	if m == Linkerd {
-		init.Command, init.Args = []string{"/standin", "proxy-init"}, slices.Concat(rules, []string{"--inbound-ports-to-ignore", s.skipList(pod)})
-	} else {
-		init.Image, init.Args = image, slices.Concat([]string{"istio-iptables"}, rules, []string{"-d", s.skipList(pod)})
-		proxy.Args = []string{"proxy", "sidecar"}
-		proxy.VolumeMounts = []corev1.VolumeMount{{Name: "istio-podinfo", MountPath: "/etc/istio/pod"}}
-		pod.Spec.Volumes = append(pod.Spec.Volumes, annotationsVolume("istio-podinfo"))
+	if at < 0 {
+		at = len(pod.Spec.Containers)
+		m.Declare(pod)
 	}
-	pod.Spec.InitContainers = append(pod.Spec.InitContainers, init)
+	proxy := pod.Spec.Containers[at]
+	pod.Spec.Containers = slices.Delete(pod.Spec.Containers, at, at+1)
 
 	switch {
 	case pod.Annotations[Native] == "true":
 		proxy.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
-		pod.Spec.InitContainers = append(pod.Spec.InitContainers, proxy)
+		pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, init, proxy)
+		return
 	case pod.Annotations[MeshHolds] == "true":
 		proxy.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"pilot-agent", "wait"}}}}
 		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, proxy)
 	default:
 		pod.Spec.Containers = append(pod.Spec.Containers, proxy)
 	}
+	if !injected {
+		pod.Spec.InitContainers = append(pod.Spec.InitContainers, init)
+	}
+}
+
+// Declare adds the proxy alone, as an author does who wants to customise it.
+func (m Mesh) Declare(pod *corev1.Pod) {
+	s := m.shape()
+	proxy := corev1.Container{
+		Name: s.proxy, Image: cmp.Or(pod.Annotations[ProxyImage], m.Image()), SecurityContext: Restricted(s.uid),
+		Env: []corev1.EnvVar{{Name: "STANDIN_PROXY", Value: pod.Annotations[ProxyFlags]}, s.skipVariable()},
+		ReadinessProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{
+			HTTPGet: &corev1.HTTPGetAction{Path: s.readyPath, Port: intstr.FromInt32(s.adminPort)},
+		}},
+	}
+	if m == Istio {
+		proxy.Args = []string{"proxy", "sidecar"}
+		proxy.VolumeMounts = []corev1.VolumeMount{{Name: "istio-podinfo", MountPath: "/etc/istio/pod"}}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, annotationsVolume("istio-podinfo"))
+	}
+	pod.Spec.Containers = append(pod.Spec.Containers, proxy)
+}
+
+func (m Mesh) initContainer(pod *corev1.Pod) corev1.Container {
+	s := m.shape()
+	init := netAdmin(s.init)
+	rules := []string{"--proxy-uid", strconv.FormatInt(s.uid, 10)}
+	switch {
+	case m == Istio:
+		init.Image = cmp.Or(pod.Annotations[ProxyImage], m.Image())
+		init.Args = slices.Concat([]string{"istio-iptables"}, rules, []string{"-d", s.skipList(pod)})
+	case pod.Annotations[CNI] == "true":
+		// Like the plugin, it reads the annotation when the pod starts, and no webhook knows it by name.
+		init.Name, init.Env = "standin-cni", append(init.Env, s.skipVariable())
+		script := `exec /standin proxy-init "$@" --inbound-ports-to-ignore "${STANDIN_SKIP_ANNOTATION:-` + s.ownPorts + `}"`
+		init.Command = append([]string{"sh", "-c", script, "sh"}, rules...)
+	default:
+		init.Command, init.Args = []string{"/standin", "proxy-init"}, slices.Concat(rules, []string{"--inbound-ports-to-ignore", s.skipList(pod)})
+	}
+	return init
+}
+
+func (s shape) skipVariable() corev1.EnvVar {
+	return FieldVariable("STANDIN_SKIP_ANNOTATION", "metadata.annotations['"+s.skipAnnotation+"']")
 }
 
 // skipList includes the ports of named probes, for which the real meshes have other means.

@@ -15,11 +15,16 @@ const (
 	Image         = "localhost/standin:dev"
 	InjectorImage = "localhost/standin-injector:dev"
 	GrpcurlImage  = "localhost/grpcurl:dev"
-	HAProxyImage  = "localhost/haproxy:dev"
+	// NopImage exits 0 whatever its arguments, as the image does that Tekton swaps in.
+	NopImage     = "localhost/standin-nop:dev"
+	HAProxyImage = "localhost/haproxy:dev"
 )
 
 // LostProxy is the exit code of a workload whose proxy was stopped under it.
 const LostProxy = 99
+
+// Working is what a workload with -announce logs once it has begun.
+const Working = "at work"
 
 // Option adjusts a pod.
 type Option func(*corev1.Pod)
@@ -80,6 +85,11 @@ func Annotate(key, value string) Option {
 	return func(pod *corev1.Pod) { pod.Annotations[key] = value }
 }
 
+// Label sets a label.
+func Label(key, value string) Option {
+	return func(pod *corev1.Pod) { metav1.SetMetaDataLabel(&pod.ObjectMeta, key, value) }
+}
+
 // Proxy adds to the stand-in proxy's flags.
 func Proxy(flags string) Option {
 	return func(pod *corev1.Pod) { pod.Annotations[ProxyFlags] += " " + flags }
@@ -108,7 +118,7 @@ func Restricted(uid int64) *corev1.SecurityContext {
 
 func netAdmin(name string) corev1.Container {
 	return corev1.Container{
-		Name: name, Image: Image, Env: []corev1.EnvVar{fieldVariable("POD_IP", "status.podIP")},
+		Name: name, Image: Image, Env: []corev1.EnvVar{FieldVariable("POD_IP", "status.podIP")},
 		SecurityContext: &corev1.SecurityContext{
 			RunAsUser: new(int64(0)), RunAsNonRoot: new(false),
 			Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_RAW"}},
@@ -116,7 +126,8 @@ func netAdmin(name string) corev1.Container {
 	}
 }
 
-func fieldVariable(name, field string) corev1.EnvVar {
+// FieldVariable exposes a field of the pod.
+func FieldVariable(name, field string) corev1.EnvVar {
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}
 }
 

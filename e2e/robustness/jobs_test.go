@@ -62,7 +62,7 @@ func drawJobs(random *rand.Rand, count int) (jobs []job) {
 			j.ExitCode, j.work = 137, j.work+" -oom"
 		}
 		if oneIn(5) {
-			j.options = append(j.options, pods.Work("main-2", "-patient -proxy="+j.mesh.Admin()+" "+briefly()))
+			j.options = append(j.options, pods.Work("main-2", j.proxyFlags()+briefly()))
 		}
 		if oneIn(6) && j.fault != restartSidecar && !j.swapped {
 			j.options = append(j.options, pods.With(pods.Standin("vault-agent", "agent -drain=200ms")))
@@ -74,9 +74,20 @@ func drawJobs(random *rand.Rand, count int) (jobs []job) {
 	return jobs
 }
 
-// pod's workload is patient, because a kubelet that restarts does not wait for a hook that it began.
+// proxyFlags have a workload fail unless its proxy is ready in its first instant, wherever Lastcall holds it.
+func (j job) proxyFlags() string {
+	flags := "-announce -proxy=" + j.mesh.Admin() + " "
+	switch {
+	case j.swapped: // nothing holds it
+		return flags + "-patient "
+	case j.fault == restartSidecar:
+		return flags + "-forgiving "
+	}
+	return flags
+}
+
 func (j job) pod() *corev1.Pod {
-	pod := pods.New(j.Name, append([]pods.Option{pods.Work("main", "-patient -proxy="+j.mesh.Admin()+" "+j.work)}, j.options...)...)
+	pod := pods.New(j.Name, append([]pods.Option{pods.Work("main", j.proxyFlags()+j.work)}, j.options...)...)
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(10))
 	if j.OnFailure {
 		pods.OnFailure(pod)

@@ -3,6 +3,7 @@
 package robustness
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -128,6 +129,9 @@ func (r *run) playOne(j job) {
 		pod := r.await(ctx, j, func(s sighting) bool {
 			return pods.Status(s.pod, "main").State.Running != nil && pods.Status(s.pod, j.mesh.Proxy()).State.Running != nil
 		})
+		if pod != nil {
+			awaitWork(ctx, pod)
+		}
 		switch client := kube.CoreV1().Pods(namespace); {
 		case pod == nil:
 		case j.fault == deletePod:
@@ -150,6 +154,23 @@ func (r *run) playOne(j job) {
 	persist(ctx, func() error {
 		return kube.BatchV1().Jobs(namespace).Delete(ctx, j.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 	})
+}
+
+// awaitWork returns once every workload container is past the hold, so that a fault meets it at work.
+func awaitWork(ctx context.Context, pod *corev1.Pod) {
+	client := kube.CoreV1().Pods(pod.Namespace)
+	for _, c := range pod.Spec.Containers {
+		if !(Container{Name: c.Name}).isWorkload() {
+			continue
+		}
+		_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
+			if log, _ := client.GetLogs(pod.Name, &corev1.PodLogOptions{Container: c.Name}).DoRaw(ctx); bytes.Contains(log, []byte(pods.Working)) {
+				return true, nil
+			}
+			current, err := client.Get(ctx, pod.Name, metav1.GetOptions{})
+			return err == nil && pods.Status(current, c.Name).State.Terminated != nil, nil
+		})
+	}
 }
 
 // await returns the pod once it is over or meets condition, and nil if time runs out.

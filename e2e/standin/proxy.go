@@ -28,6 +28,7 @@ var (
 func runProxy(mesh flavour) {
 	flags := flag.NewFlagSet("proxy", flag.ExitOnError)
 	readyAfter := flags.Duration("ready-after", 300*time.Millisecond, "how slowly it starts")
+	released := flags.String("until-released", "", `be ready only once this downward-API file holds "release"`)
 	drain := flags.Duration("drain", 300*time.Millisecond, "how slowly it exits after SIGTERM")
 	onTerm := flags.String("on-term", "drain", "drain, ignore, or an exit code")
 	noQuit := flags.Bool("no-quit", false, "have no quit URL")
@@ -71,6 +72,10 @@ func runProxy(mesh flavour) {
 		}))
 	}
 	time.AfterFunc(*readyAfter, func() {
+		if *released != "" {
+			log.Print("waiting to be released")
+			awaitRelease(*released)
+		}
 		if !*noTraffic {
 			carryTraffic(mesh, *permissive)
 		}

@@ -28,6 +28,10 @@ func work(args []string) {
 	flags := flag.NewFlagSet("work", flag.ExitOnError)
 	proxy := flags.String("proxy", "", "admin URL of the proxy to watch")
 	patient := flags.Bool("patient", false, "wait for the proxy at the start, and after it crashes")
+	forgiving := flags.Bool("forgiving", false, "wait for the proxy after it crashes, but not at the start")
+	address := flags.String("listen", "", "an address that it must be able to listen on")
+	fill := flags.Int("fill", 0, "MiB to write to /scratch")
+	announce := flags.Bool("announce", false, "say when it has begun, since a held container shows as running too")
 	calls := flags.String("call", "", "URLs to GET at once, with no retry")
 	serveOnce := flags.String("serve-once", "", "wait for one request on this address, other than for /ready")
 	released := flags.String("until-released", "", `wait until this downward-API file holds "release"`)
@@ -42,7 +46,13 @@ func work(args []string) {
 	exit := flags.Int("exit", 0, "its exit code")
 	check(flags.Parse(args))
 
-	confirm := watchProxy(*proxy, *patient)
+	confirm := watchProxy(*proxy, *patient, *patient || *forgiving)
+	if *address != "" {
+		check(listen(*address).Close())
+	}
+	if *fill > 0 {
+		check(os.WriteFile("/scratch/fill", make([]byte, *fill<<20), 0o600))
+	}
 	if *afterTerm > 0 {
 		terms := make(chan os.Signal, 1)
 		signal.Notify(terms, syscall.SIGTERM)
@@ -53,6 +63,9 @@ func work(args []string) {
 			log.Print("had the proxy to the end")
 			os.Exit(0)
 		}()
+	}
+	if *announce {
+		fmt.Println("at work")
 	}
 	for url := range strings.FieldsFuncSeq(*calls, func(r rune) bool { return r == ',' }) {
 		check(get(url))
@@ -66,11 +79,8 @@ func work(args []string) {
 		}))
 		<-called
 	}
-	for *released != "" {
-		if annotations, _ := os.ReadFile(*released); bytes.Contains(annotations, []byte("release=")) {
-			break
-		}
-		time.Sleep(20 * time.Millisecond)
+	if *released != "" {
+		awaitRelease(*released)
 	}
 	time.Sleep(*duration)
 	confirm()
@@ -98,18 +108,19 @@ func work(args []string) {
 }
 
 // watchProxy ends the program if the proxy is asked to stop. It returns a check to make before exiting.
-func watchProxy(admin string, patient bool) (confirm func()) {
+func watchProxy(admin string, waitAtStart, waitLater bool) (confirm func()) {
 	if admin == "" {
 		return func() {}
 	}
-	confirm = func() {
-		if patient {
+	expectReady := func(wait bool) {
+		if wait {
 			awaitReady(admin)
 		} else if err := get(admin + "/ready"); err != nil {
 			lostProxy(err)
 		}
 	}
-	confirm()
+	expectReady(waitAtStart)
+	confirm = func() { expectReady(waitLater) }
 	go func() {
 		for get(admin+"/until-stopped") != nil {
 			if expectingCrash.Load() {
@@ -121,6 +132,14 @@ func watchProxy(admin string, patient bool) (confirm func()) {
 		lostProxy(errors.New("it was asked to stop"))
 	}()
 	return confirm
+}
+
+func awaitRelease(annotationsFile string) {
+	for ; ; time.Sleep(20 * time.Millisecond) {
+		if annotations, _ := os.ReadFile(annotationsFile); bytes.Contains(annotations, []byte("release=")) {
+			return
+		}
+	}
 }
 
 // countRun keeps its tally in /dev/shm, which outlasts a container's restart.

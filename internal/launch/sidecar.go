@@ -45,6 +45,7 @@ type Sidecar struct {
 
 	Host          string
 	Port          int
+	FirstPort     int
 	PublicKeys    string
 	TrustLoopback bool
 	PodUID        string
@@ -62,7 +63,7 @@ type Sidecar struct {
 
 // NewSidecar returns the defaults.
 func NewSidecar() Sidecar {
-	return Sidecar{Grace: names.DefaultGrace, TrustLoopback: true}
+	return Sidecar{Grace: names.DefaultGrace, FirstPort: names.FirstPort, TrustLoopback: true}
 }
 
 func (s *Sidecar) flags() *flagSet {
@@ -78,7 +79,8 @@ func (s *Sidecar) flags() *flagSet {
 	f.bool(&s.CarriesTraffic, "carries-traffic", "", "tell callers to stop this sidecar last")
 
 	f.text(&s.Host, "host", "address to listen on (default all)")
-	f.port(&s.Port, "port", "", fmt.Sprintf("port to listen on (default the first free one from %d to %d)", names.FirstPort, names.LastPort))
+	f.port(&s.Port, "port", "", "port to listen on (default the first free one of eight)")
+	f.port(&s.FirstPort, "first-port", "", "the first of those eight")
 	keys := f.text(&s.PublicKeys, "public-keys", "comma-separated keys whose tokens are accepted")
 	f.bool(&s.TrustLoopback, "trust-loopback", "", "accept loopback calls with no token, except on the host network")
 	f.text(&s.PodUID, "pod-uid", "this pod's UID (default from the kubelet's mounts)")

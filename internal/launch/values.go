@@ -40,12 +40,11 @@ func (s *flagSet) duration(field *time.Duration, name, shorthand string, limit t
 
 func (s *flagSet) port(field *int, name, shorthand, usage string) {
 	s.define(name, shorthand, "port", usage, func() string { return strconv.Itoa(*field) }, func(text string) error {
-		port, err := strconv.ParseUint(strings.TrimSpace(text), 10, 16)
-		if err != nil || port == 0 {
-			return fmt.Errorf("%s is not a port from 1 to 65535", human.Quote(text))
+		port, err := human.Port(text)
+		if err == nil {
+			*field = port
 		}
-		*field = int(port)
-		return nil
+		return err
 	})
 }
 

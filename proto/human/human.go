@@ -45,6 +45,15 @@ func Duration(text string, limit time.Duration) (time.Duration, error) {
 // Unlimited is the limit for a Duration that has none.
 const Unlimited = time.Duration(math.MaxInt64)
 
+// Port reads a number from 1 to 65535.
+func Port(text string) (int, error) {
+	port, err := strconv.ParseUint(trim(text), 10, 16)
+	if err != nil || port == 0 {
+		return 0, fmt.Errorf("%s is not a port from 1 to 65535", Quote(text))
+	}
+	return int(port), nil
+}
+
 // List splits text at commas and white space, and drops empty items.
 func List(text string) []string {
 	return strings.FieldsFunc(trim(text), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })

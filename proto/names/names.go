@@ -2,7 +2,10 @@
 // Running pods and built images depend on them, so none may change.
 package names
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // initd listens on the first free port from FirstPort to LastPort, unless it is given one.
 const (
@@ -29,11 +32,15 @@ const (
 	KeepOnFailure = Prefix + "keep-on-failure"
 	HoldWorkload  = Prefix + "hold-workload"
 	WrapWorkload  = Prefix + "wrap-workload"
+	Port          = Prefix + "port"
 )
 
 // Stop is the annotation in which the controller leaves comma-separated tokens
 // for sidecars that it cannot call.
 const Stop = Prefix + "stop"
+
+// Injected is the annotation in which injection records what it changed, so that it can be undone.
+const Injected = Prefix + "injected"
 
 // PodIPHost, as the host of a readiness URL, stands for the address in PodIPVariable.
 const (
@@ -42,9 +49,12 @@ const (
 )
 
 // Ports lists the ports on which an initd that chose its own may be found.
-func Ports() []int {
+func Ports() []int { return PortsFrom(FirstPort) }
+
+// PortsFrom is Ports for an initd that was told where to begin.
+func PortsFrom(first int) []int {
 	var ports []int
-	for port := FirstPort; port <= LastPort; port++ {
+	for port := first; port <= min(first+LastPort-FirstPort, math.MaxUint16); port++ {
 		ports = append(ports, port)
 	}
 	return ports

@@ -91,11 +91,14 @@ func (c *cluster) checkInjection(ctx context.Context) checkResult {
 	}
 	trial := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: map[string]string{names.Sidecars: "sidecar"}},
-		Spec:       corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever},
+		Spec: corev1.PodSpec{
+			RestartPolicy:   corev1.RestartPolicyNever,
+			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+		},
 	}
 	for _, name := range []string{"workload", "sidecar"} {
 		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
-			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: install.Restricted(),
+			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: install.Restricted(trial),
 		})
 	}
 	const fix = "make sure that a replica is ready, that the API server can reach its webhook port, and that the namespace is not excluded"

@@ -75,10 +75,15 @@ func (i *injectCommand) run(ctx context.Context) error {
 		for _, warning := range append(result.BadAnnotations, result.NotWrapped...) {
 			i.warn(object + ": " + warning)
 		}
-		if result.Decision != policy.LongRunning {
+		switch {
+		case result.Decision == inject.Injected:
+			injected++
+			fmt.Fprintln(i.ErrOut, printable(fmt.Sprintf("%s: %s", object, result.Decision)))
+		case len(result.Patch) > 0:
+			fmt.Fprintln(i.ErrOut, printable(fmt.Sprintf("%s: %s, so an earlier injection is undone", object, result.Decision)))
+		case result.Decision != policy.LongRunning:
 			fmt.Fprintln(i.ErrOut, printable(fmt.Sprintf("%s: %s", object, result.Decision)))
 		}
-		injected += len(result.Patch)
 		return result.Patch
 	}
 

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
 
 const (
@@ -172,7 +171,7 @@ func exitCodeRisk(sidecar policy.Container) string {
 	case sidecar.Sidecar.Initd == policy.InjectedInitd:
 	case p.TermExitCode != 0:
 		return fmt.Sprintf("%s exits %d when stopped, which will %s", sidecar.Name, p.TermExitCode, consequence)
-	case p == profile.Custom:
+	case p.IsCustom():
 		return fmt.Sprintf("if %s does not exit 0 when stopped, that will %s", sidecar.Name, consequence)
 	}
 	return ""

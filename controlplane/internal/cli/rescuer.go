@@ -77,7 +77,7 @@ func (r *rescueCommand) securityContext(pod *corev1.Pod, sidecar string) *corev1
 		user = &r.uid
 	}
 
-	security := install.Restricted()
+	security := install.Restricted(pod, pod.Spec.Containers[i])
 	// If only its image knows the user, root with CAP_KILL will do, where the pod allows root.
 	if nonRoot := cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot); user == nil && (nonRoot == nil || !*nonRoot) {
 		user = new(int64(0))

@@ -2,137 +2,159 @@ package inject
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/internal/stoporder"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 
-// holdWorkload relies on the kubelet starting containers in order, and waiting for each one's
-// postStart hook before it starts the next.
-func (p *plan) holdWorkload(sidecars []*sidecar) {
-	firstWorkload := slices.IndexFunc(p.summary.Containers, func(c policy.Container) bool { return c.Sidecar == nil })
-	// Proxies come first, held or not: the other sidecars may need the network to become ready.
-	var front []int
-	for i, c := range p.summary.Containers {
-		if c.Sidecar != nil && c.Sidecar.Profile.CarriesTraffic {
-			front = append(front, i)
+const lostHoldWarning = "the workload may start before its sidecars are ready, because another webhook reordered the containers " +
+	"after ours; put the workload's command in its spec, or have the mesh hold the pod"
+
+// planHold has each container start after those that stop after it. A container waits by itself where
+// it can. The hook is the last resort, because it blocks the kubelet for the whole pod.
+func (p *plan) planHold() {
+	// In this order, because a hook on a helper means that the helper cannot wait by itself.
+	for _, stage := range stoporder.SidecarStages() {
+		for _, sidecar := range p.containersWhere(func(c *container) bool { return c.Stage() == stage }) {
+			if sidecar.wrapped && p.wantsHold(sidecar) {
+				p.holdFor(sidecar)
+			}
+			// Held or not, a proxy must not queue behind a hook of ours that may need the network to end.
+			if sidecar.isProxy() {
+				p.moveAheadOf(sidecar, func(c *container) bool { return !c.isProxy() && ourHook(c.spec) != nil })
+			}
 		}
-	}
-	anyOurs := false
-	for _, s := range sidecars {
-		hold := s.profile.CarriesTraffic
-		if asked := p.summary.Settings.HoldWorkload; asked != nil {
-			hold = *asked
-		}
-		if !hold {
-			continue
-		}
-		hook := postStart(s.spec)
-		switch url := readyURL(s); {
-		case hook != nil && hook.Exec != nil && slices.Contains(hook.Exec.Command, policy.InjectedPath):
-			anyOurs = true
-		case hook != nil && s.index < firstWorkload: // the mesh holds the pod itself
-		case hook != nil:
-			p.warn("cannot hold the workload for %s, which has a postStart hook of its own; list it before the workload, or set %s=false", s.spec.Name, names.HoldWorkload)
-			continue
-		case url == "":
-			p.warn("cannot hold the workload for %s, because nothing says when it is ready; give it an HTTP or TCP readiness probe", s.spec.Name)
-			continue
-		default:
-			p.addHook(s, url)
-			anyOurs = true
-		}
-		if !s.profile.CarriesTraffic {
-			front = append(front, s.index)
-		}
-	}
-	if anyOurs && p.moveToFront(front) && p.pod.Annotations[defaultContainerAnnotation] == "" {
-		p.annotate(defaultContainerAnnotation, p.summary.Containers[firstWorkload].Name)
 	}
 }
 
-func postStart(container *corev1.Container) *corev1.LifecycleHandler {
-	if container.Lifecycle == nil {
+func (p *plan) wantsHold(sidecar *container) bool {
+	if asked := p.summary.Settings.HoldWorkload; asked != nil {
+		return *asked
+	}
+	return sidecar.isProxy() && !sidecar.Sidecar.Profile.NoHold.AskedIn(p.pod.Annotations)
+}
+
+func (p *plan) holdFor(sidecar *container) {
+	waits := func(c *container) bool { return c.Stage() < sidecar.Stage() }
+	needsHook := func(c *container) bool { return waits(c) && !c.canWaitByItself() }
+	hasOwnHook := postStart(sidecar.spec) != nil
+	if hasOwnHook && sidecar.isProxy() && p.isAheadOf(sidecar, waits) {
+		return // the mesh holds the pod itself
+	}
+
+	probes := readinessProbes(sidecar)
+	if len(probes) == 0 {
+		if !hasOwnHook || !p.isAheadOf(sidecar, waits) {
+			p.warn("cannot hold the workload for %s, because nothing says when it is ready; give it a readiness probe", sidecar.Name)
+		}
+		return
+	}
+	timeout := cmp.Or(p.HoldTimeout, DefaultHoldTimeout)
+	sidecar.readiness = launch.Readiness{File: sharedPath(sidecar.Name + ".ready"), Probes: probes, Timeout: timeout, Restart: sidecar.Restart}
+	for _, c := range p.containers {
+		if waits(c) && c.canWaitByItself() {
+			c.hold = launch.Hold{Files: append(c.hold.Files, sidecar.readiness.File), Timeout: timeout}
+		}
+	}
+
+	if !slices.ContainsFunc(p.containers, needsHook) {
+		return
+	}
+	if !hasOwnHook {
+		p.addHook(sidecar)
+		p.moveAheadOf(sidecar, needsHook)
+	} else if !p.isAheadOf(sidecar, needsHook) {
+		p.warn("cannot hold the workload for %s, which has a postStart hook of its own; list it before the workload, or set %s=false",
+			sidecar.Name, names.HoldWorkload)
+	}
+}
+
+// canWaitByItself is false for a container whose probes or hook would run during the wait, and fail.
+func (c *container) canWaitByItself() bool {
+	if c.spec.LivenessProbe != nil || c.spec.StartupProbe != nil || postStart(c.spec) != nil {
+		return false
+	}
+	if c.Sidecar != nil {
+		return c.wrapped
+	}
+	return len(c.spec.Command) > 0 && !losesCapabilities(c.spec)
+}
+
+// losesCapabilities reports whether a program's file capabilities would be lost under a wrapper.
+// Without privilege escalation, only the first program that the runtime starts can claim them.
+func losesCapabilities(c *corev1.Container) bool {
+	security := c.SecurityContext
+	if security == nil || security.Capabilities == nil || security.AllowPrivilegeEscalation == nil {
+		return false
+	}
+	return len(security.Capabilities.Add) > 0 && !*security.AllowPrivilegeEscalation
+}
+
+// addHook relies on the kubelet starting containers in order, and waiting for each one's postStart
+// hook before it starts the next. The hook never fails, because the kubelet would kill the sidecar.
+func (p *plan) addHook(sidecar *container) {
+	config := launch.NewAwait()
+	config.IgnoreEnv = true
+	config.Hold = launch.Hold{Files: []string{sidecar.readiness.File}, Timeout: sidecar.readiness.Timeout}
+	if sidecar.spec.Lifecycle == nil {
+		sidecar.spec.Lifecycle = &corev1.Lifecycle{}
+		p.record.Lifecycles = append(p.record.Lifecycles, sidecar.Name)
+	}
+	sidecar.spec.Lifecycle.PostStart = &corev1.LifecycleHandler{
+		Exec: &corev1.ExecAction{Command: append([]string{policy.InjectedPath}, config.Args()...)},
+	}
+}
+
+func postStart(c *corev1.Container) *corev1.LifecycleHandler {
+	if c.Lifecycle == nil {
 		return nil
 	}
-	return container.Lifecycle.PostStart
+	return c.Lifecycle.PostStart
 }
 
-func (p *plan) addHook(s *sidecar, url string) {
-	if strings.Contains(url, "//"+names.PodIPHost+":") {
-		p.exposeField(s.index, names.PodIPVariable, "status.podIP")
+// ourHook returns the command of a postStart hook that we added, or nil.
+func ourHook(c *corev1.Container) []string {
+	if hook := postStart(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
+		return hook.Exec.Command
 	}
-	config := launch.NewAwait()
-	config.IgnoreEnv, config.URLs, config.Timeout = true, []string{url}, cmp.Or(p.HoldTimeout, DefaultHoldTimeout)
-	// The kubelet keeps a failed hook's output out of its Event, but shows this file in the pod's status.
-	config.FailureFile = cmp.Or(s.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault)
-	hook := corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: append([]string{policy.InjectedPath}, config.Args()...)}}
-	if s.spec.Lifecycle == nil {
-		add(&p.patch, containerPath(s.index)+"/lifecycle", corev1.Lifecycle{PostStart: &hook})
-	} else {
-		add(&p.patch, containerPath(s.index)+"/lifecycle/postStart", hook)
+	return nil
+}
+
+func (p *plan) isAheadOf(sidecar *container, others func(*container) bool) bool {
+	return !slices.ContainsFunc(p.containers[:slices.Index(p.containers, sidecar)], others)
+}
+
+// moveAheadOf moves a sidecar no further than it must, because other tools read containers[0].
+func (p *plan) moveAheadOf(sidecar *container, others func(*container) bool) {
+	from := slices.Index(p.containers, sidecar)
+	if to := slices.IndexFunc(p.containers[:from], others); to >= 0 {
+		p.record.Moves = append(p.record.Moves, move{Container: sidecar.Name, WasAfter: p.containers[from-1].Name})
+		p.containers = slices.Insert(slices.Delete(p.containers, from, from+1), to, sidecar)
 	}
 }
 
-func (p *plan) moveToFront(indices []int) (moved bool) {
-	order := make([]int, len(p.pod.Spec.Containers))
-	for i := range order {
-		order[i] = i
+// applyOrder comes after every edit to a container, since it leaves their specs pointing at the old list.
+func (p *plan) applyOrder() {
+	ordered := make([]corev1.Container, len(p.containers))
+	for i, c := range p.containers {
+		ordered[i] = *c.spec
 	}
-	for to, index := range indices {
-		if from := slices.Index(order, index); from != to {
-			p.operations = append(p.operations, Operation{Op: "move", From: containerPath(from), Path: containerPath(to)})
-			order = slices.Insert(slices.Delete(order, from, from+1), to, index)
-			moved = true
-		}
+	firstChanged := ordered[0].Name != p.pod.Spec.Containers[0].Name
+	p.pod.Spec.Containers = ordered
+	if firstChanged && p.pod.Annotations[defaultContainerAnnotation] == "" {
+		p.annotate(defaultContainerAnnotation, p.summary.Workload()[0].Name)
 	}
-	return moved
 }
 
-// readyURL prefers the container's probe, which follows the mesh's port settings.
-func readyURL(s *sidecar) string {
-	host := "localhost"
-	if s.profile.Probe == profile.ProbePodIP {
-		host = names.PodIPHost
-	}
-	var url string
-	switch probe := s.spec.ReadinessProbe; {
-	case probe == nil || s.profile.Probe == profile.ProbeIgnore:
-	case probe.TCPSocket != nil:
-		url = probeURL("tcp", host, portNumber(s.spec, probe.TCPSocket.Port), "")
-	case probe.HTTPGet == nil:
-	case probe.HTTPGet.Scheme == corev1.URISchemeHTTPS || len(probe.HTTPGet.HTTPHeaders) > 0:
-		// We would fail a check that the kubelet passes, so settle for an open port.
-		url = cmp.Or(s.profile.ReadyURL, probeURL("tcp", host, portNumber(s.spec, probe.HTTPGet.Port), ""))
-	default:
-		url = probeURL("http", host, portNumber(s.spec, probe.HTTPGet.Port), "/"+strings.TrimPrefix(probe.HTTPGet.Path, "/"))
-	}
-	return cmp.Or(url, s.profile.ReadyURL)
-}
-
-func probeURL(scheme, host string, port int32, path string) string {
-	if port == 0 {
-		return ""
-	}
-	// initd splits its URL lists at commas and spaces.
-	return fmt.Sprintf("%s://%s:%d%s", scheme, host, port, strings.NewReplacer(",", "%2C", " ", "%20").Replace(path))
-}
-
-func portNumber(container *corev1.Container, port intstr.IntOrString) int32 {
-	for _, declared := range container.Ports {
-		if port.Type == intstr.String && declared.Name == port.StrVal {
-			return declared.ContainerPort
-		}
-	}
-	return port.IntVal
+// holdWasLost reports whether an admitted pod has our hook, but not the order that the hook needs.
+func holdWasLost(admitted, wanted *corev1.Pod) bool {
+	hooked := slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return ourHook(&c) != nil })
+	return hooked && !slices.Equal(namesOf(admitted.Spec.Containers), namesOf(wanted.Spec.Containers))
 }

@@ -1,18 +1,20 @@
 // Package inject works out the patch that puts initd into a pod.
 //
-// The webhook may see a pod twice, with other injectors adding containers in between. So every step
-// states what the pod should look like, and patches only what differs.
+// A pod may arrive already injected: the webhook can see it twice, and people copy pods and keep old
+// manifests. So planning has three steps. Undo our earlier changes, edit the clean pod, and emit the
+// difference between the pod that came and the pod that should be.
 package inject
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validation"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
 	"github.com/lastcall/lastcall/proto/token"
 )
@@ -41,101 +43,108 @@ type Injector struct {
 // Result is what to do with one pod.
 type Result struct {
 	Decision policy.Reason
-	Patch    []Operation
+	// Patch, under any decision but Injected, only takes an earlier injection out.
+	Patch []Operation
 	// BadAnnotations and NotWrapped are warnings for the pod's author.
 	BadAnnotations, NotWrapped []string
 }
 
-// plan is a Result in the making. Its operations use the indices of the pod as it came, so the
-// steps that move or insert containers come last.
-type plan struct {
-	Injector
-	patch
-	pod      *corev1.Pod
-	summary  *policy.Pod
-	keys     []token.PublicKey
-	warnings []string
-}
-
 // Plan never fails, and never changes pod. What it cannot do becomes a warning.
 func (in Injector) Plan(pod *corev1.Pod, keys []token.PublicKey) Result {
-	summary := policy.Summarize(pod, in.Profiles)
-	if summary.LongRunning {
-		return Result{Decision: policy.LongRunning}
-	}
-	result := Result{BadAnnotations: summary.Settings.Warnings}
-	if verdict, exempt := policy.Exempt(summary); exempt {
-		result.Decision = verdict.Reason
-		return result
-	}
-
-	p := &plan{Injector: in, pod: pod, summary: summary, keys: keys}
-	sidecars := p.wrappableSidecars()
-	if len(sidecars) > 0 {
-		p.assignPorts(sidecars)
-		for _, s := range sidecars {
-			p.wrapSidecar(s)
-		}
-		p.wrapWorkload()
-		p.skipPorts(sidecars)
-		p.holdWorkload(sidecars)
-		p.supplyInitd(sidecars[0].spec)
-	}
-
-	result.Patch, result.NotWrapped = p.operations, p.warnings
-	switch {
-	case len(result.Patch) > 0:
-		result.Decision = Injected
-	case len(sidecars) == 0 && len(p.warnings) > 0:
-		result.Decision = policy.NotWrapped
-	default:
+	wanted, result := in.wanted(pod, keys)
+	result.Patch = diff(pod, wanted)
+	if result.Decision == Injected && len(result.Patch) == 0 {
 		result.Decision = AlreadyInjected
 	}
 	return result
 }
 
-// sidecar is a container that we wrap.
-type sidecar struct {
-	index   int
-	spec    *corev1.Container
-	profile *profile.Profile
-	// child is the command that initd runs, ahead of the container's args.
-	child []string
-	port  int
+// Warnings returns what could not be done for a pod that has been admitted.
+func (in Injector) Warnings(pod *corev1.Pod) []string {
+	wanted, result := in.wanted(pod, nil)
+	if result.Decision == Injected && holdWasLost(pod, wanted) {
+		return append(result.NotWrapped, lostHoldWarning)
+	}
+	return result.NotWrapped
 }
 
-func (p *plan) wrappableSidecars() (sidecars []*sidecar) {
-	if p.pod.Spec.OS != nil && p.pod.Spec.OS.Name != corev1.Linux || p.pod.Spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) {
-		p.warn("initd runs only on Linux; set %s=false to silence this", names.Enabled)
-		return nil
+// wanted returns the pod as it should be, which may be pod itself.
+func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod, Result) {
+	clean, earlier := undo(pod, in.Profiles)
+	profiles := slices.Concat(in.Profiles, earlier.profiles)
+	summary := policy.Summarize(clean, profiles)
+	if summary.LongRunning {
+		return clean, Result{Decision: policy.LongRunning}
 	}
-	for i, c := range p.summary.Containers {
-		if c.Sidecar == nil {
-			if p.summary.Settings.Commands[c.Name] != nil {
-				p.warn("%s%s is ignored, because %s is not a sidecar; if it is one, add it to %s", names.CommandPrefix, c.Name, c.Name, names.Sidecars)
-			}
-			continue
-		}
-		s := &sidecar{index: i, spec: &p.pod.Spec.Containers[i], profile: c.Sidecar.Profile, port: c.Sidecar.Port}
-		switch {
-		case c.Sidecar.Initd == policy.InjectedInitd:
-			_, s.child = launch.Split(s.spec.Command)
-		case c.Sidecar.Initd == policy.DeclaredInitd:
-			continue // its author has set initd up
-		case len(s.spec.Command) > 0:
-			s.child = s.spec.Command
-		case p.summary.Settings.Commands[c.Name] != nil:
-			s.child = literal(p.summary.Settings.Commands[c.Name]...)
-		case len(s.profile.Entrypoint) > 0:
-			s.child = literal(s.profile.Entrypoint...)
-		case !s.profile.CommandInArgs || len(s.spec.Args) == 0:
-			p.warn("cannot wrap %s, because its entrypoint is not known; unless its image holds initd, set its command or the annotation %s%s",
-				c.Name, names.CommandPrefix, c.Name)
-			continue
-		}
-		sidecars = append(sidecars, s)
+	result := Result{BadAnnotations: summary.Settings.Warnings}
+	if verdict, exempt := policy.Exempt(summary); exempt {
+		result.Decision = verdict.Reason
+		return clean, result
 	}
-	return sidecars
+	if summary.Manager != nil { // policy exempts such a pod only if it has no initd to stop
+		result.Decision = policy.ManagedElsewhere
+		return clean, result
+	}
+
+	p := &plan{Injector: in, pod: clean.DeepCopy(), summary: summary, keys: keys, earlier: earlier}
+	edited := p.edit()
+	result.NotWrapped = p.warnings
+	if edited {
+		result.Decision = Injected
+		return p.pod, result
+	}
+	result.Decision = AlreadyInjected // by its author
+	if len(p.warnings) > 0 {
+		result.Decision = policy.NotWrapped
+	}
+	return clean, result
+}
+
+// plan edits a copy of a clean pod.
+type plan struct {
+	Injector
+	pod     *corev1.Pod
+	summary *policy.Pod
+	keys    []token.PublicKey
+	earlier earlier
+
+	// containers are in the order in which they should start.
+	containers []*container
+	record     record
+	warnings   []string
+}
+
+// edit reports false if the pod is better left as it was.
+func (p *plan) edit() bool {
+	if obstacle := obstacle(p.pod); obstacle != "" {
+		p.warn("%s, or set %s=false to silence this", obstacle, names.Enabled)
+		return false
+	}
+	p.readContainers()
+	sidecars := p.wrappedSidecars()
+	if len(sidecars) == 0 {
+		return false
+	}
+
+	p.assignPorts()
+	p.skipPorts()
+	p.planHold()
+	for _, c := range p.containers {
+		if c.wrapped {
+			p.wrapSidecar(c)
+		} else if c.Sidecar == nil {
+			p.wrapWorkload(c)
+		}
+	}
+	p.supplyInitd(sidecars)
+	p.applyOrder()
+	p.writeRecord()
+
+	if validation.ValidateAnnotationsSize(p.pod.Annotations) != nil {
+		p.warn("the pod's annotations are too near Kubernetes' limit of 256 KiB to take ours; shorten them")
+		return false
+	}
+	return true
 }
 
 func (p *plan) warn(format string, args ...any) {

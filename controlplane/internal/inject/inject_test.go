@@ -52,6 +52,16 @@ func (in Injector) apply(text []byte) ([]byte, Result) {
 	return must(patch.Apply(must(yaml.YAMLToJSON(text)))), result
 }
 
+// injected takes the inside of two flow mappings: the pod's annotations, and its spec.
+func injected(annotations, spec string) (*corev1.Pod, Result) {
+	patched, result := injector.apply([]byte("metadata: {annotations: {" + annotations + "}}\nspec: {restartPolicy: Never, " + spec + "}"))
+	return decode(patched), result
+}
+
+func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
+	return &pod.Spec.Containers[slices.Index(namesOf(pod.Spec.Containers), name)]
+}
+
 func TestFixtures(t *testing.T) {
 	files, _ := filepath.Glob("testdata/*.yaml")
 	for _, file := range files {
@@ -84,17 +94,21 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		finishes + "containers: [{name: main}, {name: vault-agent}]}":                                                        {policy.NotWrapped, "lastcall.dev/command.vault-agent"},
 		finishes + "containers: [{name: main}, {name: daprd}]}":                                                              {policy.NotWrapped, "cannot wrap daprd"},
 		finishes + "os: {name: windows}, containers: [{name: main}, {name: daprd, args: [daprd]}]}":                          {policy.NotWrapped, "only on Linux"},
+		finishes + meshed + "}\nmetadata: {labels: {tekton.dev/taskRun: build}}":                                             {decision: policy.ManagedElsewhere},
+		finishes + meshed + "}\nmetadata: {annotations: {a: " + strings.Repeat("a", 256<<10-9) + "}}":                        {policy.NotWrapped, "256 KiB"},
+		finishes + meshed + ", volumes: [{name: lastcall-bin}]}":                                                             {policy.NotWrapped, "volume name"},
+		finishes + meshed + ", initContainers: [{name: lastcall-install}]}":                                                  {policy.NotWrapped, "container name"},
+		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy}]}":              {policy.NotWrapped, "/.lastcall"},
 	} {
 		result := injector.Plan(decode([]byte(text)), keys)
 		if warnings := strings.Join(result.NotWrapped, "\n"); len(result.Patch) > 0 || result.Decision != want.decision || !strings.Contains(warnings, want.warning) {
-			t.Errorf("%s: got %+v, want %+v", text, result, want)
+			t.Errorf("%.200s: got %+v, want %+v", text, result, want)
 		}
 	}
 }
 
 func flagsOf(pod *corev1.Pod, container string) string {
-	i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == container })
-	flags, _ := launch.Split(pod.Spec.Containers[i].Command)
+	flags, _ := launch.Split(containerNamed(pod, container).Command)
 	return strings.Join(flags, " ")
 }
 
@@ -108,8 +122,8 @@ spec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: d
 	second, _ := injector.apply(must(json.Marshal(pod)))
 	pod = decode(second)
 
-	if daprd := flagsOf(pod, "daprd"); !strings.Contains(daprd, `"uploader"`) || !strings.Contains(daprd, "--port=4290") {
-		t.Errorf("daprd would stop under the new container, or has moved: %s", daprd)
+	if daprd := flagsOf(pod, "daprd"); !strings.Contains(daprd, `"uploader"`) || !strings.Contains(daprd, "--port=4291") {
+		t.Errorf("daprd would stop under the new container, or keeps the proxy's port: %s", daprd)
 	}
 	if len(pod.Spec.InitContainers) != 2 || pod.Spec.InitContainers[1].Args[1] != "15020,4290,4291" {
 		t.Errorf("init containers: %v", pod.Spec.InitContainers)
@@ -127,15 +141,6 @@ spec: {restartPolicy: OnFailure, containers: [{name: istio-proxy}, {name: main, 
 		if flags := flagsOf(decode(patched), "istio-proxy"); !strings.Contains(flags, `{"name":"main","restart":{"mode":"Always"}}`) {
 			t.Errorf("%s: %s", main, flags)
 		}
-	}
-}
-
-func TestAProxyStartsBeforeTheSidecarsThatHoldTheWorkload(t *testing.T) {
-	patched, _ := injector.apply([]byte(`
-metadata: {annotations: {lastcall.dev/hold-workload: "true"}}
-spec: {restartPolicy: Never, containers: [{name: main}, {name: daprd, args: [/daprd]}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}`))
-	if order := policy.Names(policy.Summarize(decode(patched), nil).Containers); !slices.Equal(order, []string{"istio-proxy", "daprd", "main"}) {
-		t.Errorf("got %q", order)
 	}
 }
 

@@ -3,7 +3,6 @@ package inject
 import (
 	"encoding/json"
 	"slices"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +22,7 @@ func drawPod(t *rapid.T) *corev1.Pod {
 	maybe := func(label string) bool { return rapid.Bool().Draw(t, label) }
 	words := rapid.SliceOfN(rapid.SampledFrom([]string{"run", "--", "$(A)", "$$(A)", "await", "a b", "--port=1"}), 0, 3)
 	pod := &corev1.Pod{Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyOnFailure, HostNetwork: rapid.IntRange(0, 5).Draw(t, "host") == 5}}
-	order := rapid.Permutation([]string{"main", "wait", "istio-proxy", "daprd", "vault-agent", "custom", "consul-dataplane"}).Draw(t, "order")
+	order := rapid.Permutation([]string{"main", "wait", "istio-proxy", "daprd", "vault-agent", "custom", "consul-dataplane", "linkerd-proxy"}).Draw(t, "order")
 	for _, name := range order[:rapid.IntRange(3, len(order)).Draw(t, "containers")] {
 		c := corev1.Container{Name: name, Command: words.Draw(t, "command"), Args: words.Draw(t, "args")}
 		if maybe("env") {
@@ -44,6 +43,7 @@ func drawPod(t *rapid.T) *corev1.Pod {
 	for _, annotation := range [][2]string{
 		{names.Sidecars, "custom"}, {names.CommandPrefix + "custom", "/bin/custom $(A)"}, {names.WrapWorkload, "true"}, {istioSkip, skipped},
 		{names.HoldWorkload, rapid.SampledFrom([]string{"true", "false"}).Draw(t, "hold")}, {defaultContainerAnnotation, "wait"},
+		{names.Port, "4292"}, {safeToEvictAnnotation, "data,"},
 	} {
 		if maybe(annotation[0]) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotation[0], annotation[1])
@@ -61,7 +61,7 @@ func TestInjectingTwiceChangesNothing(t *testing.T) {
 	})
 }
 
-func TestInjectionChangesOnlyWhatItOwns(t *testing.T) {
+func TestInjectionKeepsTheWorkloadAndItsPorts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		before := drawPod(t)
 		patched, _ := injector.apply(must(json.Marshal(before)))
@@ -85,49 +85,80 @@ func TestInjectionChangesOnlyWhatItOwns(t *testing.T) {
 			}
 			taken[c.Sidecar.Port] = c.Sidecar.Port != 0
 		}
+	})
+}
 
-		if undone := undo(after, before); !equality.Semantic.DeepEqual(undone, before) {
-			t.Fatalf("before: %s\nundone: %s", must(json.Marshal(before)), must(json.Marshal(undone)))
+func TestOptingOutGivesBackTheOriginalPod(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		original := drawPod(t)
+		pod := original
+		for range rapid.IntRange(1, 2).Draw(t, "passes") {
+			pod, _ = injector.reinject(pod)
+		}
+		pod.Labels = map[string]string{names.Enabled: "false"}
+		undone, _ := injector.reinject(pod)
+		if undone.Labels = nil; !equality.Semantic.DeepEqual(undone, original) {
+			t.Fatalf("original: %s\nundone:   %s", must(json.Marshal(original)), must(json.Marshal(undone)))
 		}
 	})
 }
 
-// undo takes away what injection owns, where that only added to the original.
-func undo(pod, original *corev1.Pod) *corev1.Pod {
-	ours := func(name string) bool {
-		return strings.HasPrefix(name, "lastcall-") || strings.HasPrefix(name, "INITD_")
-	}
-	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return ours(v.Name) })
-	pod.Spec.InitContainers = slices.DeleteFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return ours(c.Name) })
-	for i, c := range pod.Spec.InitContainers {
-		if was := original.Spec.InitContainers[i].Args[1]; strings.HasPrefix(c.Args[1], was) {
-			c.Args[1] = was
+func TestACopyThatLostPartsOfItsInjectionCanStart(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pod, _ := injector.reinject(drawPod(t))
+		wrapped := func() (list []string) {
+			for _, c := range policy.Summarize(pod, injector.Profiles).Sidecars() {
+				if c.Sidecar.Initd == policy.InjectedInitd {
+					list = append(list, c.Name)
+				}
+			}
+			return slices.Sorted(slices.Values(list))
 		}
-	}
-	for _, key := range []string{istioSkip, defaultContainerAnnotation} {
-		if was, had := original.Annotations[key]; !had {
-			delete(pod.Annotations, key)
-		} else if key == istioSkip && strings.HasPrefix(pod.Annotations[key], was) {
-			pod.Annotations[key] = was
+		want := wrapped()
+		if rapid.Bool().Draw(t, "no annotations") {
+			pod.Annotations = nil
 		}
-	}
+		if rapid.Bool().Draw(t, "no init containers") {
+			pod.Spec.InitContainers = nil
+		}
+		if rapid.Bool().Draw(t, "no volumes") {
+			pod.Spec.Volumes = nil
+		}
+		pod, _ = injector.reinject(pod)
 
-	position := func(c corev1.Container) int {
-		return slices.IndexFunc(original.Spec.Containers, func(o corev1.Container) bool { return o.Name == c.Name })
-	}
-	slices.SortFunc(pod.Spec.Containers, func(a, b corev1.Container) int { return position(a) - position(b) })
-	for i := range pod.Spec.Containers {
-		c, was := &pod.Spec.Containers[i], original.Spec.Containers[i]
-		c.Env = slices.DeleteFunc(c.Env, func(e corev1.EnvVar) bool { return ours(e.Name) })
-		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return ours(m.Name) })
-		if _, c.Command = launch.Split(c.Command); len(was.Command) == 0 {
-			c.Command = nil // the entrypoint was spelt out
+		got := wrapped()
+		lost := slices.ContainsFunc(want, func(name string) bool { return !slices.Contains(got, name) })
+		if lost || slices.ContainsFunc(pod.Spec.InitContainers, isInstaller) != (len(got) > 0) {
+			t.Fatalf("%q are wrapped, want %q and an installer: %s", got, want, must(json.Marshal(pod)))
 		}
-		if was.Lifecycle == nil && c.Lifecycle != nil && c.Lifecycle.PreStop == nil {
-			c.Lifecycle = nil
-		} else if was.Lifecycle != nil && was.Lifecycle.PostStart == nil {
-			c.Lifecycle.PostStart = nil
+		for c := range allContainers(pod) {
+			for _, mount := range c.VolumeMounts {
+				if isOurMount(mount) && !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name }) {
+					t.Fatalf("%s mounts %s, which is not there", c.Name, mount.Name)
+				}
+			}
+			if _, child := launch.Split(c.Command); runsOurInitd(child) {
+				t.Fatalf("%s is wrapped twice", c.Name)
+			}
 		}
-	}
-	return pod
+	})
+}
+
+// A hook blocks every container behind it, so no container ahead of or at a hook may wait for one behind it.
+func TestNoHoldWaitsForAContainerThatItBlocks(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pod, _ := injector.reinject(drawPod(t))
+		containers := policy.Summarize(pod, injector.Profiles).Containers
+		for i := range pod.Spec.Containers {
+			c := &pod.Spec.Containers[i]
+			if postStart(c) != nil && len(holdOf(*c).Files) > 0 {
+				t.Fatalf("%s runs its hook while it waits", c.Name)
+			}
+			for _, later := range containers[i+1:] {
+				if ourHook(c) != nil && later.Stage() > containers[i].Stage() {
+					t.Fatalf("%s may need %s, which its hook blocks", c.Name, later.Name)
+				}
+			}
+		}
+	})
 }

@@ -3,81 +3,91 @@ package inject
 import (
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/internal/launch"
 )
 
 const (
-	installerName   = "lastcall-install"
+	mountRoot       = "/.lastcall"
 	annotationsFile = "annotations"
+	// safeToEvictAnnotation lists the local volumes that need not keep the cluster autoscaler from removing a node.
+	safeToEvictAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 )
 
-// initd has a volume to itself, read-only, so that a workload cannot swap the proxy's entrypoint.
 var (
-	binMount        = corev1.VolumeMount{Name: "lastcall-bin", MountPath: path.Dir(policy.InjectedPath), ReadOnly: true}
-	podInfoMount    = corev1.VolumeMount{Name: "lastcall-podinfo", MountPath: "/.lastcall/podinfo", ReadOnly: true}
-	tombstonesMount = corev1.VolumeMount{Name: "lastcall-tombstones", MountPath: "/.lastcall/tombstones"}
+	// initd has a volume to itself, read-only, so that a workload cannot swap the proxy's entrypoint.
+	binMount     = corev1.VolumeMount{Name: "lastcall-bin", MountPath: path.Dir(policy.InjectedPath), ReadOnly: true}
+	podInfoMount = corev1.VolumeMount{Name: "lastcall-podinfo", MountPath: mountRoot + "/podinfo", ReadOnly: true}
+	// sharedMount is for all that the containers tell each other, not only for tombstones.
+	sharedMount = corev1.VolumeMount{Name: "lastcall-tombstones", MountPath: mountRoot + "/tombstones"}
+
+	ourMounts = []corev1.VolumeMount{binMount, podInfoMount, sharedMount}
 )
+
+func sharedPath(file string) string { return path.Join(sharedMount.MountPath, file) }
+
+func isOurVolume(name string) bool {
+	return slices.ContainsFunc(ourMounts, func(ours corev1.VolumeMount) bool { return ours.Name == name })
+}
+
+func isOurMount(mount corev1.VolumeMount) bool {
+	return slices.ContainsFunc(ourMounts, func(ours corev1.VolumeMount) bool {
+		return ours.Name == mount.Name && ours.MountPath == mount.MountPath
+	})
+}
 
 // supplyInitd adds the volumes, and the init container that fills one of them.
-func (p *plan) supplyInitd(sidecar *corev1.Container) {
+func (p *plan) supplyInitd(sidecars []*container) {
 	if p.ImageVolume {
 		p.addVolume(binMount.Name, corev1.VolumeSource{Image: &corev1.ImageVolumeSource{Reference: p.Image, PullPolicy: p.PullPolicy}})
-	} else if p.addVolume(binMount.Name, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}) {
-		insert(&p.patch, "/spec/initContainers", "0", p.pod.Spec.InitContainers, p.installer(sidecar))
+	} else {
+		installer := p.installer(sidecars)
+		p.addVolume(binMount.Name, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: copyMedium(p.pod, installer)}})
+		p.pod.Spec.InitContainers = slices.Insert(p.pod.Spec.InitContainers, 0, installer)
 	}
 	if p.AnnotationRoute {
 		p.addVolume(podInfoMount.Name, corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{
-			Items: []corev1.DownwardAPIVolumeFile{{
-				Path: annotationsFile, FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: "metadata.annotations"},
-			}},
+			Items: []corev1.DownwardAPIVolumeFile{{Path: annotationsFile, FieldRef: podField("metadata.annotations")}},
 		}})
 	}
-	if p.summary.Settings.WrapWorkload {
-		p.addVolume(tombstonesMount.Name, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
+	if slices.ContainsFunc(sidecars, p.usesSharedVolume) {
+		p.addVolume(sharedMount.Name, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
 	}
+	p.allowEviction()
 }
 
-func (p *plan) addVolume(name string, source corev1.VolumeSource) (added bool) {
-	if slices.ContainsFunc(p.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name }) {
-		return false
+func (p *plan) addVolume(name string, source corev1.VolumeSource) {
+	i := slices.IndexFunc(p.earlier.volumes, func(v corev1.Volume) bool { return v.Name == name && sameKind(v.VolumeSource, source) })
+	if i >= 0 && p.earlier.image == p.Image {
+		source = p.earlier.volumes[i].VolumeSource
 	}
-	insert(&p.patch, "/spec/volumes", "-", p.pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-	return true
+	p.pod.Spec.Volumes = append(p.pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 }
 
-func (p *plan) installer(sidecar *corev1.Container) corev1.Container {
-	container := corev1.Container{
-		Name:            installerName,
-		Image:           p.Image,
-		ImagePullPolicy: p.PullPolicy,
-		Command:         append([]string{install.InitdInImage}, launch.Install{Directory: binMount.MountPath}.Args()...),
-		VolumeMounts:    []corev1.VolumeMount{{Name: binMount.Name, MountPath: binMount.MountPath}},
-		// A pod is charged the larger of an init container and the sum of the rest. So the sidecar's
-		// own figures cost nothing, satisfy any quota that it does, and keep the QoS class.
-		Resources: corev1.ResourceRequirements{
-			Requests: cpuAndMemory(sidecar.Resources.Requests),
-			Limits:   cpuAndMemory(sidecar.Resources.Limits),
-		},
-		SecurityContext: install.Restricted(),
+func sameKind(a, b corev1.VolumeSource) bool {
+	if a.EmptyDir != nil && b.EmptyDir != nil {
+		return a.EmptyDir.Medium == b.EmptyDir.Medium
 	}
-	// Otherwise the user is left open, for platforms that assign one.
-	if pod := p.pod.Spec.SecurityContext; pod != nil && pod.RunAsUser != nil && *pod.RunAsUser == 0 {
-		container.SecurityContext.RunAsUser = new(int64(install.ImageUser))
-	}
-	return container
+	return a.Image != nil && b.Image != nil || a.DownwardAPI != nil && b.DownwardAPI != nil
 }
 
-func cpuAndMemory(resources corev1.ResourceList) corev1.ResourceList {
-	kept := corev1.ResourceList{}
-	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		if quantity, ok := resources[name]; ok {
-			kept[name] = quantity
+func (p *plan) allowEviction() {
+	was := p.pod.Annotations[safeToEvictAnnotation]
+	listed := strings.FieldsFunc(was, func(r rune) bool { return r == ',' })
+	count := len(listed)
+	for _, volume := range p.pod.Spec.Volumes {
+		if isOurVolume(volume.Name) && volume.EmptyDir != nil && !slices.Contains(listed, volume.Name) {
+			listed = append(listed, volume.Name)
 		}
 	}
-	return kept
+	if len(listed) > count {
+		p.annotate(safeToEvictAnnotation, strings.Join(listed, ","))
+	}
+}
+
+func podField(path string) *corev1.ObjectFieldSelector {
+	return &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: path}
 }

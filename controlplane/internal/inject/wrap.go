@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -13,42 +14,73 @@ import (
 	"github.com/lastcall/lastcall/proto/restart"
 )
 
-func (p *plan) wrapSidecar(s *sidecar) {
+var (
+	podUIDVariable = corev1.EnvVar{Name: launch.PodUIDVariable, ValueFrom: &corev1.EnvVarSource{FieldRef: podField("metadata.uid")}}
+	podIPVariable  = corev1.EnvVar{Name: names.PodIPVariable, ValueFrom: &corev1.EnvVarSource{FieldRef: podField("status.podIP")}}
+)
+
+func (p *plan) wrapSidecar(c *container) {
 	settings := p.summary.Settings
-	config := s.profile.Launch(p.keys, settings.Grace)
-	config.Container, config.Port = s.spec.Name, s.port
+	config := c.Sidecar.Profile.Launch(p.keys, settings.Grace)
+	config.Container, config.Port, config.Hold = c.Name, c.port, c.hold
 	if p.pod.Spec.HostNetwork {
 		config.TrustLoopback, config.QuitURL = false, ""
+		config.FirstPort = cmp.Or(settings.Port, config.FirstPort)
 	}
 
-	p.mount(s.index, binMount)
-	p.exposeField(s.index, launch.PodUIDVariable, "metadata.uid")
+	c.mount(binMount)
+	c.setVariable(podUIDVariable)
 	if p.AnnotationRoute {
-		p.mount(s.index, podInfoMount)
+		c.mount(podInfoMount)
 		config.AnnotationsFile = path.Join(podInfoMount.MountPath, annotationsFile)
 	}
+	if needsPodIP(c.readiness.Probes) {
+		c.setVariable(podIPVariable)
+	}
+	if c.readiness.File != "" {
+		c.setVariable(corev1.EnvVar{Name: launch.ReadinessVariable, Value: literal(c.readiness.String())[0]})
+	}
 	if settings.WrapWorkload {
-		p.mount(s.index, tombstonesMount)
-		config.Tombstone, config.StopAfter = tombstonePath(s.spec.Name), p.dependents(s)
+		config.Tombstone, config.StopAfter = sharedPath(c.Name), p.dependents(c)
 		config.Linger, config.KeepOnFailure = settings.Linger, settings.KeepOnFailure
 	}
-	p.setCommand(s.index, underInitd(config.Args(), s.child))
+	if p.usesSharedVolume(c) {
+		c.mount(sharedMount)
+	}
+
+	p.recordSidecar(c)
+	c.spec.Command = underInitd(config.Args(), c.child)
 }
 
-// dependents lists what must end before s does. A container that we could not wrap is listed too:
-// its tombstone never comes, which leaves the stop to the controller.
-func (p *plan) dependents(s *sidecar) (dependents []restart.Dependent) {
-	for i, c := range p.summary.Containers {
-		if c.Stage() >= p.summary.Containers[s.index].Stage() {
+func (p *plan) usesSharedVolume(sidecar *container) bool {
+	return p.summary.Settings.WrapWorkload || sidecar.readiness.File != "" || len(sidecar.hold.Files) > 0
+}
+
+func (p *plan) recordSidecar(c *container) {
+	if c.Sidecar.Profile.IsCustom() {
+		p.record.Named = append(p.record.Named, c.Name)
+	}
+	if len(c.spec.Command) == 0 && len(c.child) > 0 {
+		if p.record.Entrypoints == nil {
+			p.record.Entrypoints = map[string][]string{}
+		}
+		p.record.Entrypoints[c.Name] = c.child
+	}
+}
+
+// dependents lists what must end before the sidecar does. A container that we could not wrap is listed
+// too: its tombstone never comes, which leaves the stop to the controller.
+func (p *plan) dependents(sidecar *container) (dependents []restart.Dependent) {
+	for _, c := range p.containers {
+		if c.Stage() >= sidecar.Stage() {
 			continue
 		}
 		dependent := restart.Dependent{Name: c.Name, Policy: c.Restart, Sidecar: c.Sidecar != nil}
-		if p.summary.CanRestartAll || restartsUnseen(&p.pod.Spec.Containers[i], c.Restart) {
+		if p.summary.CanRestartAll || restartsUnseen(c.spec, c.Restart) {
 			dependent.Policy = restart.Policy{Mode: restart.Always}
 		}
 		dependents = append(dependents, dependent)
 	}
-	// Sorted, because holding the workload reorders the containers.
 	slices.SortFunc(dependents, func(a, b restart.Dependent) int { return strings.Compare(a.Name, b.Name) })
 	return dependents
 }
@@ -61,29 +93,30 @@ func restartsUnseen(container *corev1.Container, policy restart.Policy) bool {
 	return probed && hooked && (policy.Mode != restart.Never || len(policy.Rules) > 0)
 }
 
-func (p *plan) wrapWorkload() {
-	if !p.summary.Settings.WrapWorkload {
+// wrapWorkload adds no variable, so that the workload's environment stays its own.
+func (p *plan) wrapWorkload(c *container) {
+	fastPath := p.summary.Settings.WrapWorkload
+	if fastPath && len(c.spec.Command) == 0 {
+		p.warn("%s cannot wrap %s, because its command is not in the spec; set it, or leave the stop to the controller",
+			names.WrapWorkload, c.Name)
 		return
 	}
-	for i, c := range p.summary.Containers {
-		command := p.pod.Spec.Containers[i].Command
-		switch {
-		case c.Sidecar != nil || len(command) > 0 && command[0] == policy.InjectedPath:
-		case len(command) == 0:
-			p.warn("%s cannot wrap %s, because its command is not in the spec; set it, or leave the stop to the controller", names.WrapWorkload, c.Name)
-		default:
-			p.mount(i, binMount)
-			p.mount(i, tombstonesMount)
-			config := launch.NewAwait()
-			config.NoWait, config.Tombstone = true, tombstonePath(c.Name)
-			config.IgnoreEnv = true // the workload may run scuttle itself, and those variables are not for us
-			p.setCommand(i, underInitd(append(config.Args(), "--"), command))
-		}
+	if !fastPath && len(c.hold.Files) == 0 {
+		return
 	}
-}
 
-func tombstonePath(container string) string {
-	return path.Join(tombstonesMount.MountPath, container)
+	config := launch.NewAwait()
+	config.Hold, config.NoWait = c.hold, len(c.hold.Files) == 0
+	config.IgnoreEnv = true // the workload may run scuttle itself, and those variables are not for us
+	shared := sharedMount
+	if fastPath {
+		config.Tombstone = sharedPath(c.Name)
+	} else {
+		shared.ReadOnly = true
+	}
+	c.mount(binMount)
+	c.mount(shared)
+	c.spec.Command = underInitd(append(config.Args(), "--"), c.spec.Command)
 }
 
 func underInitd(args, child []string) []string {

@@ -2,7 +2,11 @@
 // The chart creates them under the same names.
 package install
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Objects in Lastcall's own namespace.
 const (
@@ -36,14 +40,22 @@ const (
 // DefaultImage is the name that `make images` gives the image.
 const DefaultImage = "localhost/lastcall:dev"
 
-// Restricted is the security context of a container that we add to someone's pod. It passes the
-// restricted Pod Security Standard.
-func Restricted() *corev1.SecurityContext {
-	return &corev1.SecurityContext{
+// Restricted is the security context of a container that we add to someone's pod, beside its sidecars.
+// It passes the restricted Pod Security Standard wherever they do. It has a seccomp profile only if they
+// or the pod have one, because some policies, such as OpenShift's anyuid, refuse any.
+func Restricted(pod *corev1.Pod, sidecars ...corev1.Container) *corev1.SecurityContext {
+	security := &corev1.SecurityContext{
 		RunAsNonRoot:             new(true),
 		AllowPrivilegeEscalation: new(false),
 		ReadOnlyRootFilesystem:   new(true),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
+	podHasOne := pod.Spec.SecurityContext != nil && pod.Spec.SecurityContext.SeccompProfile != nil
+	hasOne := func(c corev1.Container) bool {
+		return c.SecurityContext != nil && c.SecurityContext.SeccompProfile != nil
+	}
+	if podHasOne || slices.ContainsFunc(sidecars, hasOne) {
+		security.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
+	}
+	return security
 }

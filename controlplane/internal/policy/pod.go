@@ -21,6 +21,8 @@ type Pod struct {
 	Settings        Settings
 	// Containers are spec.containers, in order. Init and ephemeral containers play no part.
 	Containers []Container
+	// Manager is set if the pod belongs to a tool that must not have it changed.
+	Manager *profile.Profile
 	// StopTokens is the value of the stop annotation.
 	StopTokens string
 
@@ -68,6 +70,7 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		IP:          pod.Status.PodIP,
 		Settings:    ReadSettings(pod),
 		Containers:  make([]Container, len(pod.Spec.Containers)),
+		Manager:     profiles.Manager(&pod.ObjectMeta),
 		StopTokens:  pod.Annotations[names.Stop],
 		LongRunning: pod.Spec.RestartPolicy != corev1.RestartPolicyNever && pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure,
 		Final:       pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,

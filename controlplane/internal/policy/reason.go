@@ -11,14 +11,15 @@ type Reason string
 
 // Why a pod is left alone.
 const (
-	Finished        Reason = "Finished"
-	Deleting        Reason = "Deleting"
-	LongRunning     Reason = "LongRunning"
-	OptedOut        Reason = "OptedOut"
-	NoSidecar       Reason = "NoSidecar"
-	NoWorkload      Reason = "NoWorkload"
-	SidecarRestarts Reason = "SidecarRestarts"
-	KeptOnFailure   Reason = "KeptOnFailure"
+	Finished         Reason = "Finished"
+	Deleting         Reason = "Deleting"
+	LongRunning      Reason = "LongRunning"
+	OptedOut         Reason = "OptedOut"
+	ManagedElsewhere Reason = "ManagedElsewhere"
+	NoSidecar        Reason = "NoSidecar"
+	NoWorkload       Reason = "NoWorkload"
+	SidecarRestarts  Reason = "SidecarRestarts"
+	KeptOnFailure    Reason = "KeptOnFailure"
 )
 
 // What a pod is waiting for.
@@ -66,6 +67,8 @@ func (v Verdict) String() string {
 		return "never finishes: its restartPolicy is Always"
 	case OptedOut:
 		return "left alone: lastcall.dev/enabled is off"
+	case ManagedElsewhere:
+		return "left alone: the profile " + v.Manager + " says so"
 	case NoSidecar:
 		return "no sidecar to stop"
 	case NoWorkload:

@@ -19,6 +19,8 @@ import (
 const (
 	maxLinger   = 24 * time.Hour
 	maxWarnings = 10
+	// lowestPort is the first that a sidecar can listen on without privileges.
+	lowestPort = 1024
 )
 
 // Settings is what a pod's annotations ask for.
@@ -30,8 +32,10 @@ type Settings struct {
 	HoldWorkload *bool
 	Grace        time.Duration
 	Linger       time.Duration
-	Sidecars     []string
-	Commands     map[string][]string
+	// Port is 0 for the default.
+	Port     int
+	Sidecars []string
+	Commands map[string][]string
 	// Warnings name each annotation that was not understood.
 	Warnings []string
 }
@@ -76,9 +80,11 @@ func (s *Settings) read(pod *corev1.Pod, key, text string) (err error) {
 		}
 	case names.Linger:
 		s.Linger, err = human.Duration(text, maxLinger)
+	case names.Port:
+		s.Port, err = readPort(text)
 	case names.Sidecars:
 		return s.readSidecars(pod, text)
-	case names.Stop:
+	case names.Stop, names.Injected:
 	default:
 		if container, ok := strings.CutPrefix(key, names.CommandPrefix); ok {
 			return s.readCommand(pod, container, text)
@@ -86,6 +92,14 @@ func (s *Settings) read(pod *corev1.Pod, key, text string) (err error) {
 		return misspelling(key)
 	}
 	return err
+}
+
+func readPort(text string) (int, error) {
+	port, err := human.Port(text)
+	if err != nil || port < lowestPort {
+		return 0, fmt.Errorf("%s is not a port from %d to 65535", human.Quote(text), lowestPort)
+	}
+	return port, nil
 }
 
 func (s *Settings) readSidecars(pod *corev1.Pod, text string) error {
@@ -132,7 +146,7 @@ func hasContainer(pod *corev1.Pod, name string) bool {
 
 var knownKeys = []string{
 	names.Enabled, names.Sidecars, names.CommandPrefix + "<container>", names.Grace, names.Linger,
-	names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload,
+	names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload, names.Port,
 }
 
 // misspelling returns an error for a key that seems meant for us, and nil for anyone else's.

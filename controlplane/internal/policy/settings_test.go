@@ -26,6 +26,7 @@ func TestWarningsNameTheCause(t *testing.T) {
 		{names.Grace, "soon", `"soon" is not a duration`},
 		{names.Grace, "2h", "limit of 1h"},
 		{names.Linger, "-1", "negative"},
+		{names.Port, "80", "from 1024 to 65535"},
 		{names.Enabled, "", "left alone"},
 		{names.WrapWorkload, "ture", "neither true nor false"},
 		{names.Sidecars, "mian", `no container named "mian"`},

@@ -29,8 +29,8 @@ const (
 type Sidecar struct {
 	Profile *profile.Profile
 	Initd   Initd
-	// Port is 0 if initd chooses its own.
-	Port int
+	// Port is 0 if initd chooses its own, from FirstPort on.
+	Port, FirstPort int
 	// ReadsAnnotations is set if the container mounts the pod's annotations.
 	ReadsAnnotations bool
 }
@@ -40,28 +40,37 @@ func (s *Sidecar) Ports() []int {
 	if s.Port != 0 {
 		return []int{s.Port}
 	}
-	return names.Ports()
+	return names.PortsFrom(s.FirstPort)
 }
 
 func recognise(pod *corev1.Pod, container *corev1.Container, settings Settings, profiles profile.Set) *Sidecar {
-	command := slices.Concat(container.Command, container.Args)
-	sidecar := Sidecar{Profile: profiles.Match(container.Name, container.Image), Initd: initdIn(command)}
+	sidecar := Sidecar{Profile: profiles.Match(container.Name, container.Image), Initd: initdIn(container)}
+	if sidecar.Profile == nil && sidecar.Initd != InjectedInitd && !slices.Contains(settings.Sidecars, container.Name) {
+		return nil
+	}
+	config := ReadInitd(container)
 	if sidecar.Profile == nil {
-		if sidecar.Initd != InjectedInitd && !slices.Contains(settings.Sidecars, container.Name) {
-			return nil
-		}
 		sidecar.Profile = profile.Custom
+		if config.CarriesTraffic {
+			sidecar.Profile = profile.CustomProxy
+		}
 	}
-	var args []string
-	if sidecar.Initd != UnknownInitd {
-		args = command[1:]
-	}
-	sidecar.Port = launch.ReadSidecar(args, variablesOf(container)).Port
+	sidecar.Port, sidecar.FirstPort = config.Port, config.FirstPort
 	sidecar.ReadsAnnotations = mountsAnnotations(pod, container)
 	return &sidecar
 }
 
-func initdIn(command []string) Initd {
+// ReadInitd returns as much of the settings of a container's initd as the spec shows, if it has one.
+func ReadInitd(container *corev1.Container) launch.Sidecar {
+	var args []string
+	if command := slices.Concat(container.Command, container.Args); launch.RunsInitd(command) {
+		args = command[1:]
+	}
+	return launch.ReadSidecar(args, VariablesOf(container))
+}
+
+func initdIn(container *corev1.Container) Initd {
+	command := slices.Concat(container.Command, container.Args)
 	if !launch.RunsInitd(command) {
 		return UnknownInitd
 	}
@@ -72,8 +81,8 @@ func initdIn(command []string) Initd {
 	return DeclaredInitd
 }
 
-// variablesOf looks up the variables whose values are in the spec.
-func variablesOf(container *corev1.Container) func(name string) string {
+// VariablesOf looks up the variables whose values are in the spec.
+func VariablesOf(container *corev1.Container) func(name string) string {
 	return func(name string) string {
 		for _, variable := range slices.Backward(container.Env) {
 			if variable.Name == name {

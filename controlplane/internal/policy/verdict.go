@@ -13,6 +13,8 @@ type Verdict struct {
 	Containers []Container
 	// Due is when the sidecars should stop. It is zero until the workload has ended.
 	Due time.Time
+	// Manager names the profile behind ManagedElsewhere.
+	Manager string
 }
 
 // Stop returns the sidecars to stop now.
@@ -33,6 +35,7 @@ func Exempt(pod *Pod) (Verdict, bool) {
 	sidecars := pod.Sidecars()
 	// After a requested stop initd exits 0.
 	comeBack := filter(sidecars, func(c Container) bool { return c.Restart.Restarts(0) })
+	hasInitd := func(c Container) bool { return c.Sidecar.Initd != UnknownInitd }
 	switch {
 	case pod.LongRunning:
 		return Verdict{Reason: LongRunning}, true
@@ -42,6 +45,8 @@ func Exempt(pod *Pod) (Verdict, bool) {
 		return Verdict{Reason: NoSidecar}, true
 	case len(sidecars) == len(pod.Containers):
 		return Verdict{Reason: NoWorkload}, true
+	case pod.Manager != nil && !slices.ContainsFunc(sidecars, hasInitd):
+		return Verdict{Reason: ManagedElsewhere, Manager: pod.Manager.Name}, true
 	case len(comeBack) > 0:
 		return Verdict{Reason: SidecarRestarts, Containers: comeBack}, true
 	}

@@ -72,6 +72,8 @@ func annotated(key, value string) edit {
 
 func onFailure(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure }
 
+func tektons(pod *corev1.Pod) { pod.Labels = map[string]string{"tekton.dev/taskRun": "build"} }
+
 func newPod(edits ...edit) *corev1.Pod {
 	pod := &corev1.Pod{
 		Spec:   corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever},
@@ -132,11 +134,15 @@ func TestDecide(t *testing.T) {
 		"ephemeral container": {newPod(done, proxy, func(pod *corev1.Pod) {
 			pod.Status.EphemeralContainerStatuses = []corev1.ContainerStatus{*running}
 		}), WorkloadEnded, "istio-proxy"},
-		"long-running":    {newPod(done, proxy, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways }), LongRunning, ""},
-		"being deleted":   {newPod(done, proxy, func(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{} }), Deleting, ""},
-		"final":           {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed }), Finished, ""},
-		"no IP":           {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.PodIP = "" }), NoPodIP, ""},
-		"opted out":       {newPod(done, proxy, annotated(names.Enabled, "False")), OptedOut, ""},
+		"long-running":  {newPod(done, proxy, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways }), LongRunning, ""},
+		"being deleted": {newPod(done, proxy, func(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{} }), Deleting, ""},
+		"final":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed }), Finished, ""},
+		"no IP":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.PodIP = "" }), NoPodIP, ""},
+		"opted out":     {newPod(done, proxy, annotated(names.Enabled, "False")), OptedOut, ""},
+		"Tekton's":      {newPod(done, proxy, tektons), ManagedElsewhere, ""},
+		"Tekton's, injected earlier": {newPod(done, tektons, container("istio-proxy", running, func(c *corev1.Container) {
+			c.Command = []string{InjectedPath, "--", "proxy"}
+		})), WorkloadEnded, "istio-proxy"},
 		"unclear opt-out": {newPod(done, proxy, annotated(names.Enabled, "flase")), OptedOut, ""},
 		"kept":            {newPod(container("main", exited(3)), proxy, annotated(names.KeepOnFailure, "true")), KeptOnFailure, "main"},
 		"not kept":        {newPod(done, proxy, annotated(names.KeepOnFailure, "true")), WorkloadEnded, "istio-proxy"},

@@ -1,6 +1,7 @@
 - name: linkerd
   containers: [linkerd-proxy]
   entrypoint: [/usr/lib/linkerd/linkerd2-proxy-identity]
+  probe: localhost
   readyURL: http://localhost:4191/ready
   # No quit URL: /shutdown is off by default, and drains as SIGTERM does.
   carriesTraffic: true
@@ -8,10 +9,13 @@
     annotation: config.linkerd.io/skip-inbound-ports
     initContainers: [linkerd-init]
     flag: --inbound-ports-to-ignore
+    pluginPorts: "4190,4191" # up to Linkerd 2.18 the annotation replaces the plugin's list
+  noHold: {annotation: config.linkerd.io/proxy-await, value: disabled}
 
 - name: istio
   containers: [istio-proxy]
   entrypoint: [/usr/local/bin/pilot-agent]
+  probe: localhost # the proxy's own calls to the pod's IP are sent back through it
   readyURL: http://localhost:15021/healthz/ready
   quitURL: http://localhost:15020/quitquitquit
   carriesTraffic: true
@@ -19,6 +23,7 @@
     annotation: traffic.sidecar.istio.io/excludeInboundPorts
     initContainers: [istio-init, istio-validation]
     flag: -d
+  noHold: {annotation: proxy.istio.io/config, field: holdApplicationUntilProxyStarts, value: "false"}
 
 - name: dapr
   containers: [daprd]
@@ -36,6 +41,7 @@
 - name: kuma
   containers: [kuma-sidecar]
   entrypoint: [/usr/bin/kuma-dp]
+  probe: localhost
   readyURL: http://localhost:9902/ready
   carriesTraffic: true
   skipPort:
@@ -52,3 +58,7 @@
   images: [cloud-sql-connectors/cloud-sql-proxy]
   entrypoint: [/cloud-sql-proxy]
   termExitCode: 143
+
+# Tekton ends a sidecar by swapping its image. A command of ours would survive the swap, and fail.
+- name: tekton
+  leaveAlone: {podSelector: tekton.dev/taskRun}

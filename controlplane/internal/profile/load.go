@@ -113,8 +113,8 @@ func (p *Profile) validate() error {
 	switch {
 	case p.Name == "":
 		return errors.New("name is missing")
-	case len(p.Containers)+len(p.Images) == 0:
-		return errors.New("it needs containers or images to match")
+	case len(p.Containers)+len(p.Images) == 0 && !p.LeaveAlone.isSet():
+		return errors.New("it needs containers or images to match, or leaveAlone")
 	case !slices.Contains([]Probe{"", ProbeLocalhost, ProbePodIP, ProbeIgnore}, p.Probe):
 		return fmt.Errorf("probe is %s, but must be localhost, podIP or ignore", human.Quote(string(p.Probe)))
 	case !isURL(p.ReadyURL, "http", "https", "tcp"):
@@ -123,13 +123,17 @@ func (p *Profile) validate() error {
 		return fmt.Errorf("quitURL %s is not an http or https URL", human.Quote(p.QuitURL))
 	case p.SkipPort.Annotation != "" && len(validation.IsQualifiedName(p.SkipPort.Annotation)) > 0:
 		return fmt.Errorf("skipPort.annotation %s is not an annotation key", human.Quote(p.SkipPort.Annotation))
+	case strings.Trim(p.SkipPort.PluginPorts, "0123456789,-") != "":
+		return fmt.Errorf("skipPort.pluginPorts %s is not a list such as 4190,4191", human.Quote(p.SkipPort.PluginPorts))
+	case p.NoHold.Annotation != "" && p.NoHold.Value == "":
+		return errors.New("noHold needs the value that its annotation has")
 	}
 	for _, name := range p.Containers {
 		if len(validation.IsDNS1123Label(name)) > 0 {
 			return fmt.Errorf("%s is not a container name", human.Quote(name))
 		}
 	}
-	return nil
+	return p.LeaveAlone.compile()
 }
 
 // isURL forbids commas and spaces, at which initd splits its lists.

@@ -39,6 +39,10 @@ type Profile struct {
 	// CarriesTraffic is set if the pod reaches the network through the sidecar.
 	CarriesTraffic bool     `json:"carriesTraffic"`
 	SkipPort       SkipPort `json:"skipPort"`
+	NoHold         NoHold   `json:"noHold"`
+
+	// LeaveAlone makes the profile one of a tool that owns pods. It then needs no other field.
+	LeaveAlone LeaveAlone `json:"leaveAlone"`
 }
 
 // Launch returns the settings with which initd runs such a sidecar.
@@ -56,7 +60,7 @@ func (p *Profile) Launch(keys []token.PublicKey, grace time.Duration) launch.Sid
 // Probe is where a sidecar answers its readiness probe.
 type Probe string
 
-// The zero Probe means ProbeLocalhost.
+// With the zero Probe, both localhost and the pod's IP are tried.
 const (
 	ProbeLocalhost Probe = "localhost"
 	ProbePodIP     Probe = "podIP"
@@ -68,10 +72,18 @@ type SkipPort struct {
 	Annotation     string   `json:"annotation"`
 	InitContainers []string `json:"initContainers"`
 	Flag           string   `json:"flag"`
+	// PluginPorts are skipped by the mesh's CNI plugin only for as long as the pod has no Annotation.
+	PluginPorts string `json:"pluginPorts"`
 }
 
-// Custom stands for a sidecar that only an annotation names.
-var Custom = &Profile{Name: "custom"}
+// Custom stands for a sidecar that no profile knows. CustomProxy is one whose initd says that it carries traffic.
+var (
+	Custom      = &Profile{Name: "custom"}
+	CustomProxy = &Profile{Name: "custom", CarriesTraffic: true}
+)
+
+// IsCustom reports whether p is one of those two.
+func (p *Profile) IsCustom() bool { return p == Custom || p == CustomProxy }
 
 // Set is profiles in order of precedence.
 type Set []*Profile

@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/lastcall/lastcall/hack/doctable"
 )
 
@@ -62,6 +64,10 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"- {containers: [a]}":                             "name is missing",
 		"- {name: a, containers: [A_]}":                   "not a container name",
 		"- {name: istio, readyURL: 'localhost:80/ready'}": "readyURL",
+		"- {name: a, leaveAlone: {podSelector: 'a b'}}":   "not a label selector",
+		"- {name: a, leaveAlone: {podSelector: ' '}}":     "not a label selector",
+		"- {name: linkerd, skipPort: {pluginPorts: all}}": "pluginPorts",
+		"- {name: kuma, noHold: {annotation: a}}":         "noHold",
 		"name: a": "a list of profiles",
 		"- [":     "line 1",
 	} {
@@ -81,6 +87,26 @@ func TestMatchByImage(t *testing.T) {
 	} {
 		if got := Builtin().Match("db", image) != nil; got != want {
 			t.Errorf("%s: matched is %v", image, got)
+		}
+	}
+}
+
+func TestAnOperatorAddsToolsWhosePodsAreLeftAlone(t *testing.T) {
+	set, err := Load(strings.NewReader("- {name: ci, leaveAlone: {podSelector: 'app in (a,b)', ownerKinds: [Build]}}\n- {name: tekton, disabled: true}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, tc := range map[string]struct {
+		pod  metav1.ObjectMeta
+		want bool
+	}{
+		"by label": {metav1.ObjectMeta{Labels: map[string]string{"app": "b"}}, true},
+		"by owner": {metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{Kind: "Build"}}}, true},
+		"a Job's":  {metav1.ObjectMeta{Labels: map[string]string{"app": "c"}, OwnerReferences: []metav1.OwnerReference{{Kind: "Job"}}}, false},
+		"disabled": {metav1.ObjectMeta{Labels: map[string]string{"tekton.dev/taskRun": "x"}}, false},
+	} {
+		if got := set.Manager(&tc.pod) != nil; got != tc.want {
+			t.Errorf("%s: left alone is %v", name, got)
 		}
 	}
 }

@@ -15,9 +15,12 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/proto/names"
 )
 
 const (
@@ -83,9 +86,13 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *Handler) review(request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
 	result := h.decide(request)
 	if h.dryRun && len(result.Patch) > 0 {
-		h.log.Info().Str("namespace", request.Namespace).Int("changes", len(result.Patch)).Msg("would inject initd into a pod")
+		action := "would inject initd into"
+		if result.Decision != inject.Injected {
+			action = "would take initd out of"
+		}
+		h.log.Info().Str("namespace", request.Namespace).Int("changes", len(result.Patch)).Msg(action + " a pod")
 		result.Decision, result.Patch = policy.DryRun, nil
-		result.NotWrapped = append(result.NotWrapped, "dry run: would inject initd into this pod")
+		result.NotWrapped = append(result.NotWrapped, "dry run: "+action+" this pod")
 	}
 	h.metrics.Admissions.WithLabelValues(string(result.Decision)).Inc()
 
@@ -115,14 +122,17 @@ func (h *Handler) decide(request *admissionv1.AdmissionRequest) (result inject.R
 	switch {
 	case request.Kind.Kind != "Pod" || request.Operation != admissionv1.Create || request.SubResource != "":
 		return leaveAlone("only the creation of a pod can be injected; check the webhook's rules")
-	case h.optedOut(request.Namespace):
-		return inject.Result{Decision: policy.OptedOut}
 	case bytes.Count(request.Object.Raw, []byte("{")) > maxObjects:
 		return leaveAlone(fmt.Sprintf("the pod holds more than %d objects; swap the sidecar's image instead", maxObjects))
 	}
 	var pod corev1.Pod
 	if err := json.Unmarshal(request.Object.Raw, &pod); err != nil {
 		return leaveAlone(fmt.Sprintf("cannot read the pod: %.160q", err.Error()))
+	}
+	if h.optedOut(request.Namespace) {
+		// The label goes no further than the plan, which may have an earlier injection to take out.
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, names.Enabled, "false")
+		return inject.Result{Decision: policy.OptedOut, Patch: h.plan(&pod).Patch}
 	}
 	return h.plan(&pod)
 }

@@ -80,6 +80,22 @@ func TestNoPodIsRejected(t *testing.T) {
 	}
 }
 
+func TestAnOptedOutNamespaceHasAnEarlierInjectionUndone(t *testing.T) {
+	pod := []byte(meshedPod)
+	for _, namespace := range []string{"default", "opted-out"} {
+		patch, err := jsonpatch.DecodePatch(admit(t, newHandler(false), namespace, string(pod)).Patch)
+		if err == nil {
+			pod, err = patch.Apply(pod)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !jsonpatch.Equal(pod, []byte(meshedPod)) {
+		t.Errorf("got %s", pod)
+	}
+}
+
 // endless counts what is read of it.
 type endless struct{ read int }
 

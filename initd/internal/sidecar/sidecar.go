@@ -119,7 +119,7 @@ func (s *sidecar) access() server.Access {
 }
 
 func (s *sidecar) serve(access server.Access) *server.Server {
-	ports := names.Ports()
+	ports := names.PortsFrom(s.config.FirstPort)
 	if s.config.Port != 0 {
 		ports = []int{s.config.Port}
 	}

@@ -1,0 +1,65 @@
+package inject
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
+)
+
+// earlier is what a fresh plan keeps of the injection that it replaces.
+type earlier struct {
+	// profiles and entrypoints describe sidecars that we might not know otherwise: the manifest was
+	// made with other profiles, or the pod is a copy that has lost its annotations.
+	profiles    profile.Set
+	entrypoints map[string][]string
+
+	// Other webhooks may have adjusted these to the cluster's rules, and will not get to do so again.
+	image     string
+	installer *corev1.Container
+	volumes   []corev1.Volume
+}
+
+func learnFrom(pod *corev1.Pod, r record, known profile.Set) earlier {
+	e := earlier{image: r.Image, entrypoints: map[string][]string{}, volumes: pod.Spec.Volumes}
+	if i := slices.IndexFunc(pod.Spec.InitContainers, isInstaller); i >= 0 {
+		e.installer = &pod.Spec.InitContainers[i]
+	}
+	for i, c := range policy.Summarize(pod, known).Containers {
+		if c.Sidecar == nil || c.Sidecar.Initd != policy.InjectedInitd {
+			continue
+		}
+		spec := &pod.Spec.Containers[i]
+		_, e.entrypoints[c.Name] = launch.Split(spec.Command)
+		if known.Match(spec.Name, spec.Image) == nil && !slices.Contains(r.Named, c.Name) {
+			e.profiles = append(e.profiles, profileOf(spec))
+		}
+	}
+	return e
+}
+
+// profileOf works back from an injected sidecar to as much of its profile as shows.
+func profileOf(c *corev1.Container) *profile.Profile {
+	variables := policy.VariablesOf(c)
+	config := launch.ReadSidecar(c.Command[1:], func(name string) string { return unescape(variables(name)) })
+	p := &profile.Profile{
+		Name: profile.Custom.Name, Containers: []string{c.Name}, CommandInArgs: len(config.Command) == 0,
+		QuitURL: unescape(config.QuitURL), SignalGroup: config.SignalGroup, CarriesTraffic: config.CarriesTraffic,
+	}
+	var urls []string
+	for _, probe := range config.Readiness.Probes {
+		urls = append(urls, probe.URLs...)
+	}
+	// The first release passed the URL to its hook.
+	if hook := ourHook(c); len(hook) > 2 {
+		await, _, _, _ := launch.ParseAwait(hook[2:], func(string) string { return "" })
+		urls = append(urls, await.URLs...)
+	}
+	if len(urls) > 0 {
+		p.ReadyURL = urls[0]
+	}
+	return p
+}

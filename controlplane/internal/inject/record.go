@@ -1,0 +1,108 @@
+package inject
+
+import (
+	"encoding/json"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// maxChanges bounds the work that a forged record can cause. A real one has a handful.
+const maxChanges = 256
+
+// record is kept in an annotation, and holds what undo could not tell from the pod alone. Stored
+// manifests carry it, so fields may be added but never change their meaning.
+type record struct {
+	Image string `json:"image"`
+	// Entrypoints were spelt out for sidecars whose spec had no command.
+	Entrypoints map[string][]string `json:"entrypoints,omitempty"`
+	// Named are sidecars only for as long as an annotation names them.
+	Named []string `json:"named,omitempty"`
+	// Lifecycles are the containers that had no lifecycle before our hook.
+	Lifecycles []string `json:"lifecycles,omitempty"`
+	Moves      []move   `json:"moves,omitempty"`
+	Edits      []edit   `json:"edits,omitempty"`
+}
+
+// move is a container that we moved up the list.
+type move struct {
+	Container string `json:"container"`
+	WasAfter  string `json:"wasAfter"`
+}
+
+// edit is a change to an annotation, or to one word of an init container's command line.
+type edit struct {
+	Annotation    string `json:"annotation,omitempty"`
+	InitContainer string `json:"initContainer,omitempty"`
+	// Word counts through command, and then args.
+	Word int `json:"word,omitempty"`
+	// Was is nil for an annotation that was not there.
+	Was *string `json:"was,omitempty"`
+	Now string  `json:"now"`
+}
+
+// readRecord reports false for a pod from a release that kept none, or a copy that lost its annotations.
+func readRecord(pod *corev1.Pod) (r record, found bool) {
+	if json.Unmarshal([]byte(pod.Annotations[names.Injected]), &r) != nil || len(r.Moves)+len(r.Edits) > maxChanges {
+		return record{}, false
+	}
+	return r, true
+}
+
+func (p *plan) writeRecord() {
+	p.record.Image = p.Image
+	encoded, _ := json.Marshal(p.record) // cannot fail for this type
+	metav1.SetMetaDataAnnotation(&p.pod.ObjectMeta, names.Injected, string(encoded))
+}
+
+func (p *plan) annotate(key, text string) {
+	change := edit{Annotation: key, Now: text}
+	if was, present := p.pod.Annotations[key]; present {
+		change.Was = &was
+	}
+	p.record.Edits = append(p.record.Edits, change)
+	metav1.SetMetaDataAnnotation(&p.pod.ObjectMeta, key, text)
+}
+
+// revert leaves alone a container that somebody else has moved back.
+func (m move) revert(pod *corev1.Pod) {
+	list := namesOf(pod.Spec.Containers)
+	from, to := slices.Index(list, m.Container), slices.Index(list, m.WasAfter)
+	if from >= 0 && from < to {
+		moved := pod.Spec.Containers[from]
+		pod.Spec.Containers = slices.Insert(slices.Delete(pod.Spec.Containers, from, from+1), to, moved)
+	}
+}
+
+// revert leaves alone what somebody else has changed since.
+func (e edit) revert(pod *corev1.Pod) {
+	if e.Annotation != "" && pod.Annotations[e.Annotation] == e.Now {
+		delete(pod.Annotations, e.Annotation)
+		if e.Was != nil {
+			pod.Annotations[e.Annotation] = *e.Was
+		}
+	}
+	for i := range pod.Spec.InitContainers {
+		c := &pod.Spec.InitContainers[i]
+		if c.Name != e.InitContainer || e.Was == nil {
+			continue
+		}
+		if word := wordAt(c, e.Word); word != nil && *word == e.Now {
+			*word = *e.Was
+		}
+	}
+}
+
+// wordAt counts through command, and then args. It returns nil past their end.
+func wordAt(c *corev1.Container, index int) *string {
+	switch {
+	case index < 0 || index >= len(c.Command)+len(c.Args):
+		return nil
+	case index < len(c.Command):
+		return &c.Command[index]
+	}
+	return &c.Args[index-len(c.Command)]
+}

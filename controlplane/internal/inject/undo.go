@@ -1,0 +1,122 @@
+package inject
+
+import (
+	"iter"
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// undo returns the pod without our changes, whichever release made them. That is pod itself if it has none.
+//
+// Our containers, volumes, variables and hooks are known by sight. The rest takes the record. With
+// none, a sidecar keeps its spelt-out entrypoint and its place in the list, which do it no harm.
+func undo(pod *corev1.Pod, profiles profile.Set) (*corev1.Pod, earlier) {
+	if !looksInjected(pod) {
+		return pod, earlier{}
+	}
+	r, recorded := readRecord(pod)
+	kept := learnFrom(pod, r, profiles)
+	clean := pod.DeepCopy()
+	delete(clean.Annotations, names.Injected)
+
+	if !recorded {
+		unskipPorts(clean, profiles)
+	}
+	for _, change := range slices.Backward(r.Edits) {
+		change.revert(clean)
+	}
+	for _, change := range slices.Backward(r.Moves) {
+		change.revert(clean)
+	}
+	clean.Spec.InitContainers = slices.DeleteFunc(clean.Spec.InitContainers, isInstaller)
+	// Init containers too: a mesh may have made a native sidecar of a proxy that we had wrapped.
+	stillMounted := map[string]bool{}
+	for c := range allContainers(clean) {
+		unwrap(c, r)
+		for _, mount := range c.VolumeMounts {
+			stillMounted[mount.Name] = true
+		}
+	}
+	clean.Spec.Volumes = slices.DeleteFunc(clean.Spec.Volumes, func(v corev1.Volume) bool {
+		return isOurVolume(v.Name) && !stillMounted[v.Name]
+	})
+	return clean, kept
+}
+
+func looksInjected(pod *corev1.Pod) bool {
+	if _, recorded := pod.Annotations[names.Injected]; recorded {
+		return true
+	}
+	for c := range allContainers(pod) {
+		if runsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
+			return true
+		}
+	}
+	return false
+}
+
+func unwrap(c *corev1.Container, r record) {
+	if runsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
+		c.Env = slices.DeleteFunc(c.Env, isOurVariable)
+		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, isOurMount)
+		c.Command, c.Args = withoutOurInitd(c.Command), withoutOurInitd(c.Args)
+		if slices.Equal(c.Command, r.Entrypoints[c.Name]) {
+			c.Command = nil
+		}
+	}
+	if ourHook(c) != nil {
+		c.Lifecycle.PostStart = nil
+		if slices.Contains(r.Lifecycles, c.Name) && *c.Lifecycle == (corev1.Lifecycle{}) {
+			c.Lifecycle = nil
+		}
+	}
+}
+
+// withoutOurInitd looks past the first word, because another webhook may have put a wrapper of its own before ours.
+func withoutOurInitd(words []string) []string {
+	start := slices.Index(words, policy.InjectedPath)
+	if start < 0 || !slices.Contains(words[start:], "--") {
+		return words
+	}
+	_, child := launch.Split(words[start:])
+	return slices.Concat(words[:start], child)
+}
+
+func runsOurInitd(command []string) bool {
+	return len(command) > 0 && command[0] == policy.InjectedPath
+}
+
+func isOurVariable(variable corev1.EnvVar) bool {
+	return variable.Name == launch.ReadinessVariable || exposes(variable, podUIDVariable) || exposes(variable, podIPVariable)
+}
+
+func exposes(variable, ours corev1.EnvVar) bool {
+	return variable.Name == ours.Name && reflect.DeepEqual(variable.ValueFrom, ours.ValueFrom)
+}
+
+func allContainers(pod *corev1.Pod) iter.Seq[*corev1.Container] {
+	return func(yield func(*corev1.Container) bool) {
+		for _, list := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+			for i := range list {
+				if !yield(&list[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func namesOf(containers []corev1.Container) []string {
+	list := make([]string, len(containers))
+	for i := range containers {
+		list[i] = containers[i].Name
+	}
+	return list
+}

@@ -1,0 +1,84 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"os"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/e2e/cluster"
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// released is a file of the last release, which hack/released.sh has built.
+func released(path string) string { return cluster.Path(".tools/released/" + path) }
+
+func TestUpgradeFromTheLastRelease(t *testing.T) {
+	const (
+		image        = "localhost/lastcall:dev"
+		oldImage     = "localhost/lastcall:released"
+		swappedImage = "localhost/standin-istio:swapped-by-release"
+	)
+	oldCLI := released("bin/kubectl-lastcall")
+
+	t.Log("the release is installed, and makes a key of its own")
+	must(t, kube.Uninstall(t.Context()))
+	run(t, "kubectl", "-n", "lastcall", "delete", "secret", "lastcall-keys", "--ignore-not-found")
+	manifests, err := os.ReadFile(released("deploy/install.yaml"))
+	must(t, err)
+	must(t, cluster.Load(released("lastcall.tar")))
+	must(t, kube.Apply(t.Context(), bytes.ReplaceAll(manifests, []byte(image), []byte(oldImage))))
+	must(t, kube.AwaitLastcall(t.Context(), true))
+	key := signingKeys(t)
+	run(t, oldCLI, "wrap-image", kube.Archive(pods.Istio.Image()), kube.Archive(swappedImage), "--tag", swappedImage)
+	must(t, cluster.Load(kube.Archive(swappedImage)))
+
+	s := injectedIstio.stage(t)
+	waiting, fast := s.work("main", "-until-released"), pods.Annotate(names.WrapWorkload, "true")
+	swapped := []pods.Option{
+		s.work("main", "-patient -until-released"), pods.Proxy("-permissive"), pods.Istio.InjectSwapped,
+		func(pod *corev1.Pod) { pod.Spec.Containers[1].Image = swappedImage },
+	}
+	s.job("injected", waiting, s.threeSidecars)
+	s.job("firewalled", waiting, pods.Firewall("REJECT"))
+	s.job("fast", waiting, fast)
+	s.job("swapped", swapped...)
+	oldManifest := s.manifest(oldCLI, s.work("main", "-patient"), pods.Istio.Inject, fast)
+	jobs := []string{"injected", "firewalled", "fast", "swapped"}
+	for _, name := range jobs {
+		s.running(name)
+	}
+	oldPod := s.admitted(s.work("main", "-patient"), s.threeSidecars)
+	if got := s.running("injected").Spec.InitContainers[0].Image; got != oldImage || oldManifest.Spec.InitContainers[0].Image != oldImage {
+		t.Fatalf("the release injected %s", got)
+	}
+
+	t.Log("the upgrade")
+	stop := s.admitWithoutPause()
+	must(t, kube.Upgrade(t.Context()))
+	stop()
+	s.job("swapped-later", swapped...)
+	s.podAndTwin("old-manifest", copyOf(oldManifest))
+	s.podAndTwin("old-copy", copyOf(oldPod))
+	s.running("swapped-later")
+	s.kubectl("annotate", "pods", "--all", "release=now")
+
+	for name, route := range map[string]string{
+		"injected": "Kill from", "firewalled": "token in lastcall.dev/stop", "fast": "tombstones", "swapped": "Kill from", "swapped-later": "Kill from",
+	} {
+		contains(t, s.log(s.succeeds(name), "istio-proxy"), route)
+	}
+	for _, name := range []string{"old-manifest", "old-copy"} {
+		if got := s.noWorseThanTwin(name).Spec.InitContainers[0].Image; got != image {
+			t.Errorf("%s has new flags, and the initd of %s", name, got)
+		}
+		s.succeeds(name)
+	}
+	if signingKeys(t) != key {
+		t.Error("the upgrade changed the key")
+	}
+}
