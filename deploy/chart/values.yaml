@@ -39,7 +39,7 @@ webhook:
   timeoutSeconds: 5
   # Namespaces that the webhook never sees, beside its own.
   excludeNamespaces: [kube-system]
-  # How long a workload waits for its proxy to be ready.
+  # How long a workload waits for its proxy to be ready. Then it starts all the same.
   holdTimeout: 2m
   # Mount initd from the image, with no init container and no copy. The API
   # server, the kubelets and their runtime must all support image volumes.
