@@ -67,10 +67,11 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 		pod, result := injected(tc.annotation, "containers: ["+tc.containers+"]")
 		var got []string
 		for _, c := range pod.Spec.Containers {
-			description := c.Name
+			parts := []string{c.Name}
 			for _, file := range holdOf(c).Files {
-				description += "<" + strings.TrimSuffix(strings.TrimPrefix(file, sharedMount.MountPath+"/"), ".ready")
+				parts = append(parts, strings.TrimSuffix(strings.TrimPrefix(file, sharedMount.MountPath+"/"), ".ready"))
 			}
+			description := strings.Join(parts, "<")
 			if ourHook(&c) != nil {
 				description += "!"
 			}
