@@ -15,13 +15,13 @@ linters:
     depguard:
       rules:
         initd:
-          files: ["**/initd/**", "**/proto/**", "**/internal/launch/**", "**/internal/stoporder/**"]
+          files: ["**/initd/**", "**/proto/**", "**/internal/launch/**", "**/internal/report/**", "**/internal/stoporder/**"]
           deny:
             - {pkg: k8s.io, desc: initd links nothing of Kubernetes}
             - {pkg: sigs.k8s.io, desc: initd links nothing of Kubernetes}
             - {pkg: github.com/lastcall/lastcall/controlplane, desc: the two sides share only proto and internal}
         controlplane:
-          files: ["**/controlplane/**", "**/proto/**", "**/internal/launch/**", "**/internal/stoporder/**"]
+          files: ["**/controlplane/**", "**/proto/**", "**/internal/launch/**", "**/internal/report/**", "**/internal/stoporder/**"]
           deny:
             - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto and internal}
         pure:

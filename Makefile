@@ -9,9 +9,11 @@ export PATH        := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 export GOFLAGS     := $(GOFLAGS) -trimpath -buildvcs=false
 
-BUILD := go build -ldflags '-s -w -X github.com/lastcall/lastcall/proto/version.Version=$(VERSION)'
+LDFLAGS := -s -w -X github.com/lastcall/lastcall/proto/version.Version=$(VERSION)
+BUILD   := go build -ldflags '$(LDFLAGS)'
 # The tags leave out gRPC's tracing pages and net/http's HTTP/2, which initd never uses.
-BUILD_INITD := $(BUILD) -tags grpcnotrace,nethttpomithttp2
+# initd/internal/lean/entry.go says why it has an entry point of its own. The argument is the platform.
+build_initd = go build -tags grpcnotrace,nethttpomithttp2 -ldflags '$(LDFLAGS) $(if $(filter linux-amd64 linux-arm64,$1),-E initd_entry)'
 TOOLS := hack/tools.sh
 NODE  := e2e/node/node.sh with
 SUITE := go test -tags e2e -count 1 -v -exec '$(CURDIR)/$(NODE)'
@@ -23,7 +25,7 @@ help: ## List the targets
 	awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' Makefile
 
 build: dist/linux-amd64/initd dist/linux-arm64/initd ## Build the programs into bin/
-	$(BUILD_INITD) -o bin/ ./initd
+	$(call build_initd,$(shell go env GOOS)-$(shell go env GOARCH)) -o bin/ ./initd
 	$(BUILD) -o bin/ ./controlplane ./controlplane/kubectl-lastcall
 	cp dist/linux-amd64/initd bin/initd-linux-amd64
 	cp dist/linux-arm64/initd bin/initd-linux-arm64
@@ -104,7 +106,7 @@ clean: ## Remove what was built or fetched
 # Go's own cache decides what is out of date.
 cross = GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*))
 dist/%/initd: FORCE
-	$(cross) $(BUILD_INITD) -o $(@D)/ ./initd
+	$(cross) $(call build_initd,$*) -o $(@D)/ ./initd
 dist/%/controlplane: FORCE
 	$(cross) $(BUILD) -o $(@D)/ ./controlplane
 dist/%/kubectl-lastcall: FORCE

@@ -21,11 +21,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall/lastcall/initd/internal/prestop"
+
 	"golang.org/x/sys/unix"
 )
 
 // patience only bounds a failure.
 const patience = time.Minute
+
+// otherUser owns no file and no process on this machine.
+const otherUser = 54321
 
 var (
 	// programs holds links to the test binary, which plays initd so that the race detector sees it.
@@ -36,11 +41,22 @@ var (
 
 func TestMain(m *testing.M) {
 	switch name := filepath.Base(os.Args[0]); name {
-	case "initd", "linkerd-await", "scuttle":
+	case "initd", "linkerd-await", "scuttle", prestop.HolderName:
 		main()
 	case "mount-proc":
 		check(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
 		check(unix.Mount("proc", "/proc", "proc", 0, ""))
+		check(syscall.Exec(os.Args[1], os.Args[1:], os.Environ()))
+	case "mount-hosts":
+		check(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+		check(unix.Mount(os.Getenv("TEST_HOSTS"), "/etc/hosts", "", unix.MS_BIND, ""))
+		check(syscall.Exec(os.Args[1], os.Args[1:], os.Environ()))
+	case "drop-cap-kill":
+		runtime.LockOSThread()
+		check(unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_KILL, 0, 0, 0))
+		check(syscall.Exec(os.Args[1], os.Args[1:], os.Environ()))
+	case "change-user":
+		check(syscall.Setuid(otherUser))
 		check(syscall.Exec(os.Args[1], os.Args[1:], os.Environ()))
 	case "block-signals":
 		signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGUSR2)
@@ -59,7 +75,7 @@ func TestMain(m *testing.M) {
 	programs, err = os.MkdirTemp("", "initd-test")
 	check(err)
 	defer os.RemoveAll(programs)
-	for _, name := range []string{"initd", "linkerd-await", "scuttle", "mount-proc", "block-signals"} {
+	for _, name := range []string{"initd", "linkerd-await", "scuttle", "mount-proc", "mount-hosts", "drop-cap-kill", "change-user", "block-signals"} {
 		check(os.Symlink(self, program(name)))
 	}
 	m.Run()
@@ -111,6 +127,19 @@ func needNamespaces(t *testing.T) {
 	}
 }
 
+// needUsers is for tests that become another user, which a user namespace of one does not allow.
+func needUsers(t *testing.T) {
+	t.Helper()
+	users, _ := os.ReadFile("/proc/self/uid_map")
+	if os.Geteuid() == 0 && !bytes.HasSuffix(users, []byte(" 1\n")) {
+		return
+	}
+	if os.Getenv("CI") != "" {
+		t.Fatal("cannot become another user")
+	}
+	t.Skip("needs root")
+}
+
 // process is a running program. Its child talks to the test in lines.
 type process struct {
 	*testing.T
@@ -139,7 +168,7 @@ func prepare(t *testing.T, argv ...string) *process {
 	t.Cleanup(cancel)
 	port := freePort()
 	p := &process{T: t, cmd: exec.CommandContext(ctx, argv[0], argv[1:]...), address: "127.0.0.1:" + port}
-	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "INITD_HOST=127.0.0.1", "INITD_PORT="+port)
+	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "INITD_HOST=127.0.0.1", "INITD_PORT="+port, "INITD_OWN_NETWORK=true")
 	p.cmd.WaitDelay = time.Second
 	return p
 }
@@ -160,6 +189,12 @@ func (p *process) under(helper string) *process {
 	return p
 }
 
+// asPID1 makes the process a container: whatever it leaves behind ends with it.
+func (p *process) asPID1() *process {
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS}
+	return p.under("mount-proc")
+}
+
 func (p *process) start() *process {
 	p.Helper()
 	// Pipes of our own, because Wait would close those of exec.Cmd under a child that is still reading.
@@ -167,7 +202,10 @@ func (p *process) start() *process {
 	check(err)
 	stdout, stdoutWrite, err := os.Pipe()
 	check(err)
-	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = stdinRead, stdoutWrite, &p.stderr
+	p.cmd.Stdin, p.cmd.Stdout = stdinRead, stdoutWrite
+	if p.cmd.Stderr == nil {
+		p.cmd.Stderr = &p.stderr
+	}
 	check(p.cmd.Start())
 	check(errors.Join(stdinRead.Close(), stdoutWrite.Close(), stdout.SetReadDeadline(time.Now().Add(patience))))
 	p.stdin, p.stdout = stdin, bufio.NewReader(stdout)
@@ -248,9 +286,7 @@ func inBothRoles(t *testing.T, name string, test func(t *testing.T, start func(s
 		needNamespaces(t)
 		t.Parallel()
 		test(t, func(script string, flags ...string) *process {
-			p := supervise(t, script, flags...).under("mount-proc")
-			p.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS}
-			return p.start()
+			return supervise(t, script, flags...).asPID1().start()
 		})
 	})
 }

@@ -137,6 +137,8 @@ func TestABadFlagIsNamedInOneLine(t *testing.T) {
 	for _, flag := range []string{
 		"--bogus", "--grace=soon", "--grace=2h", "--port=0", "--port=99999", "--rewrite=TERM", "--rewrite=KILL:TERM", "--success-code=256",
 		"--quit-url=localhost:80", "--trust-loopback=maybe", "--stop-after=[", `--stop-after=[{"name":"../x"}]`, "--drain=1\n2",
+		"--stop-signal=SIGBOGUS", "--term-exit-code=-1", "--outlive=../x", "--outlive=main", "--pre-stop={}", `--pre-stop={"tcpSocket":{}}`,
+		`--pre-stop={"exec":{"command":[]}}`, `--pre-stop={"sleep":{},"httpGet":{}}`,
 	} {
 		stderr := supervise(t, "echo ran", flag).start().exits(2)
 		name, _, _ := strings.Cut(flag, "=")

@@ -10,6 +10,9 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"github.com/lastcall/lastcall/initd/internal/logpipe"
+	"github.com/lastcall/lastcall/initd/internal/prestop"
+
 	"github.com/rs/zerolog"
 	"google.golang.org/grpc/grpclog"
 
@@ -27,20 +30,23 @@ func main() {
 	debug.SetMemoryLimit(12 << 20)
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 
-	code, err := run(os.Args, zerolog.New(os.Stderr).With().Timestamp().Str("source", "initd").Logger())
+	stderr := logpipe.New(os.Stderr)
+	code, err := run(os.Args, zerolog.New(stderr).With().Timestamp().Str("source", "initd").Logger())
 	if help, ok := errors.AsType[launch.Help](err); ok {
 		fmt.Print(help)
 		code = 0
 	} else if err != nil {
-		fmt.Fprintln(os.Stderr, "initd:", strings.ReplaceAll(err.Error(), "\n", `\n`))
+		fmt.Fprintln(stderr, "initd:", strings.ReplaceAll(err.Error(), "\n", `\n`))
 	}
 	os.Exit(code)
 }
 
 func run(argv []string, log zerolog.Logger) (int, error) {
 	args := argv[1:]
-	// Under these names initd stands in for the programs that `initd await` replaces.
 	switch filepath.Base(argv[0]) {
+	case prestop.HolderName:
+		prestop.Hold()
+	// Under these names initd stands in for the programs that `initd await` replaces.
 	case "linkerd-await":
 		return await.Run(args, log)
 	case "scuttle":
@@ -52,6 +58,8 @@ func run(argv []string, log zerolog.Logger) (int, error) {
 			return await.Run(args[1:], log)
 		case launch.InstallCommand:
 			return install(args[1:])
+		case launch.PreStopCommand:
+			return prestop.Run(args[1:])
 		case launch.RescueCommand:
 			return rescue.Run(args[1:], log)
 		case "--version":

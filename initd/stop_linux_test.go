@@ -65,6 +65,18 @@ func (p *process) isRunning() *process {
 	return p
 }
 
+// status waits until initd's Status meets the condition.
+func (p *process) status(condition func(*initdv1.StatusResponse) bool) (response *initdv1.StatusResponse) {
+	p.Helper()
+	eventually(p.T, func() (err error) {
+		if response, err = client.Status(p.Context(), p.address); err == nil && !condition(response) {
+			return fmt.Errorf("the status is %v", response)
+		}
+		return err
+	})
+	return response
+}
+
 func TestStop(t *testing.T) {
 	inBothRoles(t, "initd exits 0 whatever the child does", func(t *testing.T, start starter) {
 		contains(t, start(`trap 'exit 143' TERM`+idle).says("ready").kill(time.Hour).exits(0), "stopping the sidecar")
@@ -90,6 +102,11 @@ func TestStop(t *testing.T) {
 	inBothRoles(t, "a crash keeps its code, though a stop ends the drain", func(_ *testing.T, start starter) {
 		p := start(`(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; echo crashed; exec sleep 1000) & exit 7`, "--drain=1h")
 		p.says("crashed").kill(time.Hour).exits(7)
+	})
+
+	inBothRoles(t, "a stop sends the stop signal", func(_ *testing.T, start starter) {
+		start(`trap 'echo INT; exit' INT`+idle, "--stop-signal=SIGINT").says("ready").kill(time.Hour).says("INT").exits(0)
+		start(`trap 'echo 37; exit' 37`+idle, "--stop-signal=SIGRTMIN+3").says("ready").kill(time.Hour).says("37").exits(0)
 	})
 
 	inBothRoles(t, "a stop follows a rewrite, but not a drop or a delay", func(_ *testing.T, start starter) {
@@ -177,7 +194,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestAFloodNeitherFillsTheLogNorKeepsAStopOut(t *testing.T) {
-	p := supervise(t, "true"+idle, "--trust-loopback=false").with(inPod...).start().says("ready").listening()
+	p := supervise(t, "trap 'exit 0' TERM"+idle, "--trust-loopback=false").with(inPod...).start().says("ready").listening()
 	for range 50 {
 		if _, err := client.Kill(t.Context(), p.address, "rubbish", &initdv1.KillRequest{}); status.Code(err) != codes.Unauthenticated {
 			t.Fatal(err)

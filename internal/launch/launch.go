@@ -11,6 +11,7 @@ import (
 const (
 	AwaitCommand   = "await"
 	InstallCommand = "install"
+	PreStopCommand = "prestop"
 	RescueCommand  = "rescue"
 )
 

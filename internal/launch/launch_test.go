@@ -22,7 +22,7 @@ func noVariables(string) string { return "" }
 func oneOf[V any](values ...V) *rapid.Generator[any] { return rapid.SampledFrom(values).AsAny() }
 
 // fill draws every field by its type, so that a field with no flag fails the round trip.
-func fill[Launch Sidecar | Await | Rescue](t *rapid.T) (launch Launch) {
+func fill[Launch Sidecar | Await | PreStop | Rescue](t *rapid.T) (launch Launch) {
 	byType := map[reflect.Type]*rapid.Generator[any]{
 		reflect.TypeFor[bool]():          oneOf(false, true),
 		reflect.TypeFor[int]():           oneOf(1, 4191, 65535),
@@ -33,6 +33,10 @@ func fill[Launch Sidecar | Await | Rescue](t *rapid.T) (launch Launch) {
 		reflect.TypeFor[Hold]():          oneOf(Hold{}, Hold{Files: []string{"/a", "/b"}, Timeout: time.Minute}),
 		reflect.TypeFor[Readiness]():     oneOf(Readiness{}, Readiness{File: "/a", Timeout: time.Minute, Probes: []Probe{{Exec: []string{"a b"}}}}),
 		reflect.TypeFor[Rewrites]():      oneOf(nil, Rewrites{syscall.SIGTERM: syscall.SIGQUIT, syscall.SIGHUP: 0}),
+		reflect.TypeFor[*int]():          oneOf(nil, new(0), new(143)),
+		reflect.TypeFor[Signal]():        oneOf[Signal]("", "SIGQUIT", "37"),
+		reflect.TypeFor[Hook](): oneOf(Hook{}, Hook{Exec: &ExecHook{Command: []string{"sh", "-c", "a, b"}}}, Hook{Sleep: &SleepHook{}},
+			Hook{HTTPGet: &HTTPHook{Port: 80, PortName: "http", Path: "/a?b", Headers: []Header{{Name: "A", Value: "b"}}}}),
 		reflect.TypeFor[[]restart.Dependent](): oneOf(nil, []restart.Dependent{{Name: "main", Sidecar: true, Policy: restart.Policy{
 			Mode: restart.Never, Rules: []restart.Rule{{Operator: "In", ExitCodes: []int32{1}}},
 		}}}),
@@ -41,6 +45,8 @@ func fill[Launch Sidecar | Await | Rescue](t *rapid.T) (launch Launch) {
 		"Command":     oneOf([]string{"await"}, []string{"--port=1", "--", "a b"}),
 		"QuitURL":     oneOf("", "http://localhost:1/a,b"),
 		"Tombstone":   oneOf("/dir/name"),
+		"Outlive":     oneOf(nil, []string{"main", "helper"}),
+		"Lock":        oneOf("/dir/name"),
 		"ContainerID": oneOf("0123456789abcdef"),
 	}
 	for field, value := range reflect.ValueOf(&launch).Elem().Fields() {
@@ -53,7 +59,7 @@ func fill[Launch Sidecar | Await | Rescue](t *rapid.T) (launch Launch) {
 	return launch
 }
 
-func same[Launch Sidecar | Await | Rescue](t *rapid.T, got, want Launch, problems []error, err error) {
+func same[Launch Sidecar | Await | PreStop | Rescue](t *rapid.T, got, want Launch, problems []error, err error) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) || len(problems) > 0 || err != nil {
 		t.Fatalf("got %+v\nwant %+v\n%v %v", got, want, problems, err)
@@ -78,6 +84,10 @@ func TestTheOtherCommandsComeBackFromTheirFlags(t *testing.T) {
 		await := fill[Await](t)
 		gotAwait, _, problems, err := ParseAwait(await.Args()[1:], noVariables)
 		same(t, gotAwait, await, problems, err)
+
+		preStop := fill[PreStop](t)
+		gotPreStop, err := ParsePreStop(preStop.Args()[1:])
+		same(t, gotPreStop, preStop, nil, err)
 
 		rescue := fill[Rescue](t)
 		gotRescue, err := ParseRescue(rescue.Args()[1:])
@@ -111,5 +121,16 @@ func TestAnOnlookerReadsPastWhatItDoesNotUnderstand(t *testing.T) {
 	got := ReadSidecar([]string{"--newer=1", "--grace=$(GRACE)", "--port", "5000", "proxy", "--port=80"}, noVariables)
 	if got.Port != 5000 || !reflect.DeepEqual(got.Command, []string{"proxy", "--port=80"}) {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestSignalsAreReadAsRuntimesReadThem(t *testing.T) {
+	for text, want := range map[string]Signal{
+		"SIGQUIT": "SIGQUIT", " int ": "SIGINT", "SIGIOT": "SIGABRT", "3": "3", "SIGRTMIN": "34", "SIGRTMIN+3": "37", "RTMAX-1": "63",
+		"": "", "0": "", "65": "", "-3": "", "SIGRTMIN+31": "", "SIGBOGUS": "",
+	} {
+		if got, err := ParseSignal(text); got != want || (err != nil) != (want == "") {
+			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
+		}
 	}
 }

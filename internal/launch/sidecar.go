@@ -1,12 +1,8 @@
 package launch
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
-	"path"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/lastcall/lastcall/proto/human"
@@ -18,6 +14,7 @@ const sidecarUsage = `Usage:
   initd [flags] -- COMMAND...       run a sidecar, and stop it on request
   initd await [flags] [-- COMMAND]  wait for sidecars, then run a workload
   initd install DIR                 copy initd into DIR
+  initd prestop [flags]             keep the sidecars up until this container ends
   initd rescue [flags]              stop a sidecar from an ephemeral container
   initd --version
 
@@ -39,7 +36,17 @@ type Sidecar struct {
 	TermDelay    time.Duration
 	Drain        time.Duration
 
+	Restart        bool
+	TerminationLog string
+
+	Outlive      []string
+	TermGrace    time.Duration
+	ProbeGrace   time.Duration
+	TermExitCode *int
+
 	Grace          time.Duration
+	PreStop        Hook
+	StopSignal     Signal
 	QuitURL        string
 	CarriesTraffic bool
 
@@ -48,6 +55,7 @@ type Sidecar struct {
 	FirstPort     int
 	PublicKeys    string
 	TrustLoopback bool
+	OwnNetwork    bool
 	PodUID        string
 	Container     string
 
@@ -74,8 +82,18 @@ func (s *Sidecar) flags() *flagSet {
 	f.duration(&s.TermDelay, "term-delay", "", names.MaxGrace, "wait this long before forwarding SIGTERM")
 	f.duration(&s.Drain, "drain", "", names.MaxGrace, "wait at most this long for descendants that outlive the child")
 
+	f.bool(&s.Restart, "restart", "", "start the child again when it fails")
+	f.text(&s.TerminationLog, "termination-log", "file in which to report restarts, and an exit code or a kill that ours would hide")
+
+	f.list("outlive", "container", "after SIGTERM, keep the child up until this container has ended", func() []string { return s.Outlive }, s.addOutlive)
+	f.duration(&s.TermGrace, "term-grace", "", human.Unlimited, "time from the kubelet's SIGTERM to its SIGKILL, just before which initd kills the child")
+	f.duration(&s.ProbeGrace, "probe-grace", "", human.Unlimited, "the same after a failed probe, if the container has one")
+	f.define("term-exit-code", "", "code", "exit with this after the kubelet's SIGTERM (default the child's code)", s.termExitCode, s.setTermExitCode)
+
 	grace := f.duration(&s.Grace, "grace", "", names.MaxGrace, "time from the polite stop to SIGKILL, unless the request gives one")
-	quitURL := f.url(&s.QuitURL, "quit-url", "POST here to stop the child, before trying SIGTERM")
+	f.hook(&s.PreStop, "pre-stop", "the container's preStop hook, to run before a requested stop")
+	quitURL := f.url(&s.QuitURL, "quit-url", "POST here to stop the child, before trying a signal")
+	f.signal(&s.StopSignal, "stop-signal", "the signal that stops the child (default TERM)")
 	f.bool(&s.CarriesTraffic, "carries-traffic", "", "tell callers to stop this sidecar last")
 
 	f.text(&s.Host, "host", "address to listen on (default all)")
@@ -83,6 +101,7 @@ func (s *Sidecar) flags() *flagSet {
 	f.port(&s.FirstPort, "first-port", "", "the first of those eight")
 	keys := f.text(&s.PublicKeys, "public-keys", "comma-separated keys whose tokens are accepted")
 	f.bool(&s.TrustLoopback, "trust-loopback", "", "accept loopback calls with no token, except on the host network")
+	f.bool(&s.OwnNetwork, "own-network", "", "the pod is not on the host network, though its /etc/hosts does not say so")
 	f.text(&s.PodUID, "pod-uid", "this pod's UID (default from the kubelet's mounts)")
 	f.text(&s.Container, "container", "this container's name (default from the kubelet's mounts)")
 
@@ -131,6 +150,9 @@ func ParseSidecar(args []string, getenv func(string) string) (s Sidecar, problem
 	if len(s.StopAfter) > 0 && s.Tombstone == "" {
 		return s, nil, errors.New("--stop-after needs --tombstone")
 	}
+	if len(s.Outlive) > 0 && s.Tombstone == "" {
+		return s, nil, errors.New("--outlive needs --tombstone")
+	}
 	return s, problems, nil
 }
 
@@ -142,42 +164,4 @@ func ReadSidecar(args []string, getenv func(string) string) Sidecar {
 	s.Command, _ = flags.parse(args)
 	flags.readVariables(getenv)
 	return s
-}
-
-func (s *Sidecar) stopAfter() string {
-	if len(s.StopAfter) == 0 {
-		return ""
-	}
-	encoded, _ := json.Marshal(s.StopAfter) // cannot fail for this type
-	return string(encoded)
-}
-
-func (s *Sidecar) setStopAfter(text string) error {
-	var dependents []restart.Dependent
-	if err := json.Unmarshal([]byte(text), &dependents); err != nil {
-		return err
-	}
-	for _, dependent := range dependents {
-		if dependent.Name != path.Base(dependent.Name) {
-			return fmt.Errorf("%s is not a container name", human.Quote(dependent.Name))
-		}
-	}
-	s.StopAfter = dependents
-	return nil
-}
-
-func (s *Sidecar) successCodes() (items []string) {
-	for _, code := range s.SuccessCodes {
-		items = append(items, strconv.Itoa(code))
-	}
-	return items
-}
-
-func (s *Sidecar) addSuccessCode(text string) error {
-	code, err := strconv.ParseUint(text, 10, 8)
-	if err != nil {
-		return fmt.Errorf("%s is not an exit code from 0 to 255", human.Quote(text))
-	}
-	s.SuccessCodes = append(s.SuccessCodes, int(code))
-	return nil
 }

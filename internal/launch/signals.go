@@ -4,15 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/lastcall/lastcall/proto/human"
 )
-
-// maxSignal is the highest signal number on Linux.
-const maxSignal = 64
 
 // Rewrites replace one signal with another, or with 0 to drop it.
 type Rewrites map[syscall.Signal]syscall.Signal
@@ -26,8 +22,8 @@ func (r *Rewrites) items() (items []string) {
 
 func (r *Rewrites) add(text string) error {
 	fromText, toText, _ := strings.Cut(text, ":")
-	from, fromOK := parseSignal(fromText)
-	to, toOK := parseSignal(toText)
+	from, fromOK := signalOrZero(fromText)
+	to, toOK := signalOrZero(toText)
 	switch {
 	case !fromOK || !toOK || from == 0:
 		return fmt.Errorf("%s is not a pair of signals such as TERM:QUIT or 1:0", human.Quote(text))
@@ -41,12 +37,9 @@ func (r *Rewrites) add(text string) error {
 	return nil
 }
 
-func parseSignal(text string) (syscall.Signal, bool) {
-	if number, err := strconv.Atoi(text); err == nil {
-		return syscall.Signal(number), number >= 0 && number <= maxSignal
-	}
-	sig := signalNamed("SIG" + strings.TrimPrefix(strings.ToUpper(text), "SIG"))
-	return sig, sig != 0
+func signalOrZero(text string) (syscall.Signal, bool) {
+	sig, err := ParseSignal(text)
+	return sig.Number(), err == nil || text == "0"
 }
 
 // ForwardedSignals lists the signals that initd passes on to its child.

@@ -33,6 +33,9 @@ const (
 	HoldWorkload  = Prefix + "hold-workload"
 	WrapWorkload  = Prefix + "wrap-workload"
 	Port          = Prefix + "port"
+
+	RestartSidecars = Prefix + "restart-sidecars"
+	OrderShutdown   = Prefix + "order-shutdown"
 )
 
 // Stop is the annotation in which the controller leaves comma-separated tokens

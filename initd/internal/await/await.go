@@ -44,7 +44,7 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 		log.Warn().Err(err).Msg("going on regardless")
 	}
 
-	outcome, err := c.runCommand()
+	outcome, err := c.runCommand(log)
 	// The kubelet may restart a container that it interrupted, after a failed liveness probe for
 	// one, whatever its exit code. Only the controller can tell.
 	if !outcome.Interrupted {
@@ -56,7 +56,7 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 	return outcome.Code, err
 }
 
-func (c *config) runCommand() (supervisor.Outcome, error) {
+func (c *config) runCommand(log zerolog.Logger) (supervisor.Outcome, error) {
 	if len(c.Command) == 0 {
 		return supervisor.Outcome{}, nil
 	}
@@ -64,8 +64,8 @@ func (c *config) runCommand() (supervisor.Outcome, error) {
 		err := supervisor.Exec(c.Command) // nothing is left to do, so get out of the way
 		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
 	}
-	child, err := supervisor.Start(c.Command, supervisor.Options{})
-	if err != nil {
+	child := supervisor.New(c.Command, supervisor.Options{Log: log})
+	if err := child.Start(); err != nil {
 		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
 	}
 	return child.Wait(), nil

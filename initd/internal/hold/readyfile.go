@@ -25,8 +25,9 @@ type ReadyFile struct {
 	readiness launch.Readiness
 	log       zerolog.Logger
 
-	mu     sync.Mutex
-	closed bool
+	mu      sync.Mutex
+	probing bool
+	closed  bool
 }
 
 // NewReadyFile removes what an earlier run of the sidecar left.
@@ -36,9 +37,10 @@ func NewReadyFile(readiness launch.Readiness, log zerolog.Logger) *ReadyFile {
 	return f
 }
 
-// CreateWhenReady returns once the probes have passed, or have had their time.
+// CreateWhenReady returns once the probes have passed, or have had their time. Call it again after a
+// crash, so that a container that starts meanwhile waits too.
 func (f *ReadyFile) CreateWhenReady(run probe.Runner) {
-	if f.readiness.File == "" {
+	if f.readiness.File == "" || !f.beginProbing() {
 		return
 	}
 	ctx := context.Background()
@@ -59,9 +61,21 @@ func (f *ReadyFile) CreateWhenReady(run probe.Runner) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.probing = false
 	if !f.closed {
 		f.create()
 	}
+}
+
+func (f *ReadyFile) beginProbing() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.probing || f.closed {
+		return false
+	}
+	f.probing = true
+	f.remove()
+	return true
 }
 
 // Close is for the sidecar's end. One that stays down is not worth waiting for. One that was

@@ -57,15 +57,3 @@ func fromMountinfo(mountinfo io.Reader) token.Target {
 	}
 	return moved
 }
-
-// OnHostNetwork reports whether loopback is the node's. The kubelet says so in /etc/hosts.
-func OnHostNetwork() bool {
-	const header = "# Kubernetes-managed hosts file (host network)"
-	file, err := os.Open("/etc/hosts")
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, int64(len(header))))
-	return string(start) == header
-}

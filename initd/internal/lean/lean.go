@@ -4,7 +4,7 @@
 // back. So initd starts itself again with GOMAXPROCS=1. This happens in init, in a package that needs
 // little and so comes early, to avoid initialising gRPC twice.
 //
-// The container's GOMAXPROCS, GOGC and GOMEMLIMIT are meant for the child, and reach it unchanged.
+// The container's GOMAXPROCS, GOGC, GOMEMLIMIT and GODEBUG are meant for the child, and reach it unchanged.
 package lean
 
 import (
@@ -28,6 +28,7 @@ func init() {
 		}
 		_ = os.Unsetenv(childProcs)
 	}
+	revealVariables()
 	runtime.GOMAXPROCS(1) // this also stops the runtime from polling the cgroup's CPU limit
 }
 

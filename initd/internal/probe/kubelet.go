@@ -78,7 +78,7 @@ func probeHTTP(ctx context.Context, target *url.URL, headers http.Header) error 
 			return err
 		}
 		if response.StatusCode < http.StatusOK || response.StatusCode >= http.StatusBadRequest {
-			return fmt.Errorf("it answered %d", response.StatusCode)
+			return badStatus(response.StatusCode)
 		}
 		next, err := response.Location()
 		if response.StatusCode < http.StatusMultipleChoices || err != nil || next.Hostname() != target.Hostname() {

@@ -1,4 +1,4 @@
-// Package probe talks to the admin endpoints of sidecars.
+// Package probe runs the probes and hooks of containers, and talks to the admin endpoints of sidecars.
 package probe
 
 import (
@@ -87,10 +87,14 @@ func call(ctx context.Context, method, address string) ([]byte, error) {
 		return nil, err
 	}
 	if response.StatusCode/100 != 2 {
-		return nil, fmt.Errorf("it answered %d", response.StatusCode)
+		return nil, badStatus(response.StatusCode)
 	}
 	return response.body, nil
 }
+
+type badStatus int
+
+func (s badStatus) Error() string { return fmt.Sprintf("it answered %d", int(s)) }
 
 // reply is a response whose body has been read.
 type reply struct {

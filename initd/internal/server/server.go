@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastcall/lastcall/initd/internal/supervisor"
+
 	"github.com/rs/zerolog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -39,8 +41,7 @@ const (
 type Sidecar interface {
 	// Stop uses the default grace if grace is nil.
 	Stop(reason string, grace *time.Duration) (first bool)
-	Stopping() bool
-	PID() int
+	History() supervisor.History
 	CarriesTraffic() bool
 }
 
@@ -156,19 +157,32 @@ func (s *Server) Status(ctx context.Context, _ *initdv1.StatusRequest) (*initdv1
 	if _, err := s.admit(ctx); err != nil {
 		return nil, err
 	}
+	history := s.sidecar.History()
 	response := &initdv1.StatusResponse{
-		State:          initdv1.State_STATE_RUNNING,
+		State:          stateOf(history),
 		PodUid:         s.access.Self.PodUID,
 		Container:      s.access.Self.Container,
-		ChildPid:       int32(s.sidecar.PID()),
+		ChildPid:       int32(history.PID),
 		Version:        version.Version,
 		CarriesTraffic: s.sidecar.CarriesTraffic(),
+		Restarts:       uint32(history.Restarts),
+		Killed:         history.Killed,
 	}
-	if s.sidecar.Stopping() {
-		response.State = initdv1.State_STATE_STOPPING
+	if history.ExitCode != nil {
+		response.LastExitCode = new(int32(*history.ExitCode))
 	}
 	for _, key := range s.access.Keys {
 		response.KeyIds = append(response.KeyIds, key.ID())
 	}
 	return response, nil
+}
+
+func stateOf(history supervisor.History) initdv1.State {
+	switch {
+	case history.Stopping:
+		return initdv1.State_STATE_STOPPING
+	case history.Restarting:
+		return initdv1.State_STATE_RESTARTING
+	}
+	return initdv1.State_STATE_RUNNING
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// helper is a short command that runs beside the child, such as an exec probe.
+// helper is a short command that runs beside the child, such as an exec probe or hook.
 type helper struct {
 	pid    int
 	result chan error
@@ -34,7 +34,7 @@ func (s *Supervisor) Run(ctx context.Context, command []string) (err error) {
 	case <-ctx.Done():
 		s.inLoop(func() {
 			if s.helpers[h.pid] == h {
-				_ = unix.Kill(-h.pid, unix.SIGKILL) // it is not reaped yet, so the group is still its own
+				s.signal(-h.pid, unix.SIGKILL) // it is not reaped yet, so the group is still its own
 			}
 		})
 		err = ctx.Err()

@@ -3,7 +3,9 @@ package supervisor
 import (
 	"bytes"
 	"os"
+	"runtime"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,4 +40,42 @@ func children() []int {
 		}
 	}
 	return pids
+}
+
+// killAsOwner signals a process that has changed its user, when we lack CAP_KILL. If the child could
+// become that user, so can we, and a process may always signal one of its own user.
+func killAsOwner(pid int, sig syscall.Signal) error {
+	owner, found := realUser(max(pid, -pid))
+	if !found {
+		return unix.EPERM
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	self := unix.Geteuid()
+	if setThreadUser(owner) != 0 {
+		return unix.EPERM
+	}
+	err := unix.Kill(pid, sig)
+	_ = setThreadUser(self) // cannot fail: it is still our saved user
+	// A change of user locks /proc/1/fd, through which hooks write to the container's log.
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)
+	return err
+}
+
+// setThreadUser is a raw call, because the library's would change every thread.
+func setThreadUser(effective int) syscall.Errno {
+	const unchanged = ^uintptr(0)
+	_, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(effective), unchanged)
+	return errno
+}
+
+func realUser(pid int) (uid int, found bool) {
+	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+	_, users, _ := bytes.Cut(status, []byte("\nUid:"))
+	fields := bytes.Fields(users)
+	if len(fields) == 0 {
+		return 0, false
+	}
+	uid, err := strconv.Atoi(string(fields[0]))
+	return uid, err == nil
 }

@@ -1,36 +1,126 @@
 package supervisor
 
 import (
+	"errors"
 	"os"
 	"os/signal"
+	"slices"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
+const (
+	// forever is how long SIGTERM and the stop signal stand: the kubelet follows them with SIGKILL.
+	forever = 100 * 365 * 24 * time.Hour
+	// briefly is for SIGINT and SIGQUIT. Either may be an image's stop signal, or only ask for a stack dump.
+	briefly = 30 * time.Second
+)
+
 // inbox has a channel apiece for the two signals that must not be lost, because os/signal drops
 // what a full channel cannot take.
 type inbox struct {
-	child, term, other chan os.Signal
+	child, term, other, discarded chan os.Signal
 }
 
-// subscribe takes only the signals that are sent to end a process, or that it may inherit as ignored.
-// Each costs a hand-off between threads, and the child should not wait for all sixty.
+// subscribe comes before the fork, or a signal that is sent as soon as the child shows would be lost.
 func subscribe() inbox {
-	in := inbox{make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan os.Signal, 256)}
+	in := inbox{make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan os.Signal, 256), make(chan os.Signal, 1)}
 	signal.Notify(in.child, unix.SIGCHLD)
 	signal.Notify(in.term, unix.SIGTERM)
 	// SIGPIPE is about our own stderr. It must end neither us nor the child.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-	signal.Notify(in.other, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT)
-	return in
-}
-
-func (in inbox) subscribeToTheRest() {
+	signal.Notify(in.discarded, unix.SIGPIPE)
 	for _, sig := range launch.ForwardedSignals() {
 		if sig != unix.SIGTERM {
 			signal.Notify(in.other, sig)
 		}
 	}
+	return in
+}
+
+func (s *Supervisor) onSignal(sig syscall.Signal) {
+	s.outcome.Interrupted = true
+	if s.stop != nil || !slices.Contains(s.options.Intercepted, sig) {
+		s.forward(sig)
+		return
+	}
+	if s.intercepting[sig] {
+		return
+	}
+	s.intercepting[sig] = true
+	go func() {
+		s.options.OnSignal(sig)
+		s.inLoop(func() { delete(s.intercepting, sig) })
+	}()
+}
+
+// Forward passes on a signal that was intercepted.
+func (s *Supervisor) Forward(sig syscall.Signal) { s.inLoop(func() { s.forward(sig) }) }
+
+func (s *Supervisor) forward(received syscall.Signal) {
+	sig, rewritten := s.options.Rewrite[received]
+	if !rewritten {
+		sig = received
+	}
+	if sig == 0 {
+		return
+	}
+	ends := s.tellsToEnd(received)
+	if until := time.Now().Add(ends); until.After(s.toldToEndUntil) {
+		s.toldToEndUntil = until
+	}
+	if !s.restart.pending {
+		s.send(sig)
+	} else if ends > 0 {
+		s.outcome.Code, s.outcome.Terminated = *s.History().ExitCode, true
+		s.finish()
+	}
+}
+
+// tellsToEnd returns for how long after sig an exit is no crash.
+func (s *Supervisor) tellsToEnd(sig syscall.Signal) time.Duration {
+	switch sig {
+	case unix.SIGTERM, s.options.StopSignal:
+		return forever
+	case unix.SIGINT, unix.SIGQUIT:
+		return briefly
+	}
+	return 0
+}
+
+// send never names a reaped process, whose ID may have a new owner.
+func (s *Supervisor) send(sig syscall.Signal) {
+	switch {
+	case s.childExited:
+		s.signalAll(children(), sig)
+	case s.options.Group:
+		if s.signal(-s.pid, sig) {
+			return
+		}
+		fallthrough // the child has left its group
+	default:
+		s.signal(s.pid, sig)
+	}
+}
+
+func (s *Supervisor) signalAll(pids []int, sig syscall.Signal) {
+	for _, pid := range pids {
+		s.signal(pid, sig)
+	}
+}
+
+// signal takes a process, or the negative of a group.
+func (s *Supervisor) signal(pid int, sig syscall.Signal) (sent bool) {
+	err := unix.Kill(pid, sig)
+	if errors.Is(err, unix.EPERM) {
+		err = killAsOwner(pid, sig)
+	}
+	if err != nil && !errors.Is(err, unix.ESRCH) {
+		s.signalLog.Error().Err(err).Int("pid", pid).Str("signal", unix.SignalName(sig)).
+			Msg("cannot signal the sidecar; if it changes its user, give the container the capability KILL")
+	}
+	return err == nil
 }

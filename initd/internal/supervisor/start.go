@@ -10,45 +10,71 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
 
 	"golang.org/x/sys/unix"
 )
 
-// Start runs command as a child, in a process group of its own. Call Wait next.
-func Start(command []string, options Options) (*Supervisor, error) {
-	path, err := lookPath(command[0])
-	if err != nil {
-		return nil, fmt.Errorf("cannot run %q: %w", command[0], err)
+// New prepares to run command. Call Start, and then Wait.
+func New(command []string, options Options) *Supervisor {
+	return &Supervisor{
+		options:      options,
+		command:      command,
+		requests:     make(chan stopRequest),
+		deferred:     make(chan func()),
+		done:         make(chan struct{}),
+		signalLog:    options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
+		intercepting: map[syscall.Signal]bool{},
+		helpers:      map[int]*helper{},
 	}
-	adoptOrphans()
-	s := &Supervisor{
-		options:  options,
-		signals:  subscribe(), // before the fork, or an instant exit would go unnoticed
-		terminal: findTerminal(),
-		requests: make(chan stopRequest),
-		deferred: make(chan func()),
-		done:     make(chan struct{}),
-		helpers:  map[int]*helper{},
-	}
+}
 
+// Start runs the child, in a process group of its own. With Options.Restart it never fails: it tries again.
+func (s *Supervisor) Start() error {
+	adoptOrphans()
+	s.signals, s.terminal = subscribe(), findTerminal()
+	reserveThreads()
+	err := s.startChild()
+	if err != nil && s.options.Restart {
+		s.onFailedStart(err)
+		return nil
+	}
+	return err
+}
+
+func (s *Supervisor) startChild() error {
+	s.restart.startedAt = time.Now()
+	pid, err := s.fork()
+	if err != nil {
+		s.terminal.reclaim()
+		return fmt.Errorf("cannot run %q: %w", s.command[0], err)
+	}
+	s.pid, s.childExited = pid, false
+	s.history.update(func(h *History) { h.PID = pid })
+	return nil
+}
+
+func (s *Supervisor) fork() (pid int, err error) {
+	// Once the child has the terminal, touching it would stop us, unless we ignore these two.
+	// The child would inherit that, so we only catch them for the time of the fork.
+	signal.Notify(s.signals.discarded, unix.SIGTTIN, unix.SIGTTOU)
+	defer signal.Ignore(unix.SIGTTIN, unix.SIGTTOU)
+
+	path, err := lookPath(s.command[0])
+	if err != nil {
+		return 0, err
+	}
 	// The child inherits the signal mask of the thread that forks.
 	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	unblockSignals()
-	s.pid, err = syscall.ForkExec(path, command, &syscall.ProcAttr{
+	return syscall.ForkExec(path, s.command, &syscall.ProcAttr{
 		Env:   os.Environ(),
 		Files: []uintptr{0, 1, 2},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Foreground: s.terminal.held, Ctty: s.terminal.fd},
 	})
-	runtime.UnlockOSThread()
-	// We are in the background now, where touching the terminal would stop us. This comes after
-	// the fork because ignored signals are inherited.
-	signal.Ignore(unix.SIGTTIN, unix.SIGTTOU)
-	if err != nil {
-		s.terminal.reclaim()
-		return nil, fmt.Errorf("cannot run %q: %w", command[0], err)
-	}
-	s.signals.subscribeToTheRest()
-	return s, nil
 }
 
 // Exec replaces this process with command. It returns only if it fails.

@@ -2,32 +2,48 @@ package supervisor
 
 import (
 	"cmp"
+	"context"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// killPatience bounds the wait for a process that SIGKILL cannot end, such as one stuck on a mount.
-const killPatience = 2 * time.Second
+const (
+	// killTimeout bounds the wait for a process that SIGKILL cannot end, such as one stuck on a mount.
+	killTimeout = 2 * time.Second
+	// graceAfterHook is what the kubelet still gives a container whose hook has used up its grace.
+	graceAfterHook = 2 * time.Second
+)
 
-type stopRequest struct {
-	grace     time.Duration
-	askToQuit func() bool
-	first     chan bool
+// Plan is how to stop the child. The steps come in this order, and each but the last may be left out.
+type Plan struct {
+	// PreStop has until Grace is over.
+	PreStop func(context.Context)
+	// AskToQuit reports whether the child agreed, in which case it gets no signal.
+	AskToQuit func() bool
+	// Signal is the child's stop signal if it is zero.
+	Signal syscall.Signal
+	// Grace is the time until every descendant is killed.
+	Grace time.Duration
 }
 
-// stop is the progress of a requested stop.
+type stopRequest struct {
+	plan  Plan
+	first chan bool
+}
+
+// stop is the progress of a Plan.
 type stop struct {
+	signal    syscall.Signal
 	groupTold bool
 	told      map[int]bool
 	killing   bool
 }
 
-// Stop begins to stop the child and reports whether this call began it. It tries askToQuit, which
-// may be nil, and falls back on SIGTERM. After grace it kills every descendant.
-func (s *Supervisor) Stop(grace time.Duration, askToQuit func() bool) (first bool) {
-	request := stopRequest{grace: grace, askToQuit: askToQuit, first: make(chan bool, 1)}
+// Stop begins to stop the child, and reports whether this call began it.
+func (s *Supervisor) Stop(plan Plan) (first bool) {
+	request := stopRequest{plan: plan, first: make(chan bool, 1)}
 	select {
 	case s.requests <- request:
 		return <-request.first
@@ -36,52 +52,75 @@ func (s *Supervisor) Stop(grace time.Duration, askToQuit func() bool) (first boo
 	}
 }
 
-func (s *Supervisor) beginStop(request stopRequest) (first bool) {
+func (s *Supervisor) beginStop(plan Plan) (first bool) {
 	if s.stop != nil {
 		return false
 	}
 	// A child that has crashed already keeps its code, even if its SIGCHLD is still queued.
-	s.expired = s.reap()
-	s.stop = &stop{told: map[int]bool{}}
-	s.pressOrphans()
-	go func() {
-		if request.askToQuit == nil || !request.askToQuit() {
-			s.inLoop(s.terminate)
-		}
-	}()
-	s.after(request.grace, s.kill)
+	s.finished = s.reap()
+	// A stop follows a rewrite, but not a drop: it has to be heard.
+	sig := cmp.Or(plan.Signal, s.options.StopSignal, unix.SIGTERM)
+	s.stop = &stop{signal: cmp.Or(s.options.Rewrite[sig], sig), told: map[int]bool{}}
+	s.history.update(func(h *History) { h.Stopping = true })
+
+	switch {
+	case s.restart.pending:
+		s.cancelRestart()
+		s.killAll()
+	case s.childExited:
+		s.stopOrphans()
+		s.after(plan.Grace, s.onGraceOver)
+	default:
+		go s.carryOut(plan)
+	}
 	return true
 }
 
-func (s *Supervisor) terminate() {
+func (s *Supervisor) carryOut(plan Plan) {
+	grace := plan.Grace
+	if plan.PreStop != nil && grace > 0 {
+		deadline := time.Now().Add(grace)
+		ctx, cancel := context.WithDeadline(context.Background(), deadline)
+		plan.PreStop(ctx)
+		cancel()
+		grace = max(time.Until(deadline), min(grace, graceAfterHook))
+	}
+	s.after(grace, s.onGraceOver)
+	if plan.AskToQuit == nil || !plan.AskToQuit() {
+		s.inLoop(s.sendStopSignal)
+	}
+}
+
+func (s *Supervisor) sendStopSignal() {
 	if !s.childExited {
 		s.stop.groupTold = s.options.Group
-		s.send(s.stopSignal())
+		s.send(s.stop.signal)
 	}
 }
 
-// stopSignal follows a rewrite of SIGTERM, but not a drop: a stop has to be heard.
-func (s *Supervisor) stopSignal() syscall.Signal {
-	return cmp.Or(s.options.Rewrite[unix.SIGTERM], unix.SIGTERM)
+func (s *Supervisor) onGraceOver() {
+	s.history.update(func(h *History) { h.Killed = true })
+	s.options.Log.Warn().Msg("the grace is over; killing the sidecar")
+	s.killAll()
 }
 
-func (s *Supervisor) kill() {
+func (s *Supervisor) killAll() {
 	s.stop.killing = true
 	if !s.childExited {
-		signalAll([]int{-s.pid, s.pid}, unix.SIGKILL)
+		s.signalAll([]int{-s.pid, s.pid}, unix.SIGKILL)
 	}
-	s.pressOrphans()
-	s.after(killPatience, s.expire)
+	s.stopOrphans()
+	s.after(killTimeout, s.finish)
 }
 
-// pressOrphans passes a stop on to the processes that the child left behind, such as the program
+// stopOrphans passes a stop on to the processes that the child left behind, such as the program
 // that a shell was running. Only direct children are safe to signal, but each one that dies hands
 // us its own, so the stop reaches every descendant.
-func (s *Supervisor) pressOrphans() {
+func (s *Supervisor) stopOrphans() {
 	switch {
 	case s.stop == nil:
 	case s.stop.killing:
-		signalAll(children(), unix.SIGKILL)
+		s.signalAll(children(), unix.SIGKILL)
 	case s.childExited:
 		for _, pid := range children() {
 			// Many programs take a second signal to mean "skip the clean-up".
@@ -89,7 +128,7 @@ func (s *Supervisor) pressOrphans() {
 				continue
 			}
 			s.stop.told[pid] = true
-			_ = unix.Kill(pid, s.stopSignal())
+			s.signal(pid, s.stop.signal)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package supervisor runs one child as an init does: it forwards signals, reaps orphans, and
-// reports how the child ended. On request it stops the child.
+// reports how the child ended. It can restart a child that fails, and on request it stops the child.
 package supervisor
 
 import (
@@ -8,76 +8,100 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 )
 
-// Options adjust how the child is treated. The zero value is a plain init.
+// Options adjust how the child is treated. With only Log set, it is a plain init.
 type Options struct {
+	Log zerolog.Logger
 	// Group sends signals to the child's process group, not only to the child.
 	Group bool
 	// Rewrite replaces a signal with another, or with 0 to drop it.
 	Rewrite map[syscall.Signal]syscall.Signal
+	// StopSignal asks the child to end. Zero means SIGTERM.
+	StopSignal syscall.Signal
 	// SuccessCodes are the child's exit codes that become 0.
 	SuccessCodes []int
 	// Drain bounds the wait for descendants that outlive the child.
 	Drain time.Duration
-	// BeforeTerm, if set, holds a SIGTERM back until it returns.
-	BeforeTerm func()
+
+	// Restart starts a child that fails again. OnCrash, if set, hears of each such failure.
+	Restart bool
+	OnCrash func()
+
+	// Intercepted signals go to OnSignal in place of the child, until a stop begins. It may block.
+	Intercepted []syscall.Signal
+	OnSignal    func(syscall.Signal)
 }
 
 // Outcome is how the child ended.
 type Outcome struct {
 	// Code is what the supervising process should exit with.
 	Code int
-	// Interrupted is set if a signal came from outside while the child ran.
+	// Interrupted is set if any signal came from outside while the child ran.
 	Interrupted bool
+	// Terminated is set if the child ended after a forwarded signal that told it to.
+	Terminated bool
 }
 
 // Supervisor owns every child of this process. Nothing else may call wait.
 type Supervisor struct {
 	options  Options
-	pid      int
+	command  []string
 	signals  inbox
 	terminal terminal
 	requests chan stopRequest
 	deferred chan func()
 	done     chan struct{}
+	history  guardedHistory
+	// signalLog is sampled, because others decide how many signals we fail to pass on.
+	signalLog zerolog.Logger
 
 	// The rest belongs to the goroutine in Wait.
-	outcome     Outcome
+	pid         int
 	childExited bool
-	holdingTerm bool
-	expired     bool
-	stop        *stop
-	helpers     map[int]*helper
+	outcome     Outcome
+	finished    bool
+	// toldToEndUntil is how long an exit counts as the answer to a forwarded signal.
+	toldToEndUntil time.Time
+	intercepting   map[syscall.Signal]bool
+	restart        restartState
+	stop           *stop
+	helpers        map[int]*helper
 }
-
-// PID returns the child's process ID.
-func (s *Supervisor) PID() int { return s.pid }
 
 // Wait supervises until the child, and any descendants worth waiting for, are gone.
 func (s *Supervisor) Wait() Outcome {
 	defer close(s.done)
 	defer s.terminal.reclaim()
-	for !s.expired {
+	for !s.finished {
 		select {
 		case <-s.signals.child:
-			if alone := s.reap(); s.childExited && (alone || s.stop == nil && s.options.Drain == 0) {
-				return s.outcome
-			}
-			s.pressOrphans()
+			s.onChildSignal()
 		case <-s.signals.term:
-			s.onTerm()
+			s.onSignal(unix.SIGTERM)
 		case sig := <-s.signals.other:
-			s.outcome.Interrupted = true
-			s.forward(sig.(syscall.Signal))
+			s.onSignal(sig.(syscall.Signal))
 		case request := <-s.requests:
-			request.first <- s.beginStop(request)
+			request.first <- s.beginStop(request.plan)
 		case step := <-s.deferred:
 			step()
 		}
 	}
 	return s.outcome
+}
+
+func (s *Supervisor) onChildSignal() {
+	alone := s.reap()
+	switch {
+	case s.restart.pending:
+		s.signalAll(s.leftovers(), unix.SIGKILL)
+	case s.childExited && (alone || s.stop == nil && s.options.Drain == 0):
+		s.finish()
+	default:
+		s.stopOrphans()
+	}
 }
 
 // reap collects every dead child, since SIGCHLDs merge, and reports whether none is left.
@@ -92,23 +116,30 @@ func (s *Supervisor) reap() (alone bool) {
 		case pid == 0:
 			return false
 		case pid == s.pid && !s.childExited:
-			s.onChildExit(status)
+			s.onChildExit(exitCodeOf(status))
 		case s.helpers[pid] != nil:
 			s.onHelperExit(s.helpers[pid], status)
 		}
 	}
 }
 
-func (s *Supervisor) onChildExit(status unix.WaitStatus) {
+func (s *Supervisor) onChildExit(code int) {
 	s.childExited = true
+	failed := code != 0 && !slices.Contains(s.options.SuccessCodes, code)
+	s.history.update(func(h *History) { h.PID, h.ExitCode, h.Failed = 0, &code, failed })
 	if s.stop != nil {
-		return // a requested stop ends with 0, whatever the child says
+		return // a stop ends with 0, whatever the child says
 	}
-	if code := exitCodeOf(status); !slices.Contains(s.options.SuccessCodes, code) {
+	s.outcome.Terminated = time.Now().Before(s.toldToEndUntil)
+	if failed && s.options.Restart && !s.outcome.Terminated {
+		s.scheduleRestart(code)
+		return
+	}
+	if failed {
 		s.outcome.Code = code
 	}
 	if s.options.Drain > 0 {
-		s.after(s.options.Drain, s.expire)
+		s.after(s.options.Drain, s.finish)
 	}
 }
 
@@ -119,44 +150,7 @@ func exitCodeOf(status unix.WaitStatus) int {
 	return status.ExitStatus()
 }
 
-func (s *Supervisor) onTerm() {
-	s.outcome.Interrupted = true
-	switch {
-	case s.options.BeforeTerm == nil:
-		s.forward(unix.SIGTERM)
-	case !s.holdingTerm:
-		s.holdingTerm = true
-		go func() {
-			s.options.BeforeTerm()
-			s.inLoop(func() {
-				s.holdingTerm = false
-				s.forward(unix.SIGTERM)
-			})
-		}()
-	}
-}
-
-func (s *Supervisor) forward(sig syscall.Signal) {
-	if replacement, ok := s.options.Rewrite[sig]; ok {
-		sig = replacement
-	}
-	if sig != 0 {
-		s.send(sig)
-	}
-}
-
-// send never names a reaped process, whose ID may have a new owner.
-func (s *Supervisor) send(sig syscall.Signal) {
-	switch {
-	case s.childExited:
-		signalAll(children(), sig)
-	case s.options.Group && unix.Kill(-s.pid, sig) == nil:
-	default:
-		_ = unix.Kill(s.pid, sig)
-	}
-}
-
-func (s *Supervisor) expire() { s.expired = true }
+func (s *Supervisor) finish() { s.finished = true }
 
 // inLoop has the goroutine in Wait run step, which keeps signalling and reaping from racing.
 func (s *Supervisor) inLoop(step func()) {
@@ -168,10 +162,4 @@ func (s *Supervisor) inLoop(step func()) {
 
 func (s *Supervisor) after(delay time.Duration, step func()) {
 	time.AfterFunc(delay, func() { s.inLoop(step) })
-}
-
-func signalAll(pids []int, sig syscall.Signal) {
-	for _, pid := range pids {
-		_ = unix.Kill(pid, sig)
-	}
 }

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lastcall/lastcall/initd/internal/lock"
+
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 )
@@ -48,14 +50,12 @@ func reserve(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// A bare descriptor, because an os.File would unlock when it is collected.
-	lock, err := unix.Open(path+".lock", unix.O_CREAT|unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o644)
-	if err != nil {
-		return err
-	}
-	_ = unix.Fchmod(lock, 0o644) // whatever the umask: the reader is another user
-	return flock(lock, unix.LOCK_SH)
+	_, err := lock.Take(LifeLock(path))
+	return err
 }
+
+// LifeLock names the file that is locked while the container that reserved path runs.
+func LifeLock(path string) string { return path + ".lock" }
 
 // Leave writes the tombstone, whole or not at all.
 func (p Plot) Leave(code int) {
@@ -94,25 +94,7 @@ func parse(content string) (code int32, ok bool) {
 	return int32(value), complete && err == nil && len(digits) <= 3
 }
 
-// AwaitExit returns once the container that reserved path is not running.
-func AwaitExit(path string) {
-	lock, err := open(path + ".lock")
-	if err != nil {
-		return // it never started
-	}
-	defer lock.Close()
-	_ = flock(int(lock.Fd()), unix.LOCK_EX)
-}
-
 // open is wary of links and pipes, because the workload can write to the directory.
 func open(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-}
-
-func flock(fd, how int) error {
-	for {
-		if err := unix.Flock(fd, how); !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
 }

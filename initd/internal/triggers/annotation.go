@@ -22,15 +22,22 @@ const maxAnnotationBytes = 4 * 256 << 10
 // AwaitToken returns once the downward-API file at path holds a valid token for self. It returns
 // the pod's grace annotation, or nil if there is no usable one.
 func AwaitToken(path string, self token.Target, keys []token.PublicKey, log zerolog.Logger) (grace *time.Duration) {
-	var annotations map[string]string
+	var (
+		annotations map[string]string
+		lastRead    os.FileInfo
+	)
 	// The kubelet updates the file by swapping a link beside it, so it is the directory that changes.
 	until(filepath.Dir(path), log, func() bool {
+		info, err := os.Stat(path)
+		if err != nil || unchanged(lastRead, info) {
+			return false
+		}
 		file, err := os.Open(path)
 		if err != nil {
 			return false
 		}
 		defer file.Close()
-		annotations = parseAnnotations(file)
+		annotations, lastRead = parseAnnotations(file), info
 		for candidate := range strings.SplitSeq(annotations[names.Stop], ",") {
 			if token.Verify(candidate, keys, self, time.Now()) == nil {
 				return true
@@ -42,6 +49,11 @@ func AwaitToken(path string, self token.Target, keys []token.PublicKey, log zero
 		return &d
 	}
 	return nil
+}
+
+// unchanged spares each poll the reading of up to 256 KiB, whose garbage would swell an idle initd.
+func unchanged(before, now os.FileInfo) bool {
+	return before != nil && os.SameFile(before, now) && before.ModTime().Equal(now.ModTime()) && before.Size() == now.Size()
 }
 
 // parseAnnotations keeps our own from lines of the form key="Go-quoted value".

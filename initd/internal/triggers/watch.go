@@ -9,7 +9,11 @@ import (
 	"github.com/rs/zerolog"
 )
 
-const pollInterval = 250 * time.Millisecond
+const (
+	pollInterval = 250 * time.Millisecond
+	// slowPollInterval is for gVisor and Kata, where inotify works but misses what is changed from outside.
+	slowPollInterval = 5 * time.Second
+)
 
 // until returns once condition holds. It checks now, and whenever dir changes.
 func until(dir string, log zerolog.Logger, condition func() bool) {
@@ -26,8 +30,10 @@ func until(dir string, log zerolog.Logger, condition func() bool) {
 		}
 		return
 	}
+	slowPoll := time.Tick(slowPollInterval)
 	for !condition() {
 		select {
+		case <-slowPoll:
 		case <-watcher.Events:
 		case <-watcher.Errors: // an overflow: something changed, whatever it was
 		}

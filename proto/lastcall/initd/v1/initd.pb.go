@@ -32,6 +32,8 @@ const (
 	State_STATE_RUNNING State = 1
 	// A stop is under way.
 	State_STATE_STOPPING State = 2
+	// The sidecar has failed, and initd is waiting to start it again.
+	State_STATE_RESTARTING State = 3
 )
 
 // Enum value maps for State.
@@ -40,11 +42,13 @@ var (
 		0: "STATE_UNSPECIFIED",
 		1: "STATE_RUNNING",
 		2: "STATE_STOPPING",
+		3: "STATE_RESTARTING",
 	}
 	State_value = map[string]int32{
 		"STATE_UNSPECIFIED": 0,
 		"STATE_RUNNING":     1,
 		"STATE_STOPPING":    2,
+		"STATE_RESTARTING":  3,
 	}
 )
 
@@ -223,7 +227,8 @@ type StatusResponse struct {
 	PodUid string `protobuf:"bytes,2,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
 	// The container that tokens must name. Empty if initd could not tell.
 	Container string `protobuf:"bytes,3,opt,name=container,proto3" json:"container,omitempty"`
-	// The sidecar's process ID, in its own PID namespace.
+	// The sidecar's process ID, in its own PID namespace. Zero while it is not
+	// running.
 	ChildPid int32 `protobuf:"varint,4,opt,name=child_pid,json=childPid,proto3" json:"child_pid,omitempty"`
 	// The version of initd.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
@@ -232,8 +237,15 @@ type StatusResponse struct {
 	// Whether other containers reach the network through this sidecar. Callers
 	// that stop several sidecars should stop these last.
 	CarriesTraffic bool `protobuf:"varint,7,opt,name=carries_traffic,json=carriesTraffic,proto3" json:"carries_traffic,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How many times initd has started the sidecar again.
+	Restarts uint32 `protobuf:"varint,8,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// The code with which the sidecar last exited, or 128 plus the signal that
+	// ended it. Unset if it has never exited.
+	LastExitCode *int32 `protobuf:"varint,9,opt,name=last_exit_code,json=lastExitCode,proto3,oneof" json:"last_exit_code,omitempty"`
+	// Whether a stop has outlasted its grace, so that initd had to kill.
+	Killed        bool `protobuf:"varint,10,opt,name=killed,proto3" json:"killed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -315,6 +327,27 @@ func (x *StatusResponse) GetCarriesTraffic() bool {
 	return false
 }
 
+func (x *StatusResponse) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetLastExitCode() int32 {
+	if x != nil && x.LastExitCode != nil {
+		return *x.LastExitCode
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetKilled() bool {
+	if x != nil {
+		return x.Killed
+	}
+	return false
+}
+
 var File_lastcall_initd_v1_initd_proto protoreflect.FileDescriptor
 
 const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
@@ -325,7 +358,7 @@ const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"$\n" +
 	"\fKillResponse\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\bR\x05first\"\x0f\n" +
-	"\rStatusRequest\"\xf0\x01\n" +
+	"\rStatusRequest\"\xe2\x02\n" +
 	"\x0eStatusResponse\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lastcall.initd.v1.StateR\x05state\x12\x17\n" +
 	"\apod_uid\x18\x02 \x01(\tR\x06podUid\x12\x1c\n" +
@@ -333,11 +366,17 @@ const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
 	"\tchild_pid\x18\x04 \x01(\x05R\bchildPid\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12\x17\n" +
 	"\akey_ids\x18\x06 \x03(\tR\x06keyIds\x12'\n" +
-	"\x0fcarries_traffic\x18\a \x01(\bR\x0ecarriesTraffic*E\n" +
+	"\x0fcarries_traffic\x18\a \x01(\bR\x0ecarriesTraffic\x12\x1a\n" +
+	"\brestarts\x18\b \x01(\rR\brestarts\x12)\n" +
+	"\x0elast_exit_code\x18\t \x01(\x05H\x00R\flastExitCode\x88\x01\x01\x12\x16\n" +
+	"\x06killed\x18\n" +
+	" \x01(\bR\x06killedB\x11\n" +
+	"\x0f_last_exit_code*[\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_RUNNING\x10\x01\x12\x12\n" +
-	"\x0eSTATE_STOPPING\x10\x022\xab\x01\n" +
+	"\x0eSTATE_STOPPING\x10\x02\x12\x14\n" +
+	"\x10STATE_RESTARTING\x10\x032\xab\x01\n" +
 	"\fInitdService\x12G\n" +
 	"\x04Kill\x12\x1e.lastcall.initd.v1.KillRequest\x1a\x1f.lastcall.initd.v1.KillResponse\x12R\n" +
 	"\x06Status\x12 .lastcall.initd.v1.StatusRequest\x1a!.lastcall.initd.v1.StatusResponse\"\x03\x90\x02\x01BCZAgithub.com/lastcall/lastcall/proto/lastcall/initd/v1;initdv1b\x06proto3"
@@ -383,6 +422,7 @@ func file_lastcall_initd_v1_initd_proto_init() {
 	if File_lastcall_initd_v1_initd_proto != nil {
 		return
 	}
+	file_lastcall_initd_v1_initd_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

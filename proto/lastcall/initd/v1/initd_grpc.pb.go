@@ -36,7 +36,8 @@ const (
 //   - PERMISSION_DENIED: the token is for another pod or container.
 type InitdServiceClient interface {
 	// Kill starts to stop the sidecar and replies without waiting for it. initd
-	// asks the sidecar to quit, kills what is left after the grace, and exits 0.
+	// runs the sidecar's preStop hook, asks it to quit, kills what is left after
+	// the grace, and exits 0.
 	//
 	// Kill is idempotent: later calls change nothing, not even the grace. It
 	// fails with INVALID_ARGUMENT if a field is out of range.
@@ -86,7 +87,8 @@ func (c *initdServiceClient) Status(ctx context.Context, in *StatusRequest, opts
 //   - PERMISSION_DENIED: the token is for another pod or container.
 type InitdServiceServer interface {
 	// Kill starts to stop the sidecar and replies without waiting for it. initd
-	// asks the sidecar to quit, kills what is left after the grace, and exits 0.
+	// runs the sidecar's preStop hook, asks it to quit, kills what is left after
+	// the grace, and exits 0.
 	//
 	// Kill is idempotent: later calls change nothing, not even the grace. It
 	// fails with INVALID_ARGUMENT if a field is out of range.

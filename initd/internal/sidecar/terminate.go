@@ -1,0 +1,91 @@
+package sidecar
+
+import (
+	"cmp"
+	"syscall"
+	"time"
+
+	"github.com/lastcall/lastcall/initd/internal/lock"
+	"github.com/lastcall/lastcall/initd/internal/supervisor"
+	"github.com/lastcall/lastcall/internal/launch"
+)
+
+// The kubelet signals a container when its pod is cut short, when the pod's sandbox has died, and when
+// the container's own probe has failed. Only in the first two cases do the other containers stop too.
+
+// longestSlack is how long another container's preStop hook may take to show. It is also our lead on the
+// kubelet's SIGKILL, after which the container's exit code would be 137.
+const longestSlack = 2 * time.Second
+
+func slack(grace time.Duration) time.Duration {
+	if grace == 0 {
+		return longestSlack
+	}
+	return min(longestSlack, grace/3)
+}
+
+// endSignals lists the signals that do not go straight to the child.
+func (s *sidecar) endSignals() []syscall.Signal {
+	switch {
+	case len(s.config.Outlive) > 0 || s.config.TermGrace > 0 || s.config.ProbeGrace > 0:
+		// The kubelet sends the image's stop signal, which we may not know. These are the usual ones.
+		return []syscall.Signal{syscall.SIGTERM, s.config.StopSignal.Number(), syscall.SIGINT, syscall.SIGQUIT}
+	case len(s.config.StopAfter) > 0 || s.config.TermDelay > 0:
+		return []syscall.Signal{syscall.SIGTERM}
+	}
+	return nil
+}
+
+func (s *sidecar) onEndSignal(sig syscall.Signal) {
+	signalled := time.Now()
+	fromKubelet := sig == syscall.SIGTERM || sig == s.config.StopSignal.Number()
+	if fromKubelet {
+		s.markTerminated()
+	}
+	probed := s.config.ProbeGrace > 0
+	earlier := s.earlierContainers(signalled)
+	podIsEnding := earlier.awaitHooks(fromKubelet && !probed)
+
+	switch {
+	case podIsEnding:
+		s.markTerminated()
+		earlier.awaitEnd()
+		time.Sleep(s.config.TermDelay)
+		s.endWithPod(sig, signalled)
+	case fromKubelet:
+		s.log.Warn().Msg("no other container is stopping, as after a failed probe; stopping the sidecar")
+		deadline := signalled.Add(s.config.ProbeGrace - slack(s.config.ProbeGrace))
+		s.child.Stop(supervisor.Plan{Signal: sig, Grace: time.Until(deadline)})
+	default:
+		s.child.Forward(sig)
+	}
+}
+
+// markTerminated also tells the sidecars that outlive this one, as a workload's preStop hook does.
+func (s *sidecar) markTerminated() {
+	if s.terminated.Swap(true) || s.config.Tombstone == "" {
+		return
+	}
+	if _, err := lock.Take(launch.StoppingLock(s.config.Tombstone)); err != nil {
+		s.log.Error().Err(err).Msg("cannot ask the other sidecars to wait for this one")
+	}
+}
+
+func (s *sidecar) endWithPod(sig syscall.Signal, signalled time.Time) {
+	if s.config.TermGrace == 0 {
+		s.child.Forward(sig)
+		return
+	}
+	lead := slack(s.config.TermGrace)
+	if s.config.CarriesTraffic {
+		lead /= 2 // a proxy waits for the other sidecars, and needs a moment after they are killed
+	}
+	// If no time is left and we are still here, the deletion gave more grace than the spec does.
+	left := max(0, time.Until(signalled.Add(s.config.TermGrace-lead)))
+	plan := supervisor.Plan{AskToQuit: s.askToQuit, Signal: sig, Grace: cmp.Or(left, s.config.Grace)}
+	if s.config.CarriesTraffic {
+		plan.Grace = min(plan.Grace, s.config.Grace) // nothing is left that could use it
+	}
+	s.log.Info().Stringer("grace", plan.Grace.Round(time.Millisecond)).Msg("the pod is ending; stopping the sidecar")
+	s.child.Stop(plan)
+}

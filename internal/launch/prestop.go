@@ -1,0 +1,43 @@
+package launch
+
+import "errors"
+
+const preStopUsage = `Usage: initd prestop --lock FILE [flags]
+
+A preStop hook that keeps the pod's sidecars up until this container has ended. The webhook adds it for you.`
+
+// PreStop is `initd prestop`. The flags' help says what each field means.
+type PreStop struct {
+	Lock string
+	Then Hook
+}
+
+// StoppingLock names the file that a container locks once it has been told to stop.
+// It is beside the place for that container's tombstone.
+func StoppingLock(tombstone string) string { return tombstone + ".stopping" }
+
+func (p *PreStop) flags() *flagSet {
+	f := newFlagSet(preStopUsage, "")
+	f.text(&p.Lock, "lock", "file to keep locked until this container ends")
+	f.hook(&p.Then, "then", "the container's own preStop hook, to run afterwards")
+	return f
+}
+
+// Args returns what follows the program's name.
+func (p PreStop) Args() []string {
+	var fields PreStop
+	flags := fields.flags()
+	fields = p
+	return append([]string{PreStopCommand}, flags.args()...)
+}
+
+// ParsePreStop reads what follows the word "prestop".
+func ParsePreStop(args []string) (p PreStop, err error) {
+	if _, err := p.flags().parse(args); err != nil {
+		return p, err
+	}
+	if p.Lock == "" {
+		return p, errors.New("prestop needs --lock")
+	}
+	return p, nil
+}
