@@ -147,10 +147,10 @@ func (r *rescueCommand) rescue(ctx context.Context, pod *corev1.Pod) error {
 		if sidecar.Sidecar.Initd == policy.InjectedInitd {
 			// The controller stops it too, once the sidecars before it are gone. Either of us will do.
 			_ = r.cluster.kill(ctx, summary, sidecar)
-		} else if giveUp, err = r.sendRescuer(ctx, pod, summary.Settings.Grace, sidecar); err != nil {
+		} else if giveUp, err = r.sendRescuer(ctx, pod, summary.GraceFor(sidecar), sidecar); err != nil {
 			return err
 		}
-		outcome, err := r.cluster.awaitExit(ctx, summary, sidecar, summary.Settings.Grace+pullPatience, giveUp)
+		outcome, err := r.cluster.awaitExit(ctx, summary, sidecar, summary.GraceFor(sidecar)+pullPatience, giveUp)
 		if err != nil {
 			return err
 		}

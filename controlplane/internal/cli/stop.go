@@ -64,7 +64,7 @@ func (a *app) stop(ctx context.Context, args []string, force bool) error {
 			if err := c.kill(ctx, pod, sidecar); err != nil {
 				return fmt.Errorf("pod/%s: %w", pod.Name, err)
 			}
-			outcome, err := c.awaitExit(ctx, pod, sidecar, pod.Settings.Grace+exitPatience, nil)
+			outcome, err := c.awaitExit(ctx, pod, sidecar, pod.GraceFor(sidecar)+exitPatience, nil)
 			if err != nil {
 				return fmt.Errorf("pod/%s: %w", pod.Name, err)
 			}
@@ -103,7 +103,7 @@ func (c *cluster) kill(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 			case err != nil, who.GetContainer() != sidecar.Name, who.GetPodUid() != string(pod.UID):
 				return nil //nolint:nilerr // it may be on the next port
 			}
-			_, err = client.Kill(ctx, address, "", &initdv1.KillRequest{Grace: durationpb.New(pod.Settings.Grace), Reason: "kubectl lastcall stop"})
+			_, err = client.Kill(ctx, address, "", &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: "kubectl lastcall stop"})
 			killed = err == nil
 			return err
 		})

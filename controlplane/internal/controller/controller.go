@@ -146,6 +146,9 @@ func (c *Controller) Run(ctx context.Context) {
 		return
 	}
 	c.Log.Info().Bool("dryRun", c.DryRun).Msg("watching pods")
+	for namespace, one := range c.scopes {
+		go c.watchFinished(ctx, namespace, one.pods)
+	}
 	for range workers {
 		group.Go(func() {
 			for ctx.Err() == nil {

@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
 	"github.com/rs/zerolog"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -183,4 +185,32 @@ func TestAPodWaitsUntilItsNamespaceIsKnown(t *testing.T) {
 		_, _ = w.Client.CoreV1().Namespaces().Update(w.Context(), namespace, metav1.UpdateOptions{})
 		w.expect(0, "job", 1, policy.WorkloadEnded)
 	})
+}
+
+func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
+	var recorded []string
+	c := New(Config{Client: fake.NewSimpleClientset(), Metrics: metrics.New(), Record: func(event events.Event) {
+		recorded = append(recorded, fmt.Sprint(event.Container, " ", event.Occasion, " ", event.Reason))
+		event.Count()
+	}})
+	run := func(id, message string) corev1.ContainerState {
+		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ContainerID: id, Message: message}}
+	}
+	c.recordReports(&corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{
+		{Name: "main", State: run("a", "its own words")},
+		{Name: "proxy", LastTerminationState: run("b", `initd: {"restarts":2}`), State: run("c", `initd: {"restarts":3,"exitCode":143,"fastPath":true}`)},
+		{Name: "agent", State: run("d", "its own words\n"+`initd: {"exitCode":137,"killed":true}`)},
+	}}})
+
+	want := []string{"proxy b SidecarRestarted", "proxy c WorkloadEnded", "proxy c SidecarRestarted", "proxy c SidecarExitCode", "agent d SidecarKilled"}
+	if !slices.Equal(recorded, want) {
+		t.Errorf("got %q", recorded)
+	}
+	counts := []float64{
+		testutil.ToFloat64(c.Metrics.SidecarRestarts), testutil.ToFloat64(c.Metrics.SidecarKills),
+		testutil.ToFloat64(c.Metrics.SidecarFailures), testutil.ToFloat64(c.Metrics.Stops),
+	}
+	if !slices.Equal(counts, []float64{5, 1, 1, 1}) {
+		t.Errorf("restarts, kills, failures and stops are %v", counts)
+	}
 }

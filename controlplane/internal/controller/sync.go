@@ -110,7 +110,7 @@ func (s *stop) attempt(ctx context.Context) {
 	patience := warnAfter
 	if s.Courier.CanAnnotate(s.pod, s.sidecar) {
 		s.annotate(ctx)
-		patience += s.pod.Settings.Grace // nothing acknowledges an annotation but the sidecar's exit
+		patience += s.pod.GraceFor(s.sidecar) // nothing acknowledges an annotation but the sidecar's exit
 	}
 	s.queue.AddRateLimited(s.task)
 	if left := patience - time.Since(s.state.failingSince); left > 0 {

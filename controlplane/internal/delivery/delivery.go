@@ -44,7 +44,7 @@ func (c *Courier) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	signed := c.sign(pod, sidecar)
-	request := &initdv1.KillRequest{Grace: durationpb.New(pod.Settings.Grace), Reason: "the workload has ended"}
+	request := &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: "the workload has ended"}
 	// An initd that chose its own port is the one that accepts the token.
 	for _, port := range sidecar.Sidecar.Ports() {
 		address := net.JoinHostPort(pod.IP, strconv.Itoa(port))

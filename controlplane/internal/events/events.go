@@ -43,6 +43,8 @@ type Event struct {
 	Occasion string
 	Warning  bool
 	Message  string
+	// Count, if set, is called unless another replica has recorded the Event, so that a sum over replicas is right.
+	Count func()
 
 	at time.Time
 }
@@ -73,6 +75,7 @@ func (r *Recorder) Record(event Event) {
 	case r.queue <- &event:
 	default:
 		r.metrics.EventsDropped.Inc()
+		event.count()
 	}
 }
 
@@ -107,9 +110,19 @@ func (r *Recorder) write(ctx context.Context, event *Event) {
 		_, err := r.client.Events(event.Pod.Namespace).Create(ctx, event.object(), metav1.CreateOptions{})
 		return err
 	})
-	if err != nil && !apierrors.IsAlreadyExists(err) {
+	if apierrors.IsAlreadyExists(err) {
+		return
+	}
+	event.count()
+	if err != nil {
 		r.metrics.EventsDropped.Inc()
 		r.log.Warn().Err(err).Str("pod", event.Pod.Namespace+"/"+event.Pod.Name).Msg("cannot record an Event")
+	}
+}
+
+func (e *Event) count() {
+	if e.Count != nil {
+		e.Count()
 	}
 }
 

@@ -103,6 +103,21 @@ func TestWrapADockerArchiveInPlace(t *testing.T) {
 	checkWrapped(t, must(tarball.ImageFromPath(archive, new(must(name.NewTag("registry.example/proxy:v1")))))) // as Docker reads it
 }
 
+func TestWrapTakesTheStopSignalFromTheImage(t *testing.T) {
+	wrap := func(signal string) (Artifact, error) {
+		return wrapper.Wrap(Artifact{Image: must(mutate.Config(proxyImage("linux", "amd64"), v1.Config{StopSignal: signal}))})
+	}
+	for _, signal := range []string{"SIGQUIT", "quit", "3"} {
+		config := must(must(wrap(signal)).Image.ConfigFile()).Config
+		if !slices.Contains(config.Env, "INITD_STOP_SIGNAL=QUIT") || config.StopSignal != signal {
+			t.Errorf("%s: got %+v", signal, config)
+		}
+	}
+	if _, err := wrap("QIUT"); err == nil || !strings.Contains(err.Error(), "STOPSIGNAL") {
+		t.Errorf("an unknown signal: %v", err)
+	}
+}
+
 func TestBadInput(t *testing.T) {
 	dir := t.TempDir()
 	store := Store{Scratch: t.TempDir(), Progress: io.Discard}

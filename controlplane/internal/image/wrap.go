@@ -108,7 +108,13 @@ func (w Wrapper) wrapImage(source v1.Image, name string) (v1.Image, error) {
 		config.Entrypoint = slices.Concat([]string{install.InitdInImage}, flags) // the command is among these
 	}
 	chosen := cmp.Or(w.Profile, w.Profiles.ByEntrypoint(entrypoint), w.Profiles.Match("", name), profile.Custom)
-	variables := chosen.Launch(w.Keys, names.DefaultGrace).Variables()
+	settings := chosen.Launch(w.Keys, names.DefaultGrace)
+	if config.StopSignal != "" {
+		if settings.StopSignal, err = launch.ParseSignal(config.StopSignal); err != nil {
+			return nil, fmt.Errorf("%s: the image's STOPSIGNAL: %w", platform, err)
+		}
+	}
+	variables := settings.Variables()
 	for _, key := range slices.Sorted(maps.Keys(variables)) {
 		config.Env = slices.DeleteFunc(config.Env, func(e string) bool { return strings.HasPrefix(e, key+"=") })
 		config.Env = append(config.Env, key+"="+variables[key])

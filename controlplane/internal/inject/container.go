@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -80,8 +81,15 @@ func (c *container) setVariable(variable corev1.EnvVar) {
 	}
 }
 
+// mount does nothing the second time.
 func (c *container) mount(mount corev1.VolumeMount) {
-	c.spec.VolumeMounts = append(c.spec.VolumeMounts, mount)
+	if !mounts(c.spec, mount) {
+		c.spec.VolumeMounts = append(c.spec.VolumeMounts, mount)
+	}
+}
+
+func mounts(c *corev1.Container, mount corev1.VolumeMount) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return reflect.DeepEqual(m, mount) })
 }
 
 // literal keeps the kubelet from expanding $(VAR) in words that did not come from the spec.

@@ -143,10 +143,20 @@ func (p *patch) diffLifecycle(path string, before, after *corev1.Lifecycle) {
 		p.remove(path)
 	case before == nil:
 		add(p, path, *after)
-	case after.PostStart == nil:
-		p.remove(path + "/postStart")
 	default:
-		add(p, path+"/postStart", *after.PostStart)
+		p.diffHook(path+"/postStart", before.PostStart, after.PostStart)
+		p.diffHook(path+"/preStop", before.PreStop, after.PreStop)
+	}
+}
+
+func (p *patch) diffHook(path string, before, after *corev1.LifecycleHandler) {
+	switch {
+	case reflect.DeepEqual(before, after):
+		return
+	case after == nil:
+		p.remove(path)
+	default:
+		add(p, path, *after)
 	}
 }
 

@@ -47,14 +47,15 @@ func profileOf(c *corev1.Container) *profile.Profile {
 	config := launch.ReadSidecar(c.Command[1:], func(name string) string { return unescape(variables(name)) })
 	p := &profile.Profile{
 		Name: profile.Custom.Name, Containers: []string{c.Name}, CommandInArgs: len(config.Command) == 0,
-		QuitURL: unescape(config.QuitURL), SignalGroup: config.SignalGroup, CarriesTraffic: config.CarriesTraffic,
+		QuitURL: unescape(config.QuitURL), StopSignal: config.StopSignal,
+		SignalGroup: config.SignalGroup, CarriesTraffic: config.CarriesTraffic,
 	}
 	var urls []string
 	for _, probe := range config.Readiness.Probes {
 		urls = append(urls, probe.URLs...)
 	}
 	// The first release passed the URL to its hook.
-	if hook := ourHook(c); len(hook) > 2 {
+	if hook := ourPostStart(c); len(hook) > 2 {
 		await, _, _, _ := launch.ParseAwait(hook[2:], func(string) string { return "" })
 		urls = append(urls, await.URLs...)
 	}

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/stoporder"
 	"github.com/lastcall/lastcall/proto/names"
@@ -28,7 +27,7 @@ func (p *plan) planHold() {
 			}
 			// Held or not, a proxy must not queue behind a hook of ours that may need the network to end.
 			if sidecar.isProxy() {
-				p.moveAheadOf(sidecar, func(c *container) bool { return !c.isProxy() && ourHook(c.spec) != nil })
+				p.moveAheadOf(sidecar, func(c *container) bool { return !c.isProxy() && ourPostStart(c.spec) != nil })
 			}
 		}
 	}
@@ -68,7 +67,7 @@ func (p *plan) holdFor(sidecar *container) {
 		return
 	}
 	if !hasOwnHook {
-		p.addHook(sidecar)
+		p.addPostStart(sidecar)
 		p.moveAheadOf(sidecar, needsHook)
 	} else if !p.isAheadOf(sidecar, needsHook) {
 		p.warn("cannot hold the workload for %s, which has a postStart hook of its own; list it before the workload, or set %s=false",
@@ -97,19 +96,13 @@ func losesCapabilities(c *corev1.Container) bool {
 	return len(security.Capabilities.Add) > 0 && !*security.AllowPrivilegeEscalation
 }
 
-// addHook relies on the kubelet starting containers in order, and waiting for each one's postStart
+// addPostStart relies on the kubelet starting containers in order, and waiting for each one's postStart
 // hook before it starts the next. The hook never fails, because the kubelet would kill the sidecar.
-func (p *plan) addHook(sidecar *container) {
+func (p *plan) addPostStart(sidecar *container) {
 	config := launch.NewAwait()
 	config.IgnoreEnv = true
 	config.Hold = launch.Hold{Files: []string{sidecar.readiness.File}, Timeout: sidecar.readiness.Timeout}
-	if sidecar.spec.Lifecycle == nil {
-		sidecar.spec.Lifecycle = &corev1.Lifecycle{}
-		p.record.Lifecycles = append(p.record.Lifecycles, sidecar.Name)
-	}
-	sidecar.spec.Lifecycle.PostStart = &corev1.LifecycleHandler{
-		Exec: &corev1.ExecAction{Command: append([]string{policy.InjectedPath}, config.Args()...)},
-	}
+	p.lifecycleOf(sidecar).PostStart = runInitd(config.Args())
 }
 
 func postStart(c *corev1.Container) *corev1.LifecycleHandler {
@@ -119,8 +112,8 @@ func postStart(c *corev1.Container) *corev1.LifecycleHandler {
 	return c.Lifecycle.PostStart
 }
 
-// ourHook returns the command of a postStart hook that we added, or nil.
-func ourHook(c *corev1.Container) []string {
+// ourPostStart returns the command of a postStart hook that we added, or nil.
+func ourPostStart(c *corev1.Container) []string {
 	if hook := postStart(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
 		return hook.Exec.Command
 	}
@@ -155,6 +148,6 @@ func (p *plan) applyOrder() {
 
 // holdWasLost reports whether an admitted pod has our hook, but not the order that the hook needs.
 func holdWasLost(admitted, wanted *corev1.Pod) bool {
-	hooked := slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return ourHook(&c) != nil })
+	hooked := slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return ourPostStart(&c) != nil })
 	return hooked && !slices.Equal(namesOf(admitted.Spec.Containers), namesOf(wanted.Spec.Containers))
 }

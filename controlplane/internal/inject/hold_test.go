@@ -72,7 +72,7 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 				parts = append(parts, strings.TrimSuffix(strings.TrimPrefix(file, sharedMount.MountPath+"/"), ".ready"))
 			}
 			description := strings.Join(parts, "<")
-			if ourHook(&c) != nil {
+			if ourPostStart(&c) != nil {
 				description += "!"
 			}
 			got = append(got, description)

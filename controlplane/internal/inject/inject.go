@@ -136,6 +136,9 @@ func (p *plan) edit() bool {
 			p.wrapWorkload(c)
 		}
 	}
+	if p.summary.Settings.OrderShutdown {
+		p.orderShutdown(sidecars) // after the wrapping, which must see only the containers' own hooks
+	}
 	p.supplyInitd(sidecars)
 	p.applyOrder()
 	p.writeRecord()

@@ -33,7 +33,13 @@ func drawPod(t *rapid.T) *corev1.Pod {
 			c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromString("p")}}}
 		}
 		hook := &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"theirs"}}}
-		c.Lifecycle = rapid.SampledFrom([]*corev1.Lifecycle{nil, {PreStop: hook}, {PostStart: hook}}).Draw(t, "lifecycle")
+		get := &corev1.HTTPGetAction{Path: "/a?b=$(A)", Port: intstr.FromString("p"), HTTPHeaders: []corev1.HTTPHeader{{Name: "A", Value: "b"}}}
+		c.Lifecycle = rapid.SampledFrom([]*corev1.Lifecycle{
+			nil, {PreStop: hook}, {PostStart: hook}, {StopSignal: new(corev1.SIGQUIT)},
+			{PreStop: &corev1.LifecycleHandler{HTTPGet: get}},
+			{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}},
+			{PreStop: &corev1.LifecycleHandler{TCPSocket: &corev1.TCPSocketAction{}}},
+		}).Draw(t, "lifecycle")
 		pod.Spec.Containers = append(pod.Spec.Containers, c)
 	}
 	skipped := rapid.SampledFrom([]string{"", "22", "4290", "1-4291"}).Draw(t, "skipped")
@@ -43,7 +49,7 @@ func drawPod(t *rapid.T) *corev1.Pod {
 	for _, annotation := range [][2]string{
 		{names.Sidecars, "custom"}, {names.CommandPrefix + "custom", "/bin/custom $(A)"}, {names.WrapWorkload, "true"}, {istioSkip, skipped},
 		{names.HoldWorkload, rapid.SampledFrom([]string{"true", "false"}).Draw(t, "hold")}, {defaultContainerAnnotation, "wait"},
-		{names.Port, "4292"}, {safeToEvictAnnotation, "data,"},
+		{names.Port, "4292"}, {safeToEvictAnnotation, "data,"}, {names.OrderShutdown, "false"},
 	} {
 		if maybe(annotation[0]) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotation[0], annotation[1])
@@ -155,7 +161,7 @@ func TestNoHoldWaitsForAContainerThatItBlocks(t *testing.T) {
 				t.Fatalf("%s runs its hook while it waits", c.Name)
 			}
 			for _, later := range containers[i+1:] {
-				if ourHook(c) != nil && later.Stage() > containers[i].Stage() {
+				if ourPostStart(c) != nil && later.Stage() > containers[i].Stage() {
 					t.Fatalf("%s may need %s, which its hook blocks", c.Name, later.Name)
 				}
 			}

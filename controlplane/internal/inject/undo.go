@@ -63,19 +63,26 @@ func looksInjected(pod *corev1.Pod) bool {
 }
 
 func unwrap(c *corev1.Container, r record) {
+	hook, hooked := ourPreStop(c)
 	if runsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
-		c.Env = slices.DeleteFunc(c.Env, isOurVariable)
+		// A container with our preStop hook got no variable from us, but may run an initd of its own.
+		if !hooked {
+			c.Env = slices.DeleteFunc(c.Env, isOurVariable)
+		}
 		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, isOurMount)
 		c.Command, c.Args = withoutOurInitd(c.Command), withoutOurInitd(c.Args)
 		if slices.Equal(c.Command, r.Entrypoints[c.Name]) {
 			c.Command = nil
 		}
 	}
-	if ourHook(c) != nil {
+	if hooked {
+		c.Lifecycle.PreStop = restoreHook(hook.Then)
+	}
+	if ourPostStart(c) != nil {
 		c.Lifecycle.PostStart = nil
-		if slices.Contains(r.Lifecycles, c.Name) && *c.Lifecycle == (corev1.Lifecycle{}) {
-			c.Lifecycle = nil
-		}
+	}
+	if slices.Contains(r.Lifecycles, c.Name) && c.Lifecycle != nil && *c.Lifecycle == (corev1.Lifecycle{}) {
+		c.Lifecycle = nil
 	}
 }
 

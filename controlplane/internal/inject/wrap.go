@@ -21,8 +21,9 @@ var (
 
 func (p *plan) wrapSidecar(c *container) {
 	settings := p.summary.Settings
-	config := c.Sidecar.Profile.Launch(p.keys, settings.Grace)
+	config := c.Sidecar.Profile.Launch(p.keys, p.summary.GraceOnceInjected(c.Container))
 	config.Container, config.Port, config.Hold = c.Name, c.port, c.hold
+	p.supervise(c, &config)
 	if p.pod.Spec.HostNetwork {
 		config.TrustLoopback, config.QuitURL = false, ""
 		config.FirstPort = cmp.Or(settings.Port, config.FirstPort)
@@ -53,7 +54,8 @@ func (p *plan) wrapSidecar(c *container) {
 }
 
 func (p *plan) usesSharedVolume(sidecar *container) bool {
-	return p.summary.Settings.WrapWorkload || sidecar.readiness.File != "" || len(sidecar.hold.Files) > 0
+	settings := p.summary.Settings
+	return settings.WrapWorkload || settings.OrderShutdown || sidecar.readiness.File != "" || len(sidecar.hold.Files) > 0
 }
 
 func (p *plan) recordSidecar(c *container) {
@@ -89,8 +91,7 @@ func (p *plan) dependents(sidecar *container) (dependents []restart.Dependent) {
 // a container even if it exits 0, and a preStop hook can make it exit with no signal to give that away.
 func restartsUnseen(container *corev1.Container, policy restart.Policy) bool {
 	probed := container.LivenessProbe != nil || container.StartupProbe != nil
-	hooked := container.Lifecycle != nil && container.Lifecycle.PreStop != nil
-	return probed && hooked && (policy.Mode != restart.Never || len(policy.Rules) > 0)
+	return probed && preStop(container) != nil && (policy.Mode != restart.Never || len(policy.Rules) > 0)
 }
 
 // wrapWorkload adds no variable, so that the workload's environment stays its own.
@@ -108,12 +109,11 @@ func (p *plan) wrapWorkload(c *container) {
 	config := launch.NewAwait()
 	config.Hold, config.NoWait = c.hold, len(c.hold.Files) == 0
 	config.IgnoreEnv = true // the workload may run scuttle itself, and those variables are not for us
-	shared := sharedMount
 	if fastPath {
 		config.Tombstone = sharedPath(c.Name)
-	} else {
-		shared.ReadOnly = true
 	}
+	shared := sharedMount
+	shared.ReadOnly = !fastPath && !p.summary.Settings.OrderShutdown
 	c.mount(binMount)
 	c.mount(shared)
 	c.spec.Command = underInitd(append(config.Args(), "--"), c.spec.Command)

@@ -15,6 +15,7 @@ import (
 const (
 	RouteCall       = "grpc"
 	RouteAnnotation = "annotation"
+	RouteTombstone  = "tombstone"
 
 	ResultStopped   = "Stopped"
 	ResultDuplicate = "Duplicate"
@@ -28,6 +29,9 @@ type Metrics struct {
 	Registry          *prometheus.Registry
 	Stops             *prometheus.CounterVec
 	StopDelay         prometheus.Histogram
+	SidecarRestarts   prometheus.Counter
+	SidecarKills      prometheus.Counter
+	SidecarFailures   prometheus.Counter
 	Admissions        *prometheus.CounterVec
 	AdmissionDuration prometheus.Histogram
 	CertificateExpiry *prometheus.GaugeVec
@@ -48,6 +52,15 @@ func New() *Metrics {
 		StopDelay: in.NewHistogram(prometheus.HistogramOpts{
 			Name: "lastcall_stop_delay_seconds", Help: "Time from the workload's end, plus any linger, to the stop of a sidecar.",
 			Buckets: []float64{0.5, 1, 1.5, 2, 3, 5, 10, 30, 60, 300},
+		}),
+		SidecarRestarts: in.NewCounter(prometheus.CounterOpts{
+			Name: "lastcall_sidecar_restarts_total", Help: "Times that initd started a failed sidecar again.",
+		}),
+		SidecarKills: in.NewCounter(prometheus.CounterOpts{
+			Name: "lastcall_sidecar_kills_total", Help: "Sidecars that initd killed because their grace was over.",
+		}),
+		SidecarFailures: in.NewCounter(prometheus.CounterOpts{
+			Name: "lastcall_sidecar_nonzero_exits_total", Help: "Sidecars whose own last exit code was not 0, and was not passed on.",
 		}),
 		Admissions: in.NewCounterVec(prometheus.CounterOpts{
 			Name: "lastcall_webhook_decisions_total", Help: "Pods that the webhook has seen.",

@@ -24,7 +24,8 @@ type Pod struct {
 	// Manager is set if the pod belongs to a tool that must not have it changed.
 	Manager *profile.Profile
 	// StopTokens is the value of the stop annotation.
-	StopTokens string
+	StopTokens       string
+	TerminationGrace time.Duration
 
 	LongRunning, Final, Deleting bool
 	// CanRestartAll is set if a rule can make every container run again, RestartingAll if one is.
@@ -64,17 +65,18 @@ func (c Container) Ended() bool {
 // Summarize reduces a pod to what Decide reads.
 func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	summary := &Pod{
-		Namespace:   pod.Namespace,
-		Name:        pod.Name,
-		UID:         pod.UID,
-		IP:          pod.Status.PodIP,
-		Settings:    ReadSettings(pod),
-		Containers:  make([]Container, len(pod.Spec.Containers)),
-		Manager:     profiles.Manager(&pod.ObjectMeta),
-		StopTokens:  pod.Annotations[names.Stop],
-		LongRunning: pod.Spec.RestartPolicy != corev1.RestartPolicyNever && pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure,
-		Final:       pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
-		Deleting:    pod.DeletionTimestamp != nil,
+		Namespace:        pod.Namespace,
+		Name:             pod.Name,
+		UID:              pod.UID,
+		IP:               pod.Status.PodIP,
+		Settings:         ReadSettings(pod),
+		Containers:       make([]Container, len(pod.Spec.Containers)),
+		Manager:          profiles.Manager(&pod.ObjectMeta),
+		StopTokens:       pod.Annotations[names.Stop],
+		TerminationGrace: TerminationGrace(pod.Spec.TerminationGracePeriodSeconds),
+		LongRunning:      pod.Spec.RestartPolicy != corev1.RestartPolicyNever && pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure,
+		Final:            pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+		Deleting:         pod.DeletionTimestamp != nil,
 		RestartingAll: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.AllContainersRestarting && c.Status == corev1.ConditionTrue
 		}),

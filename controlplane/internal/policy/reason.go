@@ -45,6 +45,13 @@ const (
 	Refused     Reason = "Refused"
 )
 
+// What initd's exit code of 0 would hide.
+const (
+	SidecarRestarted Reason = "SidecarRestarted"
+	SidecarKilled    Reason = "SidecarKilled"
+	SidecarExitCode  Reason = "SidecarExitCode"
+)
+
 // What is wrong with a pod's spec.
 const (
 	BadAnnotation Reason = "BadAnnotation"

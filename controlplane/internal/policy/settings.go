@@ -28,10 +28,14 @@ type Settings struct {
 	Disabled      bool
 	KeepOnFailure bool
 	WrapWorkload  bool
+	// These two are true by default.
+	RestartSidecars, OrderShutdown bool
 	// HoldWorkload is nil if each sidecar's profile decides.
 	HoldWorkload *bool
-	Grace        time.Duration
-	Linger       time.Duration
+	// Grace is the default unless GraceGiven. Pod.GraceFor has the last word.
+	Grace      time.Duration
+	GraceGiven bool
+	Linger     time.Duration
 	// Port is 0 for the default.
 	Port     int
 	Sidecars []string
@@ -50,7 +54,10 @@ func OptsOut(metadata map[string]string) bool {
 
 // ReadSettings never fails: a value that is unclear keeps its default and adds a warning.
 func ReadSettings(pod *corev1.Pod) Settings {
-	s := Settings{Grace: names.DefaultGrace, Disabled: OptsOut(pod.Annotations) || OptsOut(pod.Labels)}
+	s := Settings{
+		Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true,
+		Disabled: OptsOut(pod.Annotations) || OptsOut(pod.Labels),
+	}
 	for _, key := range slices.Sorted(maps.Keys(pod.Annotations)) {
 		if err := s.read(pod, key, pod.Annotations[key]); err != nil && len(s.Warnings) < maxWarnings {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("annotation %s: %v", human.Quote(key), err))
@@ -74,9 +81,14 @@ func (s *Settings) read(pod *corev1.Pod, key, text string) (err error) {
 		if hold, err = human.Bool(text); err == nil {
 			s.HoldWorkload = &hold
 		}
+	case names.RestartSidecars:
+		s.RestartSidecars, err = onByDefault(text)
+	case names.OrderShutdown:
+		s.OrderShutdown, err = onByDefault(text)
 	case names.Grace:
-		if s.Grace, err = human.Duration(text, names.MaxGrace); err != nil {
-			s.Grace = names.DefaultGrace
+		var grace time.Duration
+		if grace, err = human.Duration(text, names.MaxGrace); err == nil {
+			s.Grace, s.GraceGiven = grace, true
 		}
 	case names.Linger:
 		s.Linger, err = human.Duration(text, maxLinger)
@@ -92,6 +104,11 @@ func (s *Settings) read(pod *corev1.Pod, key, text string) (err error) {
 		return misspelling(key)
 	}
 	return err
+}
+
+func onByDefault(text string) (bool, error) {
+	on, err := human.Bool(text)
+	return on || err != nil, err
 }
 
 func readPort(text string) (int, error) {
@@ -146,7 +163,7 @@ func hasContainer(pod *corev1.Pod, name string) bool {
 
 var knownKeys = []string{
 	names.Enabled, names.Sidecars, names.CommandPrefix + "<container>", names.Grace, names.Linger,
-	names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload, names.Port,
+	names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload, names.Port, names.RestartSidecars, names.OrderShutdown,
 }
 
 // misspelling returns an error for a key that seems meant for us, and nil for anyone else's.

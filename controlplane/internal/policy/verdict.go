@@ -108,5 +108,5 @@ func dueTime(workload []Container, linger time.Duration) (due time.Time) {
 // Overdue reports whether the pod should have ended by now: it has had time for two rounds of
 // stops, and for the kubelet to notice each.
 func (v Verdict) Overdue(pod *Pod, now time.Time) bool {
-	return !v.Due.IsZero() && now.After(v.Due.Add(2*pod.Settings.Grace+10*time.Second))
+	return !v.Due.IsZero() && now.After(v.Due.Add(pod.longestGrace()+pod.Settings.Grace+10*time.Second))
 }

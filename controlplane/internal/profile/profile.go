@@ -31,6 +31,8 @@ type Profile struct {
 	ReadyURL string `json:"readyURL"`
 
 	QuitURL string `json:"quitURL"`
+	// StopSignal is the image's own, for a container with no lifecycle.stopSignal.
+	StopSignal launch.Signal `json:"stopSignal"`
 	// SignalGroup is set if signals must reach the sidecar's children too.
 	SignalGroup bool `json:"signalGroup"`
 	// TermExitCode is what the sidecar exits with after SIGTERM.
@@ -49,7 +51,7 @@ type Profile struct {
 func (p *Profile) Launch(keys []token.PublicKey, grace time.Duration) launch.Sidecar {
 	config := launch.NewSidecar()
 	config.PublicKeys, config.Grace = token.FormatKeys(keys), grace
-	config.QuitURL, config.CarriesTraffic = p.QuitURL, p.CarriesTraffic
+	config.QuitURL, config.StopSignal, config.CarriesTraffic = p.QuitURL, p.StopSignal, p.CarriesTraffic
 	if p.SignalGroup {
 		// The shell dies at once, and the container must not end before the program under it.
 		config.SignalGroup, config.Drain = true, grace

@@ -68,8 +68,9 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"- {name: a, leaveAlone: {podSelector: ' '}}":     "not a label selector",
 		"- {name: linkerd, skipPort: {pluginPorts: all}}": "pluginPorts",
 		"- {name: kuma, noHold: {annotation: a}}":         "noHold",
-		"name: a": "a list of profiles",
-		"- [":     "line 1",
+		"- {name: kuma, stopSignal: QIUT}":                `"QIUT"`,
+		"name: a":                                         "a list of profiles",
+		"- [":                                             "line 1",
 	} {
 		if _, err := Load(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)

@@ -1,0 +1,93 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/internal/report"
+)
+
+// hasFinished selects the pods that have left canFinish. A field selector has no "or".
+const hasFinished = "spec.restartPolicy!=Always,status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+
+// watchFinished reads what each initd has reported, as its pod finishes. The informer cannot: when a pod
+// leaves its selector, it is shown the version before. Nothing is listed or cached, so the pods that
+// finished earlier cost nothing.
+func (c *Controller) watchFinished(ctx context.Context, namespace string, informer cache.SharedIndexInformer) {
+	source := &cache.ListWatch{WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+		options.FieldSelector = hasFinished
+		return c.Client.CoreV1().Pods(namespace).Watch(ctx, options)
+	}}
+	// The watcher reconnects by itself. It ends only if it is refused, or has fallen too far behind.
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		watcher, err := watchtools.NewRetryWatcherWithContext(ctx, informer.LastSyncResourceVersion(), source)
+		if err != nil {
+			c.Log.Debug().Err(err).Msg("cannot watch finished pods yet")
+			return
+		}
+		defer watcher.Stop()
+		for change := range watcher.ResultChan() {
+			if pod, ok := change.Object.(*corev1.Pod); ok && change.Type == watch.Added {
+				c.recordReports(pod)
+			}
+		}
+	}, 5*time.Second)
+}
+
+func (c *Controller) recordReports(pod *corev1.Pod) {
+	if c.OptedOut(pod.Namespace) {
+		return
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		for _, run := range []*corev1.ContainerStateTerminated{status.LastTerminationState.Terminated, status.State.Terminated} {
+			if run == nil {
+				continue
+			}
+			for _, event := range c.eventsFor(status.Name, report.Find(run.Message)) {
+				event.Pod = &policy.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+				event.Container, event.Occasion = status.Name, run.ContainerID
+				c.Record(event)
+			}
+		}
+	}
+}
+
+func (c *Controller) eventsFor(sidecar string, r report.Report) (list []events.Event) {
+	if r.FastPath {
+		list = append(list, events.Event{
+			Reason: policy.WorkloadEnded, Message: sidecar + " stopped by itself, on the workload's tombstones",
+			Count: c.Metrics.Stops.WithLabelValues(metrics.RouteTombstone, metrics.ResultStopped).Inc,
+		})
+	}
+	if r.Restarts > 0 {
+		list = append(list, events.Event{
+			Reason: policy.SidecarRestarted, Warning: true,
+			Message: fmt.Sprintf("%s failed and was restarted by initd (restarts: %d, last failure: exit code %d)", sidecar, r.Restarts, r.LastCrash),
+			Count:   func() { c.Metrics.SidecarRestarts.Add(float64(r.Restarts)) },
+		})
+	}
+	if r.Killed {
+		list = append(list, events.Event{
+			Reason: policy.SidecarKilled, Warning: true, Message: sidecar + " had not stopped when its grace was over, and was killed",
+			Count: c.Metrics.SidecarKills.Inc,
+		})
+	} else if r.ExitCode != 0 {
+		// Not a Warning, because many programs answer SIGTERM with 143.
+		list = append(list, events.Event{
+			Reason: policy.SidecarExitCode, Message: fmt.Sprintf("%s itself exited %d, which initd did not pass on", sidecar, r.ExitCode),
+			Count: c.Metrics.SidecarFailures.Inc,
+		})
+	}
+	return list
+}

@@ -1,0 +1,73 @@
+package inject
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/internal/launch"
+)
+
+// exitAfterSIGTERM is the code of a process that SIGTERM ended.
+const exitAfterSIGTERM = 143
+
+// supervise has initd do for a sidecar what the kubelet does for a native one.
+func (p *plan) supervise(c *container, config *launch.Sidecar) {
+	// A container with restart rules of its own means its exit codes to reach the kubelet.
+	config.Restart = p.summary.Settings.RestartSidecars && len(c.Restart.Rules) == 0
+	config.TerminationLog = path.Join("/", cmp.Or(c.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault))
+	config.PreStop, _ = convertHook(c.spec) // a hook that we cannot run, the kubelet cannot run either
+	if lifecycle := c.spec.Lifecycle; lifecycle != nil && lifecycle.StopSignal != nil {
+		if signal, err := launch.ParseSignal(string(*lifecycle.StopSignal)); err == nil {
+			config.StopSignal = signal
+		}
+	}
+
+	// After a dead sandbox the kubelet brings back only what failed. Where it brings back nothing,
+	// a failure would only fail the pod.
+	config.TermGrace, config.TermExitCode = p.summary.TerminationGrace, new(0)
+	if c.Restart.Restarts(exitAfterSIGTERM) {
+		config.TermExitCode = new(exitAfterSIGTERM)
+	}
+	if p.summary.Settings.OrderShutdown {
+		config.Tombstone, config.Outlive, config.ProbeGrace = sharedPath(c.Name), p.outlivedBy(c), p.probeGrace(c.spec)
+	}
+	config.OwnNetwork = !p.pod.Spec.HostNetwork && slices.ContainsFunc(c.spec.VolumeMounts, isHostsFile)
+}
+
+func (p *plan) outlivedBy(sidecar *container) (earlier []string) {
+	for _, c := range p.containers {
+		if c.Stage() < sidecar.Stage() {
+			earlier = append(earlier, c.Name)
+		}
+	}
+	slices.Sort(earlier)
+	return earlier
+}
+
+// probeGrace is 0 for a container that no probe can have killed.
+func (p *plan) probeGrace(c *corev1.Container) time.Duration {
+	var graces []time.Duration
+	for _, probe := range []*corev1.Probe{c.LivenessProbe, c.StartupProbe} {
+		if probe != nil && probe.TerminationGracePeriodSeconds != nil {
+			graces = append(graces, policy.TerminationGrace(probe.TerminationGracePeriodSeconds))
+		} else if probe != nil {
+			graces = append(graces, p.summary.TerminationGrace)
+		}
+	}
+	if len(graces) == 0 {
+		return 0
+	}
+	if preStop(c) != nil {
+		return slices.Min(graces) / 2 // the hook uses up some of it before initd hears anything
+	}
+	return slices.Min(graces)
+}
+
+func isHostsFile(mount corev1.VolumeMount) bool {
+	return path.Join("/", mount.MountPath) == "/etc/hosts"
+}

@@ -1,0 +1,51 @@
+package policy
+
+import (
+	"math"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/internal/stoporder"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+const (
+	defaultTerminationGrace = corev1.DefaultTerminationGracePeriodSeconds * time.Second
+	// shortestTerminationGrace is what the kubelet gives a container however little its pod asks for.
+	shortestTerminationGrace = 2 * time.Second
+)
+
+// TerminationGrace returns the time from the kubelet's SIGTERM to its SIGKILL, given a terminationGracePeriodSeconds.
+func TerminationGrace(seconds *int64) time.Duration {
+	if seconds == nil {
+		return defaultTerminationGrace
+	}
+	return max(shortestTerminationGrace, time.Duration(min(*seconds, math.MaxInt32))*time.Second)
+}
+
+// GraceFor returns the time that a sidecar gets from the polite stop to SIGKILL.
+func (p *Pod) GraceFor(sidecar Container) time.Duration {
+	if sidecar.Sidecar.Initd == InjectedInitd {
+		return p.GraceOnceInjected(sidecar)
+	}
+	return p.Settings.Grace
+}
+
+// GraceOnceInjected passes on a termination grace that the pod has raised. A mesh proxy does not get it:
+// it has nothing to flush, and one that waits out its grace would hold the pod for all that time.
+func (p *Pod) GraceOnceInjected(sidecar Container) time.Duration {
+	if p.Settings.GraceGiven || p.TerminationGrace <= defaultTerminationGrace || sidecar.Stage() == stoporder.Proxies {
+		return p.Settings.Grace
+	}
+	return min(p.TerminationGrace, names.MaxGrace)
+}
+
+// longestGrace is that of the sidecar that has the most.
+func (p *Pod) longestGrace() time.Duration {
+	longest := p.Settings.Grace
+	for _, sidecar := range p.Sidecars() {
+		longest = max(longest, p.GraceFor(sidecar))
+	}
+	return longest
+}
