@@ -81,8 +81,12 @@ func endings(t *testing.T, r route) {
 		contains(s.T, s.log(s.succeeds("job"), proxy), "got SIGTERM", `"grace":"1s"`)
 	})
 
-	r.scenario(t, "a proxy that crashes keeps its code", func(s *stage) {
-		s.job("job", s.work("main", "-crash-proxy=7"), pods.Work("other", "-until-released"))
+	r.scenario(t, "a proxy that crashes and is not restarted keeps its code", func(s *stage) {
+		s.job("job", s.work("main", "-crash-proxy=7"), pods.Work("other", "-until-released"), func(pod *corev1.Pod) {
+			if !s.swapped { // which restarts nothing unless it is asked to
+				pod.Annotations[names.RestartSidecars] = "false"
+			}
+		})
 		s.exited("job", proxy)
 		s.release("job")
 		s.ends("job", corev1.PodFailed, codes{proxy: 7})

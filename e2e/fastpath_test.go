@@ -19,20 +19,6 @@ func TestFastPath(t *testing.T) {
 	t.Run("scenarios", func(t *testing.T) {
 		endings(t, r)
 
-		r.scenario(t, "a deleted pod's proxy waits for the workload", func(s *stage) {
-			pod := s.pod("pod", s.work("main", "-announce -for=1h -after-term=3s"), s.keepAfterDeletion)
-			s.working("pod", "main")
-			s.kubectl("delete", "pod", pod.Name, "--wait=false")
-			pod = s.await("pod", "to have both containers exit", func(pod *corev1.Pod) bool {
-				return pods.Status(pod, "main").State.Terminated != nil && pods.Status(pod, "istio-proxy").State.Terminated != nil
-			})
-			for _, status := range pod.Status.ContainerStatuses {
-				if code := status.State.Terminated.ExitCode; code != 0 {
-					s.Errorf("%s exited %d", status.Name, code)
-				}
-			}
-		})
-
 		r.scenario(t, "a container that cannot be wrapped keeps the proxy up", func(s *stage) {
 			s.job("job", s.work("main", ""), s.work("unwrapped", "-until-released -for=1s"), func(pod *corev1.Pod) {
 				c := &pod.Spec.Containers[1]
@@ -69,6 +55,6 @@ func TestFastPath(t *testing.T) {
 			contains(t, s.log(s.succeeds(name), "istio-proxy"), "tombstones")
 		}
 		contains(t, s.log(s.succeeds("ordered"), "vault-agent"), "stopped cleanly")
-		s.lingered(s.succeeds("lingering"), 3*time.Second)
+		s.outlived(s.succeeds("lingering"), "istio-proxy", 3*time.Second)
 	})
 }

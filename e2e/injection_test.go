@@ -85,7 +85,7 @@ func annotations(t *testing.T) {
 
 	r.scenario(t, "linger delays the stop", func(s *stage) {
 		s.job("job", s.work("main", ""), pods.Annotate(names.Linger, "4"))
-		s.lingered(s.succeeds("job"), 4*time.Second)
+		s.outlived(s.succeeds("job"), "istio-proxy", 4*time.Second)
 	})
 
 	r.scenario(t, "a namespace opts out", func(s *stage) {
@@ -149,15 +149,6 @@ func annotations(t *testing.T) {
 			func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
 		contains(s.T, s.log(s.succeeds("job"), "agent"), "stopped cleanly")
 	})
-}
-
-// lingered compares the kubelet's own times, which are a floor however slow the machine is.
-func (s *stage) lingered(pod *corev1.Pod, linger time.Duration) {
-	s.Helper()
-	main, proxy := pods.Status(pod, "main").State.Terminated, pods.Status(pod, s.mesh.Proxy()).State.Terminated
-	if gap := proxy.FinishedAt.Sub(main.FinishedAt.Time); gap < linger-time.Second { // they are whole seconds
-		s.Errorf("the proxy outlived the workload by only %s", gap)
-	}
 }
 
 func restartOnExit1(pod *corev1.Pod) {

@@ -22,6 +22,8 @@ type route struct {
 	mesh    pods.Mesh
 	order   cluster.Order
 	swapped bool
+	// native has the kubelet run the sidecars, in place of Lastcall.
+	native  bool
 	options []pods.Option
 }
 
@@ -73,7 +75,7 @@ func (r route) scenario(t *testing.T, name string, play func(*stage)) {
 
 // work is a workload container that fails unless it has its proxy from start to end.
 func (s *stage) work(name, flags string) pods.Option {
-	if s.swapped {
+	if s.swapped || s.native {
 		flags += " -patient" // nothing holds the workload back on this route
 	}
 	return pods.Work(name, "-proxy="+s.mesh.Admin()+" "+flags)
@@ -82,6 +84,9 @@ func (s *stage) work(name, flags string) pods.Option {
 func (s *stage) spec(name string, options ...pods.Option) *corev1.Pod {
 	pod := pods.New(name, slices.Concat(s.options, options)...)
 	pods.Label("scenario", name)(pod)
+	if s.native {
+		makeNative(pod)
+	}
 	return pod
 }
 

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -107,7 +108,7 @@ func endTogether(ctx context.Context, kube *cluster.Cluster, variants []*variant
 		})
 		ended.Go(func() {
 			pod := must(kube.AwaitPod(ctx, namespace, named, succeeded))
-			elapsed := time.Since(must(time.Parse(time.RFC3339Nano, pods.Status(pod, "main").State.Terminated.Message)))
+			elapsed := time.Since(stampOf(pod, "main"))
 			mu.Lock()
 			defer mu.Unlock()
 			v.times = append(v.times, elapsed)
@@ -118,6 +119,12 @@ func endTogether(ctx context.Context, kube *cluster.Cluster, variants []*variant
 	meanwhile()
 	ended.Wait()
 	check(kube.CoreV1().Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+}
+
+// stampOf returns the time that a stand-in with -stamp left in its termination message.
+func stampOf(pod *corev1.Pod, container string) time.Time {
+	line, _, _ := strings.Cut(pods.Status(pod, container).State.Terminated.Message, "\n")
+	return must(time.Parse(time.RFC3339Nano, line))
 }
 
 func succeeded(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded }

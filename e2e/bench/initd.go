@@ -18,7 +18,8 @@ func measureInitd(context.Context, *cluster.Cluster) {
 	defer os.RemoveAll(dir)
 	check(os.WriteFile(dir+"/annotations", []byte(`note="idle"`), 0o600))
 	injected := []string{
-		initd, "--host=127.0.0.1", "--container=proxy", "--pod-uid=uid", "--public-keys=" + token.PublicKey{}.String(), "--annotations-file=" + dir + "/annotations", "--",
+		initd, "--host=127.0.0.1", "--container=proxy", "--pod-uid=uid", "--public-keys=" + token.PublicKey{}.String(),
+		"--annotations-file=" + dir + "/annotations", "--restart", "--outlive=main", "--tombstone=" + dir + "/proxy", "--term-grace=30s", "--",
 	}
 	target("binary", float64(must(os.Stat(initd)).Size())/(1<<20), "MiB", 10)
 
@@ -39,9 +40,10 @@ func measureInitd(context.Context, *cluster.Cluster) {
 	idle := exec.Command(injected[0], append(injected[1:], "sleep", "1000")...)
 	check(idle.Start())
 	time.Sleep(5 * time.Second)
-	before := contextSwitches(idle.Process.Pid)
+	before, cpuBefore := contextSwitches(idle.Process.Pid), cpuTime(idle.Process.Pid)
 	time.Sleep(150 * time.Second) // longer than the runtime's two-minute timer for a forced collection
 	report("idle: context switches of all threads in 150 s", contextSwitches(idle.Process.Pid)-before, "")
+	report("idle: CPU time in 150 s", 1000*(cpuTime(idle.Process.Pid)-cpuBefore).Seconds(), "ms")
 	target("idle: private memory (RssAnon)", mebibytes(idle.Process.Pid, "RssAnon"), "MiB", 2.5)
 	check(idle.Process.Signal(syscall.SIGTERM))
 	_ = idle.Wait()
@@ -61,6 +63,15 @@ func untilOutput(command ...string) time.Duration {
 func contextSwitches(pid int) (total float64) {
 	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))) {
 		total += procField(thread, "voluntary_ctxt_switches") + procField(thread, "nonvoluntary_ctxt_switches")
+	}
+	return total
+}
+
+func cpuTime(pid int) (total time.Duration) {
+	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))) {
+		var nanoseconds int64
+		must(fmt.Sscan(string(must(os.ReadFile(thread))), &nanoseconds))
+		total += time.Duration(nanoseconds)
 	}
 	return total
 }

@@ -26,6 +26,7 @@ var suites = []struct {
 	{"endings", "node", measureEndings},
 	{"replica-loss", "node", measureReplicaLoss},
 	{"startup", "node", measureStartup},
+	{"deletion", "node", measureDeletion},
 	{"burst", "api", measureBurst},
 	{"memory", "api", measureMemory},
 }

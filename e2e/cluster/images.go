@@ -41,19 +41,25 @@ func (c *Cluster) LoadImages() error {
 		files: map[string]string{"/standin": Path("dist/standin/standin")},
 		links: map[string]string{pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin", "/daprd": "/standin"},
 	}
-	err := cmp.Or(standin.borrow("/bin/xtables-multi", "iptables"), standin.borrow("/bin/sh", "sh"), standin.borrow("/bin/sleep", "sleep"))
+	err := standin.borrow("/bin/xtables-multi", "iptables")
+	for _, program := range []string{"sh", "sleep", "prlimit", "setpriv"} {
+		err = cmp.Or(err, standin.borrow("/bin/"+program, program))
+	}
 	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
 	for _, extension := range extensions {
 		if regexp.MustCompile(`_(standard|tcp|owner|NAT|DNAT|REDIRECT|REJECT)\.so$`).MatchString(extension) {
 			standin.files[extension] = extension
 		}
 	}
+	quits := standin
+	quits.stopSignal = "SIGQUIT"
 	injector := rootfs{files: map[string]string{"/injector": Path("dist/standin/injector")}}
 	shell := rootfs{files: map[string]string{}}
 	return cmp.Or(err, shell.borrow("/bin/sh", "sh"),
 		c.load(shell, pods.NopImage, "/bin/sh", "-c", "exit 0"),
 		Load(Path("dist/lastcall.tar")),
 		c.load(standin, pods.Image),
+		c.load(quits, pods.QuitImage),
 		c.load(standin, pods.Istio.Image(), pods.Istio.Entrypoint()),
 		c.load(standin, pods.Linkerd.Image(), pods.Linkerd.Entrypoint()),
 		c.load(injector, pods.InjectorImage, "/injector"))
@@ -75,9 +81,12 @@ func (c *Cluster) LoadGrpcurl() error {
 }
 
 // Swap wraps a mesh's image as a user would, with the installed key, and loads the result.
-func (c *Cluster) Swap(mesh pods.Mesh) error {
-	wrapped := c.Archive(mesh.SwappedImage())
-	if _, err := Run(nil, Program("kubectl-lastcall"), "wrap-image", c.Archive(mesh.Image()), wrapped, "--tag", mesh.SwappedImage()); err != nil {
+func (c *Cluster) Swap(mesh pods.Mesh) error { return c.Wrap(mesh.Image(), mesh.SwappedImage()) }
+
+// Wrap is Swap for any image that has been loaded.
+func (c *Cluster) Wrap(image, tag string) error {
+	wrapped := c.Archive(tag)
+	if _, err := Run(nil, Program("kubectl-lastcall"), "wrap-image", c.Archive(image), wrapped, "--tag", tag); err != nil {
 		return err
 	}
 	return Load(wrapped)
@@ -95,7 +104,7 @@ func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
 	}
 	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Entrypoint: entrypoint, Env: []string{"PATH=/bin:/usr/local/bin"}},
+		Config: v1.Config{Entrypoint: entrypoint, StopSignal: root.stopSignal, Env: []string{"PATH=/bin:/usr/local/bin"}},
 	})
 	if err != nil {
 		return err
@@ -114,7 +123,10 @@ func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
 }
 
 // rootfs maps paths in an image to files of this machine, and to the targets of links.
-type rootfs struct{ files, links map[string]string }
+type rootfs struct {
+	files, links map[string]string
+	stopSignal   string
+}
 
 // borrow adds a program of this machine, and its shared libraries.
 func (r rootfs) borrow(path, program string) error {

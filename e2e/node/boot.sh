@@ -7,8 +7,8 @@ else
   node_ip=10.244.0.1 api=10.244.0.1 pod_bits=16 pods=10.244.0.0/16 services=10.96.0.0/16 api_service=10.96.0.1 anywhere=0.0.0.0/0
 fi
 minor=$(kubelet --version | cut -d. -f2)
-# Restart rules are alpha in 1.34, and on by default after it.
-gates=$( ((minor == 34)) && echo ContainerRestartRules=true || true)
+# Restart rules and stop signals are alpha in 1.34.
+gates=$( ((minor == 34)) && echo ContainerRestartRules=true,ContainerStopSignals=true || true)
 
 # Starts a program, and starts it again whenever it dies, as systemd would.
 daemon() {

@@ -2,6 +2,7 @@
 package pods
 
 import (
+	"slices"
 	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -16,7 +17,9 @@ const (
 	InjectorImage = "localhost/standin-injector:dev"
 	GrpcurlImage  = "localhost/grpcurl:dev"
 	// NopImage exits 0 whatever its arguments, as the image does that Tekton swaps in.
-	NopImage     = "localhost/standin-nop:dev"
+	NopImage = "localhost/standin-nop:dev"
+	// QuitImage is Image with the stop signal SIGQUIT.
+	QuitImage    = "localhost/standin-quit:dev"
 	HAProxyImage = "localhost/haproxy:dev"
 )
 
@@ -139,7 +142,7 @@ func annotationsVolume(name string) corev1.Volume {
 
 // Status returns the status of one container, or an empty one.
 func Status(pod *corev1.Pod, container string) corev1.ContainerStatus {
-	for _, status := range pod.Status.ContainerStatuses {
+	for _, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
 		if status.Name == container {
 			return status
 		}

@@ -14,9 +14,10 @@ type Plan struct {
 	// ExitCode is what its container "main" ends with, for good.
 	ExitCode  int32
 	OnFailure bool
-	// FastPath is set if the pod has tombstones. Its sidecars may then exit in the same instant as
-	// the workload, and must outlast it even when the pod is deleted.
+	// FastPath is set if the pod has tombstones. Its sidecars may then exit in the same instant as the workload.
 	FastPath bool
+	// Swapped is set if initd came with the proxy's image.
+	Swapped bool
 }
 
 // Observation is one version of a Job's pod.
@@ -87,8 +88,8 @@ func Check(plans []Plan, history []Observation) (f Findings) {
 func (o Observation) Over() bool { return o.Gone || o.Phase == "Succeeded" || o.Phase == "Failed" }
 
 func (p Plan) stoppedEarly(o Observation) bool {
-	if o.Deleting && !p.FastPath {
-		return false // the kubelet stops everything at once
+	if o.Deleting && p.Swapped {
+		return false // the kubelet stops everything at once, and only injection puts that in order
 	}
 	stopped, needed := false, false
 	for _, c := range o.Containers {
@@ -101,7 +102,8 @@ func (p Plan) stoppedEarly(o Observation) bool {
 			needed = needed || c.Exit == nil || p.OnFailure && *c.Exit != 0
 		}
 	}
-	return stopped && needed && !p.FastPath
+	// The kubelet reports a deleted pod's exits together, so there only the workload can tell.
+	return stopped && needed && !p.FastPath && !o.Deleting
 }
 
 func (p Plan) wrongEnding(last Observation) string {

@@ -8,6 +8,8 @@ func TestCheck(t *testing.T) {
 	}
 	exit := func(code int32) *int32 { return &code }
 	succeeded := seen("Succeeded", exit(0), exit(0))
+	deletedEarly := seen("Failed", exit(lostProxy), exit(0))
+	deletedEarly.Deleting = true
 	for name, tc := range map[string]struct {
 		plan                Plan
 		history             []Observation
@@ -18,6 +20,8 @@ func TestCheck(t *testing.T) {
 		"stopped while running":    {Plan{}, []Observation{seen("Running", nil, exit(0)), succeeded}, 1, 0, 0},
 		"stopped between retries":  {Plan{OnFailure: true}, []Observation{seen("Running", exit(1), exit(0)), succeeded}, 1, 0, 0},
 		"the workload noticed":     {Plan{FastPath: true}, []Observation{seen("Failed", exit(lostProxy), exit(0))}, 1, 0, 1},
+		"stopped by a deletion":    {Plan{}, []Observation{deletedEarly}, 1, 0, 0},
+		"the same, swapped":        {Plan{Swapped: true}, []Observation{deletedEarly}, 0, 0, 0},
 		"never stopped":            {Plan{}, []Observation{seen("Running", exit(0), nil)}, 0, 1, 0},
 		"never created":            {Plan{}, nil, 0, 1, 0},
 		"the proxy fails the pod":  {Plan{}, []Observation{seen("Failed", exit(0), exit(143))}, 0, 0, 1},

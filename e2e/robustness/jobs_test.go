@@ -25,7 +25,6 @@ type job struct {
 	mesh    pods.Mesh
 	work    string
 	options []pods.Option
-	swapped bool
 	fault   string
 }
 
@@ -37,7 +36,7 @@ func drawJobs(random *rand.Rand, count int) (jobs []job) {
 		if oneIn(2) {
 			j.mesh = pods.Linkerd
 		}
-		j.swapped = j.mesh == pods.Istio && !j.FastPath && oneIn(3)
+		j.Swapped = j.mesh == pods.Istio && !j.FastPath && oneIn(3)
 
 		switch j.fault = []string{dropPort, rejectPort, deletePod, restartSidecar, "", "", "", "", "", ""}[(i+random.IntN(2)*5)%10]; j.fault {
 		case dropPort:
@@ -64,7 +63,7 @@ func drawJobs(random *rand.Rand, count int) (jobs []job) {
 		if oneIn(5) {
 			j.options = append(j.options, pods.Work("main-2", j.proxyFlags()+briefly()))
 		}
-		if oneIn(6) && j.fault != restartSidecar && !j.swapped {
+		if oneIn(6) && j.fault != restartSidecar && !j.Swapped {
 			j.options = append(j.options, pods.With(pods.Standin("vault-agent", "agent -drain=200ms")))
 		}
 		j.options = append(j.options, pods.Annotate(names.Grace, "2"),
@@ -78,7 +77,7 @@ func drawJobs(random *rand.Rand, count int) (jobs []job) {
 func (j job) proxyFlags() string {
 	flags := "-announce -proxy=" + j.mesh.Admin() + " "
 	switch {
-	case j.swapped: // nothing holds it
+	case j.Swapped: // nothing holds it
 		return flags + "-patient "
 	case j.fault == restartSidecar:
 		return flags + "-forgiving "
@@ -95,7 +94,7 @@ func (j job) pod() *corev1.Pod {
 	if j.FastPath {
 		pod.Annotations[names.WrapWorkload] = "true"
 	}
-	if j.swapped {
+	if j.Swapped {
 		pods.Istio.InjectSwapped(pod)
 	}
 	return pod

@@ -36,6 +36,9 @@ func runAgent(args []string) {
 				http.Redirect(w, r, "http://login.invalid/", http.StatusFound) // which no probe follows
 				return
 			}
+			if r.URL.Path == "/hook" {
+				log.Print("the hook was called")
+			}
 			if answer(w); r.Method == http.MethodPost {
 				stop <- syscall.SIGTERM
 			}

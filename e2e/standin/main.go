@@ -51,6 +51,11 @@ func check(err error) {
 	}
 }
 
+// stampTime leaves the time in the termination message, since the API's own times are whole seconds.
+func stampTime() {
+	check(os.WriteFile("/dev/termination-log", time.Now().AppendFormat(nil, time.RFC3339Nano), 0o600))
+}
+
 func listen(address string) net.Listener {
 	listener, err := net.Listen("tcp", address)
 	check(err)

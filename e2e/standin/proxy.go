@@ -34,6 +34,7 @@ func runProxy(mesh flavour) {
 	noQuit := flags.Bool("no-quit", false, "have no quit URL")
 	permissive := flags.Bool("permissive", false, "accept callers from outside the mesh")
 	noTraffic := flags.Bool("no-traffic", false, "serve only the admin port")
+	stamp := flags.Bool("stamp", false, "write the time of SIGTERM to the termination log")
 	check(flags.Parse(strings.Fields(os.Getenv("STANDIN_PROXY"))))
 	terms := make(chan os.Signal, 1)
 	signal.Notify(terms, syscall.SIGTERM)
@@ -90,6 +91,9 @@ func runProxy(mesh flavour) {
 			stop()
 			return
 		case <-terms:
+			if *stamp {
+				stampTime()
+			}
 			log.Print("got SIGTERM")
 			stop()
 		}

@@ -61,6 +61,9 @@ func work(args []string) {
 			time.Sleep(*afterTerm)
 			confirm()
 			log.Print("had the proxy to the end")
+			if *stamp {
+				stampTime()
+			}
 			os.Exit(0)
 		}()
 	}
@@ -102,7 +105,7 @@ func work(args []string) {
 		os.Exit(1)
 	}
 	if *stamp {
-		check(os.WriteFile("/dev/termination-log", time.Now().AppendFormat(nil, time.RFC3339Nano), 0o600))
+		stampTime()
 	}
 	os.Exit(*exit)
 }

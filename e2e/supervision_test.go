@@ -1,0 +1,301 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+const (
+	// upUntilStopped ends a sidecar's script. A workload that begins with onceHelperIsUp knows that its traps are set.
+	upUntilStopped = `; : >/dev/shm/up; sleep 3600 & wait`
+	onceHelperIsUp = `until [ -e /dev/shm/up ]; do sleep 0.1; done`
+	// callHelper fails unless a helper answers. untilHelperAnswers waits for one.
+	callHelper         = `/standin work -call=http://localhost:8201`
+	untilHelperAnswers = `until ` + callHelper + ` 2>/dev/null; do sleep 0.2; done`
+)
+
+// wrappedQuitImage is pods.QuitImage after wrap-image.
+const wrappedQuitImage = "localhost/standin-quit:wrapped"
+
+func TestSupervision(t *testing.T) {
+	install(t, "profiles[0].name=quitter", "profiles[0].containers={quitter}", "profiles[0].stopSignal=QUIT")
+	must(t, kube.Wrap(pods.QuitImage, wrappedQuitImage))
+	t.Run("scenarios", func(t *testing.T) {
+		crashes(t)
+		kubeletSignals(t)
+		cutShort(t)
+		gentleStops(t)
+		faultsOfInitd(t)
+	})
+	t.Run("each is counted once across the replicas", countedOnce)
+}
+
+func crashes(t *testing.T) {
+	unmeshed.likeNative(t, "a sidecar that crashes once comes back", func(s *stage) {
+		s.job("job", shell("main", untilHelperAnswers),
+			helper("", script(`[ -e /dev/shm/ran ] || { : >/dev/shm/ran; sleep 2; exit 7; }; exec /standin agent -listen=:8201`)))
+		if pod := s.succeeds("job"); !s.native {
+			contains(s.T, s.event(pod, "SidecarRestarted").Message, "restarts: 1", "exit code 7")
+			contains(s.T, s.log(pod, "helper"), "restarting it")
+		}
+	})
+
+	injectedLinkerd.likeNative(t, "a proxy that crashes carries traffic again", func(s *stage) {
+		admin := s.mesh.Admin()
+		s.job("job", shell("main", "/standin work -patient -proxy="+admin+" -crash-proxy=7 && /standin work -patient -proxy="+admin))
+		s.succeeds("job")
+	})
+
+	unmeshed.likeNative(t, "a crash loop does not hold the pod", func(s *stage) {
+		s.job("job", pods.OnFailure, pods.Work("main", "-for=5s"), helper("", script("sleep 2; exit 7")))
+		if pod := s.succeeds("job"); !s.native {
+			contains(s.T, s.event(pod, "SidecarRestarted").Message, "exit code 7")
+		}
+	})
+
+	unmeshed.scenario(t, "nor does a sidecar that never starts", func(s *stage) {
+		s.job("job", pods.OnFailure, pods.Work("main", "-for=2s"), helper("", func(c *corev1.Container) { c.Command = []string{"/missing"} }))
+		contains(s.T, s.event(s.succeeds("job"), "SidecarExitCode").Message, "exited 127")
+	})
+
+	unmeshed.scenario(t, "a sidecar that exits 0 stays down", func(s *stage) {
+		s.job("job", pods.OnFailure, pods.Work("main", "-until-released"), helper("", script("echo ran")))
+		s.exited("job", "helper")
+		s.release("job")
+		if pod := s.succeeds("job"); s.log(pod, "helper") != "ran\n" || pods.Status(pod, "helper").State.Terminated.Message != "" {
+			s.Errorf("the helper wrote %q, and ended as %v", s.log(pod, "helper"), pods.Status(pod, "helper"))
+		}
+	})
+}
+
+// kubeletSignals are those that a sidecar gets although its pod is not ending.
+func kubeletSignals(t *testing.T) {
+	failsOnce := func(c *corev1.Container) {
+		c.LivenessProbe = &corev1.Probe{
+			ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{
+				Command: []string{"sh", "-c", "[ -e /dev/shm/probed ] || [ ! -e /dev/shm/up ] || { : >/dev/shm/probed; exit 1; }"},
+			}},
+			PeriodSeconds: 2, TimeoutSeconds: 30, FailureThreshold: 1, TerminationGracePeriodSeconds: new(int64(9)),
+		}
+	}
+	for name, tc := range map[string]struct {
+		trap    string
+		options []pods.Option
+	}{
+		"under Never":            {trap: "exit 143"},
+		"when the sidecar hangs": {trap: ""},
+		"on the fast path":       {trap: "exit 143", options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}},
+	} {
+		route{options: tc.options}.likeNative(t, "a failed probe does not fail the pod "+name, func(s *stage) {
+			s.job("job", pods.Work("main", "-until-released"), helper("", script("trap '"+tc.trap+"' TERM"+upUntilStopped), failsOnce))
+			s.await("job", "to lose its helper", func(pod *corev1.Pod) bool {
+				return pods.Status(pod, "helper").State.Terminated != nil || pods.Status(pod, "helper").RestartCount > 0
+			})
+			s.release("job")
+			s.succeeds("job")
+		})
+	}
+
+	unmeshed.likeNative(t, "after a failed probe under OnFailure the sidecar comes back", func(s *stage) {
+		s.job("job", pods.OnFailure, shell("main", untilHelperAnswers),
+			helper("", script("[ -e /dev/shm/probed ] && exec /standin agent -listen=:8201; trap 'exit 0' TERM"+upUntilStopped), failsOnce))
+		s.succeeds("job")
+	})
+
+	injectedIstio.likeNative(t, "after a dead sandbox under OnFailure the proxy comes back", func(s *stage) {
+		s.job("job", pods.OnFailure, s.work("main", "-announce -until-released"))
+		s.killSandbox(s.working("job", "main"))
+		s.await("job", "to run its workload again", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
+		s.release("job")
+		s.succeeds("job")
+	})
+
+	injectedIstio.likeNative(t, "a dead sandbox under Never does not fail a good pod", func(s *stage) {
+		s.job("job", s.work("main", "-announce -for=1h -after-term=1s"), pods.Proxy("-no-quit -on-term=143"))
+		s.killSandbox(s.working("job", "main"))
+		s.succeeds("job")
+	})
+}
+
+func (s *stage) killSandbox(pod *corev1.Pod) {
+	s.Helper()
+	if os.Getenv("E2E_NODE") == "" {
+		s.Skip("only our own node's sandboxes can be killed")
+	}
+	id := run(s.T, "ctr", "containers", "list", "--quiet", `labels."io.kubernetes.pod.uid"==`+string(pod.UID)+`,labels."io.cri-containerd.kind"==sandbox`)
+	run(s.T, "ctr", "tasks", "kill", "--signal", "KILL", strings.TrimSpace(id))
+}
+
+func gentleStops(t *testing.T) {
+	unmeshed.likeNative(t, "a sidecar revokes in its hook and has the pod's grace to flush", func(s *stage) {
+		revoke := corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "echo revoked >/dev/shm/log"}}}
+		s.job("job", terminationGrace(60), shell("main", onceHelperIsUp),
+			helper("", script(`trap 'read hook </dev/shm/log; sleep 20; echo $hook and flushed; exit' TERM`+upUntilStopped), preStop(revoke)))
+		contains(s.T, s.log(s.succeeds("job"), "helper"), "revoked and flushed")
+	})
+
+	unmeshed.likeNative(t, "a sidecar's httpGet hook is called on the pod's IP", func(s *stage) {
+		hook := corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/hook", Port: intstr.FromString("admin")}}
+		s.job("job", shell("main", untilHelperAnswers), helper("-listen=[$(IP)]:8202,127.0.0.1:8201", preStop(hook), func(c *corev1.Container) {
+			c.Env, c.Ports = []corev1.EnvVar{pods.FieldVariable("IP", "status.podIP")}, []corev1.ContainerPort{{Name: "admin", ContainerPort: 8202}}
+		}))
+		contains(s.T, s.log(s.succeeds("job"), "helper"), "the hook was called", "stopped cleanly")
+	})
+
+	unmeshed.likeNative(t, "a sidecar's sleep hook is slept", func(s *stage) {
+		needs(s.T, 30, "sleep hooks")
+		s.job("job", shell("main", untilHelperAnswers), helper("-listen=:8201", preStop(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 7}})))
+		s.outlived(s.succeeds("job"), "helper", 7*time.Second)
+	})
+
+	const saysItsSignal = `trap 'echo got QUIT; exit' QUIT; trap 'echo got USR1; exit' USR1` + upUntilStopped
+	quitter := pods.Standin("quitter", "")
+	quitter.Image = pods.QuitImage
+	script(saysItsSignal)(&quitter)
+
+	unmeshed.likeNative(t, "a profile gives the image's stop signal", func(s *stage) {
+		s.job("job", shell("main", onceHelperIsUp), pods.With(quitter))
+		contains(s.T, s.log(s.succeeds("job"), "quitter"), "got QUIT")
+	})
+
+	unmeshed.likeNative(t, "lifecycle.stopSignal comes before that", func(s *stage) {
+		needs(s.T, 33, "lifecycle.stopSignal")
+		signalled := quitter
+		signalled.Lifecycle = &corev1.Lifecycle{StopSignal: new(corev1.SIGUSR1)}
+		s.job("job", shell("main", onceHelperIsUp), pods.With(signalled), func(pod *corev1.Pod) { pod.Spec.OS = &corev1.PodOS{Name: corev1.Linux} })
+		if s.native {
+			contains(s.T, s.log(s.succeeds("job"), "quitter"), "got ") // an old runtime ignores the field
+			return
+		}
+		contains(s.T, s.log(s.succeeds("job"), "quitter"), "got USR1")
+	})
+
+	unmeshed.scenario(t, "wrap-image takes the stop signal from the image", func(s *stage) {
+		s.job("job", shell("main", onceHelperIsUp), helper("", script(saysItsSignal), swappedIn))
+		contains(s.T, s.log(s.succeeds("job"), "helper"), "got QUIT")
+	})
+
+	unmeshed.scenario(t, "a kill after the grace is not hidden", func(s *stage) {
+		s.job("job", terminationGrace(3600), pods.Annotate(names.Grace, "1"), shell("main", onceHelperIsUp),
+			helper("", script(`trap '' TERM; printf 'its own words' >/dev/termination-log`+upUntilStopped)))
+		pod := s.succeeds("job")
+		contains(s.T, pods.Status(pod, "helper").State.Terminated.Message, "its own words\ninitd: ", `"exitCode":137`, `"killed":true`)
+		contains(s.T, s.log(pod, "helper"), "the grace is over")
+		contains(s.T, s.event(pod, "SidecarKilled").Message, "helper")
+	})
+}
+
+// swappedIn runs the container's command under the initd of a wrapped image.
+func swappedIn(c *corev1.Container) {
+	c.Image, c.Command = wrappedQuitImage, append([]string{"/initd", "--"}, c.Command...)
+}
+
+func faultsOfInitd(t *testing.T) {
+	injectedIstio.likeNative(t, "Go's variables reach a child that is not Go", func(s *stage) {
+		variables := func(c *corev1.Container) {
+			c.Env = []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "512Mi"}, {Name: "GODEBUG", Value: "inittrace=1"}}
+		}
+		const show = `echo $GOMEMLIMIT $GODEBUG`
+		s.job("job", shell("main", onceHelperIsUp+"; "+show, variables), helper("", script(show+upUntilStopped), variables))
+		pod := s.succeeds("job")
+		for _, container := range []string{"main", "helper"} {
+			if log := s.log(pod, container); !strings.HasPrefix(log, "512Mi inittrace=1\n") {
+				s.Errorf("%s wrote %q", container, log)
+			}
+		}
+	})
+
+	unmeshed.likeNative(t, "a sidecar that changes its user is stopped with no CAP_KILL", func(s *stage) {
+		s.job("job", shell("main", untilHelperAnswers), helper("", func(c *corev1.Container) {
+			c.Command = []string{"setpriv", "--reuid=2000", "/standin", "agent", "-listen=:8201"}
+			c.SecurityContext = pods.Restricted(0)
+			c.SecurityContext.RunAsNonRoot, c.SecurityContext.Capabilities.Add = nil, []corev1.Capability{"SETUID"}
+		}))
+		contains(s.T, s.log(s.succeeds("job"), "helper"), "stopped cleanly")
+	})
+
+	unmeshed.likeNative(t, "a sidecar is stopped at the limit of processes", func(s *stage) {
+		s.job("job", shell("main", onceHelperIsUp),
+			helper("", script(`trap 'echo stopped cleanly; exit' TERM; sleep 3600 & prlimit --nproc=1 --pid 1 && : >/dev/shm/up; wait`)))
+		contains(s.T, s.log(s.succeeds("job"), "helper"), "stopped cleanly")
+	})
+
+	unmeshed.likeNative(t, "a signal in the sidecar's first instant reaches it", func(s *stage) {
+		s.job("job", shell("main", onceHelperIsUp), helper("", script(`trap ': >/dev/shm/up' WINCH; kill -WINCH 1; while :; do sleep 0.1; done`)),
+			terminationGrace(2))
+		s.succeeds("job")
+	})
+
+	ownHosts := func(pod *corev1.Pod) {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "hosts", VolumeSource: corev1.VolumeSource{
+			HostPath: &corev1.HostPathVolumeSource{Path: "/etc/hosts"},
+		}})
+		pod.Spec.Containers[1].VolumeMounts = []corev1.VolumeMount{{Name: "hosts", MountPath: "/etc/hosts", ReadOnly: true}}
+	}
+	unmeshed.scenario(t, "a hosts file of the pod's own does not hide the host network", func(s *stage) {
+		s.pod("pod", pods.Work("main", "-until-released"), helper("", swappedIn), ownHosts, func(pod *corev1.Pod) {
+			pod.Spec.HostNetwork = true
+			// This machine's port 4290 may be forwarding to another scenario.
+			pod.Spec.Containers[1].Env = []corev1.EnvVar{{Name: "INITD_PORT", Value: "4298"}}
+		})
+		s.running("pod")
+		s.lastcall("stop", "pod", "--force").fails(1, "does not trust port-forward")
+		s.release("pod")
+		s.succeeds("pod")
+	})
+	unmeshed.scenario(t, "nor does it cost an injected pod its manual stop", func(s *stage) {
+		s.pod("pod", pods.Work("main", "-until-released"), helper(""), ownHosts)
+		s.running("pod")
+		s.lastcall("stop", "pod", "--force")
+		s.exited("pod", "helper")
+	})
+}
+
+func countedOnce(t *testing.T) {
+	series := []string{
+		`lastcall_stops_total{result="Stopped",route="tombstone"}`, "lastcall_sidecar_restarts_total", "lastcall_sidecar_kills_total",
+	}
+	// New replicas have counted nothing, and so nothing that the scenarios before this one left.
+	run(t, "kubectl", "-n", "lastcall", "rollout", "restart", "deployment/controlplane")
+	must(t, kube.AwaitLastcall(t.Context(), true))
+	must(t, kube.Scale(t.Context(), 2)) // which waits for the old ones to go
+	s := unmeshed.stage(t)
+	s.job("job", shell("main", onceHelperIsUp), pods.Annotate(names.WrapWorkload, "true"), pods.Annotate(names.Grace, "0"),
+		helper("", script(`[ -e /dev/shm/ran ] || { : >/dev/shm/ran; exit 7; }; trap '' TERM`+upUntilStopped)))
+	contains(t, s.event(s.succeeds("job"), "WorkloadEnded").Message, "tombstones")
+	eventually(t, func() error {
+		for _, name := range series {
+			if sum := sumOverReplicas(t, name); sum != 1 {
+				return fmt.Errorf("%s is %d", name, sum)
+			}
+		}
+		return nil
+	})
+}
+
+func sumOverReplicas(t *testing.T, series string) (sum int) {
+	t.Helper()
+	replicas, err := kube.Replicas(t.Context())
+	must(t, err)
+	for _, replica := range replicas {
+		page := run(t, "kubectl", "get", "--raw", "/api/v1/namespaces/lastcall/pods/"+replica.Name+":8080/proxy/metrics")
+		if match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(page); match != nil {
+			count, _ := strconv.Atoi(match[1])
+			sum += count
+		}
+	}
+	return sum
+}
