@@ -54,7 +54,7 @@ func TestShippedManifests(t *testing.T) {
 		must(t, err)
 		patched, err := patch.Apply([]byte(pod))
 		must(t, err)
-		contains(t, string(patched), `{"name":"main","novelty":"main's"}]`, "lastcall-install")
+		contains(t, string(patched), `{"name":"main","novelty":"main's",`, "lastcall-install")
 	})
 
 	t.Run("a replica outside the cluster does the work", func(t *testing.T) {
