@@ -20,10 +20,10 @@ func inPodWith(t *testing.T, dir, name, script string, flags ...string) *process
 
 // outlastsTheWindow shows that a signal is still held once initd has stopped looking for new locks.
 // A sidecar that is signalled later, and finds no lock, marks that time.
-func (p *process) outlastsTheWindow() *process {
+func (p *process) outlastsTheWindow() {
 	p.Helper()
 	inPodWith(p.T, p.TempDir(), "clock", exitsOnTerm, "--outlive=absent").signal(syscall.SIGTERM).exits(0)
-	return p.signal(syscall.SIGHUP).says("HUP").isRunning()
+	p.signal(syscall.SIGHUP).says("HUP").isRunning()
 }
 
 func TestTheSidecarOutlivesAWorkloadThatIsCutShort(t *testing.T) {

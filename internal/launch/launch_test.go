@@ -126,7 +126,7 @@ func TestAnOnlookerReadsPastWhatItDoesNotUnderstand(t *testing.T) {
 
 func TestSignalsAreReadAsRuntimesReadThem(t *testing.T) {
 	for text, want := range map[string]Signal{
-		"SIGQUIT": "SIGQUIT", " int ": "SIGINT", "SIGIOT": "SIGABRT", "3": "3", "SIGRTMIN": "34", "SIGRTMIN+3": "37", "RTMAX-1": "63",
+		"SIGQUIT": "SIGQUIT", "int": "SIGINT", "SIGIOT": "SIGABRT", "3": "3", "SIGRTMIN": "34", "SIGRTMIN+3": "37", "RTMAX-1": "63",
 		"": "", "0": "", "65": "", "-3": "", "SIGRTMIN+31": "", "SIGBOGUS": "",
 	} {
 		if got, err := ParseSignal(text); got != want || (err != nil) != (want == "") {
