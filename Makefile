@@ -18,7 +18,7 @@ TOOLS := hack/tools.sh
 NODE  := e2e/node/node.sh with
 SUITE := go test -tags e2e -count 1 -v -exec '$(CURDIR)/$(NODE)'
 
-.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own robustness bench standins node released clean FORCE
+.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own robustness bench standins node released servers clean FORCE
 .SILENT: help demo
 
 help: ## List the targets
@@ -77,10 +77,10 @@ verify: dist/linux-amd64/initd dist/linux-arm64/initd ## Check that generated fi
 demo: ## Show a Job that hangs, and then completes with Lastcall
 	e2e/demo/demo.sh
 
-e2e: node released ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
+e2e: node released servers ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
 	$(SUITE) -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
 
-e2e-own: standins released ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
+e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
 	go test -tags e2e -count 1 -v -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
 
 robustness: node ## Run JOBS=1000 Jobs under faults, from SEED=1 (root)
@@ -95,6 +95,9 @@ node: standins
 
 released:
 	hack/released.sh
+
+servers:
+	$(TOOLS) servers
 
 standins: images dist/linux-$(ARCH)/kubectl-lastcall
 	$(TOOLS) helm grpcurl

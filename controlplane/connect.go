@@ -1,8 +1,17 @@
 package main
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/lastcall/lastcall/controlplane/internal/settings"
 
 	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -45,4 +54,23 @@ func connect(kubeconfig string) (c clients, err error) {
 	}
 	c.admission, err = admissionclient.NewForConfig(config)
 	return c, err
+}
+
+// hasNativeSidecars asks until the API server answers. Any client may read its version.
+func (c clients) hasNativeSidecars(ctx context.Context, wanted settings.NativeSidecars, log zerolog.Logger) bool {
+	var server struct{ GitVersion string }
+	_ = wait.PollUntilContextCancel(ctx, 2*time.Second, true, func(ctx context.Context) (bool, error) {
+		body, err := c.core.RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json").Timeout(10 * time.Second).DoRaw(ctx)
+		if err != nil && !apierrors.IsForbidden(err) {
+			log.Error().Err(err).Msg("cannot ask the cluster's version")
+			return false, nil
+		}
+		_ = json.Unmarshal(body, &server) // which leaves the version empty, and that is reported below
+		return true, nil
+	})
+	on, err := wanted.On(server.GitVersion)
+	if err != nil {
+		log.Error().Err(err).Msg("no sidecar will be made native")
+	}
+	return on
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+
 	"github.com/go-logr/zerologr"
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
@@ -69,13 +71,14 @@ func run(s *settings.Settings, log zerolog.Logger) (err error) {
 		courier.Pods = client.core
 	}
 	config := controller.Config{
-		Client: client, Namespaces: s.WatchNamespaces, Profiles: s.Injector.Profiles, DryRun: s.DryRun,
+		Client: client, Namespaces: s.WatchNamespaces, Profiles: s.Injector.Profiles, Cluster: s.Cluster, DryRun: s.DryRun,
 		Courier: courier, Record: recorder.Record, Metrics: m, Log: log,
 	}
-	plan := func(pod *corev1.Pod) inject.Result { return s.Injector.Plan(pod, keeper.Ring().Public()) }
 	if s.Webhook() {
 		keeper.CertificateDir, keeper.CertificateLifetime = s.CertificateDir, s.CertificateLifetime
-		config.NotWrapped = s.Injector.Warnings
+		config.Notes = func(pod *corev1.Pod, defaults policy.Defaults) []inject.Note {
+			return s.Injector.With(defaults).Notes(pod)
+		}
 	}
 	pods := controller.New(config)
 	m.Observe(pods)
@@ -92,7 +95,10 @@ func run(s *settings.Settings, log zerolog.Logger) (err error) {
 		return group.Wait()
 	}
 	if s.Webhook() {
-		handler := webhook.New(plan, pods.OptedOut, s.DryRun, m, log)
+		s.Injector.NativeSidecars = client.hasNativeSidecars(ctx, s.NativeSidecars, log)
+		handler := webhook.New(func(ctx context.Context, namespace string, pod *corev1.Pod) inject.Result {
+			return s.Injector.With(pods.LookUpDefaults(ctx, namespace)).Plan(pod, keeper.Ring().Public())
+		}, s.DryRun, m, log)
 		group.Go(func() error {
 			return serve(ctx, webhookServer(s.WebhookAddress, handler, keeper, log), s.ShutdownDelay)
 		})

@@ -224,3 +224,21 @@ webhooks:
           operator: NotIn
           values: ["lastcall","kube-system"]
         - {key: lastcall.dev/enabled, operator: NotIn, values: ["false", "False"]}
+  # This one changes nothing, and keeps nothing out. It warns of annotations that belong on the pod template.
+  - name: warn.lastcall.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    clientConfig:
+      service: {name: controlplane, namespace: "lastcall", path: /warn}
+    rules:
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+      - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}
+    namespaceSelector:
+      matchExpressions:
+        # The API server sets this label itself, so our own pods can always start.
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["lastcall","kube-system"]
+        - {key: lastcall.dev/enabled, operator: NotIn, values: ["false", "False"]}

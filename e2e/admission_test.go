@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +22,7 @@ import (
 // admission sends generated pods through the API server's dry run, beside their twins.
 func admission(t *testing.T) {
 	namespaces := strictNamespaces(t)
-	var injected, refused int
+	var injected, native, refused int
 	rapid.Check(t, func(t *rapid.T) {
 		namespace := rapid.SampledFrom(namespaces).Draw(t, "namespace")
 		options := drawPod(t)
@@ -40,6 +41,9 @@ func admission(t *testing.T) {
 		if _, ok := pod.Annotations[names.Injected]; ok {
 			injected++
 		}
+		if len(nativeSidecars(pod)) > 0 {
+			native++
+		}
 		if pod.Status.QOSClass != twin.Status.QOSClass || !equality.Semantic.DeepEqual(charge(pod), charge(twin)) {
 			t.Fatalf("its QoS class or what it is charged differs:\n%s\n%s", asJSON(pod), asJSON(twin))
 		}
@@ -56,7 +60,7 @@ func admission(t *testing.T) {
 			t.Fatalf("undone:   %s\noriginal: %s", asJSON(undone), asJSON(twin))
 		}
 	})
-	t.Logf("%d pods were injected, and %d were refused even when opted out", injected, refused)
+	t.Logf("%d pods were injected, %d of them natively, and %d were refused even when opted out", injected, native, refused)
 	if injected < 100 || refused < 100 {
 		t.Error("the generated pods do not test both sides of the limits")
 	}
@@ -129,6 +133,9 @@ func drawPod(t *rapid.T) []pods.Option {
 			options = append(options, pods.Annotate(key, "true"))
 		}
 	}
+	if rapid.IntRange(0, 3).Draw(t, "method") == 0 {
+		options = append(options, pods.Annotate(names.Method, "native"))
+	}
 	return options
 }
 
@@ -146,11 +153,12 @@ func drawResources(t *rapid.T) corev1.ResourceRequirements {
 	return resources
 }
 
-// charge is what a quota and the scheduler count for a pod with no native sidecar: the sum of its
-// containers, or its largest init container.
+// charge is what a quota and the scheduler count for a pod whose native sidecars come after its other
+// init containers: the sum of all that runs together, or its largest init container.
 func charge(pod *corev1.Pod) [2]corev1.ResourceList {
 	total := [2]corev1.ResourceList{{}, {}}
-	for _, c := range pod.Spec.Containers {
+	native := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
+	for _, c := range slices.Concat(native, pod.Spec.Containers) {
 		for i, list := range []corev1.ResourceList{c.Resources.Requests, c.Resources.Limits} {
 			for name, amount := range list {
 				amount.Add(total[i][name])

@@ -54,6 +54,10 @@ func arrivals(t *testing.T) {
 		s.unharmed("bare-copy", copyOf(original), func(pod *corev1.Pod) { pod.Spec.InitContainers, pod.Annotations = nil, map[string]string{} })
 	})
 
+	injectedIstio.natively(t, "a copy of a pod that was made native runs, opted out or not", func(s *stage) {
+		s.unharmed("copy", copyOf(s.admitted(s.work("main", "-patient"), helper(""))))
+	})
+
 	fastPath.scenario(t, "an opted-out copy keeps its proxy under a new container", func(s *stage) {
 		original := s.admitted(s.work("main", "-patient"))
 		s.podAndTwin("copy", copyOf(original), s.work("main-debug", "-patient -until-released -for=1s"))

@@ -113,7 +113,8 @@ func TestCLI(t *testing.T) {
 		r.scenario(t, "status", func(s *stage) {
 			s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
 			s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
-			s.job("bare", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(pods.Unmeshed, "true"))
+			s.job("bare", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), onlyInitd,
+				pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(pods.Unmeshed, "true"))
 			s.exited("argo", "main")
 			s.event(s.exited("bare", "main"), "NoInitd")
 			s.await("retrying", "to back off", func(pod *corev1.Pod) bool {
@@ -188,7 +189,7 @@ func TestCLI(t *testing.T) {
 		run(t, "kubectl", "delete", "clusterrolebinding", "lastcall")
 		run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall", "--type=json", "-p",
 			`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}, {"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
-		s.lastcall("check").fails(3, "5 checks failed").printed("FAIL  replicas", "FAIL  rbac", "FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
+		s.lastcall("check").fails(3, "checks failed").printed("FAIL  replicas", "FAIL  rbac", "FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
 		install(t)
 		s.lastcall("check", "-o", "json").succeeds()
 	})

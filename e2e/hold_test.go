@@ -69,7 +69,17 @@ func hold(t *testing.T) {
 		})
 	}
 
-	r.scenario(t, "a held workload is PID 1, with its own environment, signals and open files", func(s *stage) {
+	r.natively(t, "a pod that is deleted while a native sidecar holds it never runs its workload", func(s *stage) {
+		s.pod("pod", pods.Work("main", ""), readyOnRelease, s.keepAfterDeletion, terminationGrace(3600))
+		held := s.await("pod", "to start its proxy", func(pod *corev1.Pod) bool { return pods.Status(pod, "istio-proxy").State.Running != nil })
+		eventually(s.T, func() error { return has(s.log(held, "istio-proxy"), "waiting to be released") })
+		deletion(s, held)
+		if main := pods.Status(s.await("pod", "to end", pods.Final), "main"); main.ContainerID != "" {
+			s.Errorf("the workload ran: %v", main)
+		}
+	})
+
+	r.eachMethod(t, "a held workload is PID 1, with its own environment, signals and open files", func(s *stage) {
 		const describe = `echo "PID $$"; export -p; echo /proc/$$/fd/*; ulimit -a; umask; pwd
 			while read -r name value; do case $name in Sig[PBIC]*|Cap*|[UG]id:) echo "$name $value"; esac; done </proc/$$/status`
 		pod := s.unharmed("pod", pods.Work("main", ""), pods.Proxy("-ready-after=2s"), func(pod *corev1.Pod) {
@@ -78,19 +88,19 @@ func hold(t *testing.T) {
 			main.Command, main.Env = []string{"sh", "-c", strings.ReplaceAll(describe, "$", "$$")}, []corev1.EnvVar{{Name: "GOMAXPROCS", Value: "7"}}
 		})
 		contains(s.T, s.log(pod, "main"), "PID 1\n", "GOMAXPROCS='7'", "SigIgn:", "/proc/1/fd/2")
-		if first := pod.Spec.Containers[0]; first.Name != "main" || !strings.Contains(strings.Join(first.Command, " "), "--hold-for") {
+		if first := pod.Spec.Containers[0]; first.Name != "main" || strings.Contains(strings.Join(first.Command, " "), "--hold-for") == s.native {
 			s.Errorf("the workload is not first, or was not held: %v", first)
 		}
 	})
 
-	r.scenario(t, "the hook holds a workload that has no command", func(s *stage) {
+	r.eachMethod(t, "the hook holds a workload that has no command", func(s *stage) {
 		s.unharmed("pod", s.work("main", "-print=hello"), noCommand, pods.Proxy("-ready-after=2s"))
 		if log := s.kubectl("logs", s.succeeds("pod").Name); log != "hello" {
 			s.Errorf("kubectl logs shows %q, not the workload's log", log)
 		}
 	})
 
-	r.scenario(t, "a sidecar that needs the network starts after the proxy", func(s *stage) {
+	r.eachMethod(t, "a sidecar that needs the network starts after the proxy", func(s *stage) {
 		needsProxy := "-listen=:8201 -needs=" + r.mesh.Admin()
 		probed := func(c *corev1.Container) { c.LivenessProbe = tcpProbe(8201) }
 		s.unharmed("waits", s.work("main", "-for=1s"), helper(needsProxy), pods.Proxy("-ready-after=2s"))
@@ -103,9 +113,9 @@ func hold(t *testing.T) {
 		pods.Linkerd: {"config.linkerd.io/proxy-await", "disabled"},
 		pods.Istio:   {"proxy.istio.io/config", "holdApplicationUntilProxyStarts: false"},
 	} {
-		route{mesh: mesh, order: cluster.MeshFirst}.scenario(t, "a pod that told "+string(mesh)+" not to hold is not held", func(s *stage) {
+		route{mesh: mesh, order: cluster.MeshFirst}.eachMethod(t, "a pod that told "+string(mesh)+" not to hold is not held", func(s *stage) {
 			pod := s.unharmed("pod", pods.Work("main", ""), noCommand, pods.Proxy("-ready-after=1h"), pods.Annotate(annotation[0], annotation[1]))
-			if pod.Spec.Containers[0].Name != "main" || pod.Spec.Containers[1].Lifecycle != nil {
+			if !s.native && (pod.Spec.Containers[0].Name != "main" || pod.Spec.Containers[1].Lifecycle != nil) {
 				s.Errorf("the containers are %v", pod.Spec.Containers)
 			}
 		})
@@ -147,7 +157,7 @@ func probes(t *testing.T) {
 			c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: 8203}}}
 		},
 	} {
-		unmeshed.scenario(t, "the hold ends with a probe that "+name, func(s *stage) {
+		unmeshed.eachMethod(t, "the hold ends with a probe that "+name, func(s *stage) {
 			s.unharmed("pod", pods.Work("main", "-call=http://127.0.0.1:8202"), helper("-start-after=2s -listen=:8202,:8201", edit),
 				pods.Annotate(names.HoldWorkload, "true"))
 			if log := s.log(s.succeeds("pod"), "helper"); strings.Contains(log, "not ready after") {

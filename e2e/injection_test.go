@@ -101,7 +101,7 @@ func annotations(t *testing.T) {
 
 	r.scenario(t, "what cannot be wrapped is admitted, with a warning and an Event", func(s *stage) {
 		pod := s.spec("pod", pods.Work("main", "-until-released"), pods.With(pods.Opaque("opaque")), pods.Annotate(pods.Unmeshed, "true"),
-			pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(names.Prefix+"grase", "5"))
+			pods.Annotate(names.Sidecars, "opaque"), onlyInitd, pods.Annotate(names.Prefix+"grase", "5"))
 		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Body(pod).Do(s.Context())
 		must(s.T, result.Into(pod))
 		contains(s.T, fmt.Sprint(result.Warnings()), "cannot wrap opaque", "lastcall.dev/command.opaque", "did you mean lastcall.dev/grace")

@@ -44,7 +44,8 @@ func TestShippedManifests(t *testing.T) {
 
 	// No API server that we can run is newer than our types, so the test sends the review itself.
 	t.Run("a field that we do not know survives", func(t *testing.T) {
-		const pod = `{"metadata": {}, "spec": {"restartPolicy": "Never", "containers": [{"name": "main", "novelty": "main's"}, {"name": "istio-proxy"}]}}`
+		const pod = `{"metadata": {"annotations": {"sidecar.istio.io/status": ""}},
+			"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "novelty": "main's"}, {"name": "istio-proxy"}]}}`
 		answer, err := kube.CoreV1().RESTClient().Post().AbsPath("/api/v1/namespaces/lastcall/services/https:controlplane:https-webhook/proxy/inject").
 			Body([]byte(`{"request": {"kind": {"kind": "Pod"}, "operation": "CREATE", "object": ` + pod + `}}`)).DoRaw(t.Context())
 		must(t, err)
@@ -165,7 +166,7 @@ func TestDryRun(t *testing.T) {
 	s := swappedIstio.stage(t)
 	eventually(t, func() error {
 		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Param("dryRun", "All").Body(s.spec("trial", s.work("main", ""))).Do(t.Context())
-		if !strings.Contains(fmt.Sprint(result.Warnings()), "would inject initd") {
+		if !strings.Contains(fmt.Sprint(result.Warnings()), "would inject this pod, by method initd") {
 			return fmt.Errorf("no warning from the webhook: %w", result.Error())
 		}
 		return nil

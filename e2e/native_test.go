@@ -7,21 +7,62 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcall/lastcall/proto/names"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/e2e/pods"
 )
 
-// likeNative plays a scenario twice: with Lastcall, and with native sidecars, which are the yardstick
-// for supervision. The workload is the containers whose names start with "main".
-func (r route) likeNative(t *testing.T, name string, play func(*stage)) {
+// eachMethod plays a scenario with initd, and again with lastcall.dev/method: native.
+func (r route) eachMethod(t *testing.T, name string, play func(*stage)) {
 	r.scenario(t, name, play)
+	r.natively(t, name+" (method native)", play)
+}
+
+// likeNative adds the yardstick for supervision: the same pod with native sidecars, and no Lastcall.
+// Its workload is the containers whose names start with "main".
+func (r route) likeNative(t *testing.T, name string, play func(*stage)) {
+	r.eachMethod(t, name, play)
+	r.byHand = true
+	r.natively(t, name+" (native by hand)", play)
+}
+
+func (r route) natively(t *testing.T, name string, play func(*stage)) {
 	r.native = true
-	r.scenario(t, name+" (native)", func(s *stage) {
-		needs(s.T, 29, "native sidecars")
+	r.scenario(t, name, func(s *stage) {
+		needsNative(s.T)
 		play(s)
 	})
 }
+
+// needsNative goes by what the shipped manifests do.
+func needsNative(t *testing.T) {
+	t.Helper()
+	needs(t, 32, "native sidecars on every supported kubelet")
+}
+
+func nativeSidecars(pod *corev1.Pod) (native []string) {
+	for _, c := range pod.Spec.InitContainers {
+		if c.RestartPolicy != nil {
+			native = append(native, c.Name)
+		}
+	}
+	return native
+}
+
+// wasCalled demands that the controller's call stopped a sidecar, unless the kubelet was to.
+func (s *stage) wasCalled(pod *corev1.Pod, sidecar string) {
+	s.Helper()
+	if !s.native {
+		contains(s.T, s.log(pod, sidecar), "Kill from")
+	} else if !slices.Contains(nativeSidecars(pod), sidecar) {
+		s.Errorf("%s is not native", sidecar)
+	}
+}
+
+// onlyInitd keeps a sidecar with an unknown entrypoint from being made native.
+var onlyInitd = pods.Annotate(names.Method, "initd")
 
 func makeNative(pod *corev1.Pod) {
 	optOut(pod)

@@ -71,7 +71,7 @@ func additions(t *testing.T) {
 		s.noWorseThanTwin("pod")
 	})
 
-	unmeshed.scenario(t, "a LimitRange's default does not push the pod over its quota", func(s *stage) {
+	unmeshed.eachMethod(t, "a LimitRange's default does not push the pod over its quota", func(s *stage) {
 		s.limitRange(corev1.LimitRangeItem{Type: corev1.LimitTypeContainer, Default: quantities("cpu=1,memory=1Gi,ephemeral-storage=1Gi")})
 		// It has room for the four containers of the two pods, and no more.
 		s.quota("limits.cpu=800m,limits.memory=256Mi,limits.ephemeral-storage=80Mi")
@@ -85,7 +85,7 @@ func additions(t *testing.T) {
 			}
 		}
 		injected := s.unharmed("injected", pods.Work("main", ""), helper(""), none)
-		s.podAndTwin("rescued", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), none)
+		s.podAndTwin("rescued", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), onlyInitd, none)
 		s.event(s.exited("rescued", "main"), "NoInitd")
 		s.lastcall("rescue", "rescued").succeeds()
 		for _, pod := range []*corev1.Pod{injected, s.noWorseThanTwin("rescued")} {
@@ -113,14 +113,14 @@ func additions(t *testing.T) {
 		s.noWorseThanTwin("drained")
 	})
 
-	injectedIstio.scenario(t, "a workload keeps port 4290", func(s *stage) {
+	injectedIstio.eachMethod(t, "a workload keeps port 4290", func(s *stage) {
 		pod := s.unharmed("pod", pods.Work("main", ""), pods.Annotate(names.Port, "5290"), func(pod *corev1.Pod) {
 			pod.Spec.Containers[0].Command = []string{"/standin", "work", "-patient", "-proxy=" + s.mesh.Admin(), "-listen=:4290"}
 		})
-		contains(s.T, s.log(pod, "istio-proxy"), "Kill from")
+		s.wasCalled(pod, "istio-proxy")
 	})
 
-	unmeshed.scenario(t, "a pod that selects Windows is left alone", func(s *stage) {
+	unmeshed.eachMethod(t, "a pod that selects Windows is left alone", func(s *stage) {
 		windows := corev1.NodeSelectorRequirement{Key: corev1.LabelOSStable, Operator: corev1.NodeSelectorOpIn, Values: []string{"windows"}}
 		pod, twin := s.podAndTwin("pod", pods.Work("main", ""), helper(""), func(pod *corev1.Pod) {
 			pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
@@ -133,7 +133,7 @@ func additions(t *testing.T) {
 		contains(s.T, s.event(pod, "NotWrapped").Message, "only on Linux")
 	})
 
-	injectedIstio.scenario(t, "Tekton ends its own sidecar by swapping the image", func(s *stage) {
+	injectedIstio.eachMethod(t, "Tekton ends its own sidecar by swapping the image", func(s *stage) {
 		s.podAndTwin("pod", pods.OnFailure, s.work("main", "-patient"), pods.Label("tekton.dev/taskRun", "build"))
 		for _, name := range []string{"pod", twinOf("pod")} {
 			s.exited(name, "main")
@@ -142,19 +142,19 @@ func additions(t *testing.T) {
 		s.untouched(s.noWorseThanTwin("pod"))
 	})
 
-	injectedLinkerd.scenario(t, "under Linkerd's CNI plugin the proxy's own ports stay skipped", func(s *stage) {
+	injectedLinkerd.eachMethod(t, "under Linkerd's CNI plugin the proxy's own ports stay skipped", func(s *stage) {
 		s.podAndTwin("pod", s.work("main", "-patient -until-released"), pods.Annotate(pods.CNI, "true"))
 		for _, name := range []string{"pod", twinOf("pod")} {
 			s.await(name, "to pass the kubelet's probe", func(pod *corev1.Pod) bool { return pods.Status(pod, "linkerd-proxy").Ready })
 		}
 		s.release("pod")
-		contains(s.T, s.log(s.noWorseThanTwin("pod"), "linkerd-proxy"), "Kill from")
+		s.wasCalled(s.noWorseThanTwin("pod"), "linkerd-proxy")
 	})
 
-	injectedIstio.scenario(t, "the call gets past a native proxy", func(s *stage) {
+	injectedIstio.eachMethod(t, "the call gets past a native proxy", func(s *stage) {
 		needs(s.T, 29, "native sidecars")
 		pod := s.unharmed("pod", s.work("main", "-patient"), helper(""), pods.Annotate(pods.Native, "true"))
-		contains(s.T, s.log(pod, "helper"), "Kill from")
+		s.wasCalled(pod, "helper")
 	})
 }
 

@@ -22,9 +22,9 @@ type route struct {
 	mesh    pods.Mesh
 	order   cluster.Order
 	swapped bool
-	// native has the kubelet run the sidecars, in place of Lastcall.
-	native  bool
-	options []pods.Option
+	// native has the kubelet run the sidecars, in place of initd. The webhook makes them so, unless the pod does it byHand.
+	native, byHand bool
+	options        []pods.Option
 }
 
 var (
@@ -75,7 +75,7 @@ func (r route) scenario(t *testing.T, name string, play func(*stage)) {
 
 // work is a workload container that fails unless it has its proxy from start to end.
 func (s *stage) work(name, flags string) pods.Option {
-	if s.swapped || s.native {
+	if s.swapped || s.byHand {
 		flags += " -patient" // nothing holds the workload back on this route
 	}
 	return pods.Work(name, "-proxy="+s.mesh.Admin()+" "+flags)
@@ -84,8 +84,10 @@ func (s *stage) work(name, flags string) pods.Option {
 func (s *stage) spec(name string, options ...pods.Option) *corev1.Pod {
 	pod := pods.New(name, slices.Concat(s.options, options)...)
 	pods.Label("scenario", name)(pod)
-	if s.native {
+	if s.byHand {
 		makeNative(pod)
+	} else if s.native {
+		pod.Annotations[names.Method] = "native"
 	}
 	return pod
 }
@@ -146,6 +148,9 @@ type codes map[string]int32
 func (s *stage) ends(name string, phase corev1.PodPhase, want codes) *corev1.Pod {
 	s.Helper()
 	pod := s.await(name, "to end", pods.Final)
+	if s.native && len(nativeSidecars(pod)) == 0 {
+		s.Errorf("%s has no native sidecar", name)
+	}
 	if pod.Status.Phase != phase {
 		s.Errorf("%s is %s, want %s", name, pod.Status.Phase, phase)
 	}

@@ -100,7 +100,7 @@ func kubeletSignals(t *testing.T) {
 		"on the fast path":       {trap: "exit 143", options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}},
 	} {
 		route{options: tc.options}.likeNative(t, "a failed probe does not fail the pod "+name, func(s *stage) {
-			s.job("job", pods.Work("main", "-until-released"), helper("", script("trap '"+tc.trap+"' TERM"+upUntilStopped), failsOnce))
+			s.job("job", terminationGrace(9), pods.Work("main", "-until-released"), helper("", script("trap '"+tc.trap+"' TERM"+upUntilStopped), failsOnce))
 			s.await("job", "to lose its helper", func(pod *corev1.Pod) bool {
 				return pods.Status(pod, "helper").State.Terminated != nil || pods.Status(pod, "helper").RestartCount > 0
 			})
@@ -209,7 +209,7 @@ func faultsOfInitd(t *testing.T) {
 			c.Env = []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "512Mi"}, {Name: "GODEBUG", Value: "inittrace=1"}}
 		}
 		const show = `echo $GOMEMLIMIT $GODEBUG`
-		s.job("job", shell("main", onceHelperIsUp+"; "+show, variables), helper("", script(show+upUntilStopped), variables))
+		s.job("job", shell("main", onceHelperIsUp+"; "+show, variables), helper("", script(show+"; trap exit TERM"+upUntilStopped), variables))
 		pod := s.succeeds("job")
 		for _, container := range []string{"main", "helper"} {
 			if log := s.log(pod, container); !strings.HasPrefix(log, "512Mi inittrace=1\n") {

@@ -7,6 +7,8 @@ import (
 	"os"
 	"testing"
 
+	"sigs.k8s.io/yaml"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
@@ -81,4 +83,18 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	if signingKeys(t) != key {
 		t.Error("the upgrade changed the key")
 	}
+
+	t.Log("today's chart, with the release's values and profiles")
+	text, err := os.ReadFile(released("deploy/examples/profiles.yaml"))
+	must(t, err)
+	profiles, err := yaml.YAMLToJSON(text)
+	must(t, err)
+	rendered := run(t, "helm", "template", "lastcall", cluster.Path("deploy/chart"), "--namespace", "lastcall", "--kube-version", "1.25.0",
+		"--values", released("deploy/chart/values.yaml"), "--set-json", "profiles="+string(profiles))
+	_, err = cluster.Run([]byte(rendered), "kubectl", "apply", "-f", "-")
+	must(t, err)
+	must(t, kube.AwaitLastcall(t.Context(), true))
+	must(t, kube.Scale(t.Context(), 2))
+	s.job("shipper", s.work("main", "-for=1s"), pods.With(shipper("log-shipper", "")))
+	contains(t, s.log(s.succeeds("shipper"), "log-shipper"), "stopped cleanly")
 }

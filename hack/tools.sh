@@ -2,6 +2,7 @@
 # Fetches the pinned tools that are missing, and says what it fetches first.
 #
 #   tools.sh helm|buf|golangci-lint|grpcurl|promtool...   into .tools/bin
+#   tools.sh servers   Debian's nginx, Redis and PostgreSQL, unpacked into .tools/servers and not installed
 #   tools.sh node   Kubernetes $K8S and etcd into .tools/kubernetes-$K8S; Debian packages with apt-get
 #
 # With micromamba, mamba or conda, programs come from conda-forge. With none of them, Go tools are
@@ -69,6 +70,22 @@ kubernetes() {
   touch "$prefix/complete"
 }
 
+servers() {
+  local into=$tools/servers work postgres deb
+  [[ ! -e $into/complete ]] || return 0
+  say "fetching nginx, Redis and PostgreSQL"
+  apt_update nginx redis postgresql
+  postgres=$(apt-cache depends postgresql | grep -o -m 1 'postgresql-[0-9][0-9]*')
+  work=$(mktemp -d)
+  # This also fetches the libraries that the machine lacks.
+  apt-get install -qq --yes --download-only --reinstall --no-install-recommends -o Debug::NoLocking=1 -o "Dir::Cache::archives=$work" \
+    nginx redis-server redis-tools "$postgres" "${postgres/-/-client-}" >/dev/null 2>&1 || { say "apt-get cannot download them"; exit 1; }
+  rm -rf "$into"
+  for deb in "$work"/*.deb; do dpkg-deb -x "$deb" "$into"; done
+  rm -rf "$work"
+  touch "$into/complete"
+}
+
 for tool; do
   case $tool in
   helm) go_tool helm 4.2.0 kubernetes-helm helm.sh/helm/v4/cmd/helm ;;
@@ -76,6 +93,7 @@ for tool; do
   golangci-lint) go_tool golangci-lint 2.12.2 golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
   grpcurl) go_tool grpcurl 1.9.3 grpcurl github.com/fullstorydev/grpcurl/cmd/grpcurl ;;
   promtool) PATH=$tools/bin:$PATH command -v promtool >/dev/null || { say "fetching promtool"; from_deb prometheus promtool "$tools/bin"; } ;;
+  servers) servers ;;
   node) system_packages; kubernetes ;;
   *) say "unknown tool $tool"; exit 2 ;;
   esac

@@ -14,6 +14,18 @@ replicas: 2
 # Act only in these namespaces, with a Role in each. Empty means all.
 namespaces: []
 
+# Act only in namespaces with the label lastcall.dev/enabled=true.
+optIn: false
+
+# Values for the annotations that neither a pod nor its namespace has. For example:
+#   grace: 20s
+#   wrap-workload: true
+defaults: {}
+
+# Whether a sidecar whose entrypoint is not certain may be made native. auto is
+# true from Kubernetes 1.32. Set true on 1.29 to 1.31 if no kubelet is older than 1.29.
+nativeSidecars: auto
+
 # Record what would be done, and change no pod.
 dryRun: false
 
@@ -22,8 +34,9 @@ logLevel: info
 
 # Profiles to add, or overrides of the built-in ones. For example:
 #   - name: logs
-#     containers: [log-shipper]
+#     images: [example/log-shipper]
 #     entrypoint: [/bin/ship]
+# `kubectl lastcall profile IMAGE` prints one.
 profiles: []
 
 annotationRoute:
@@ -39,6 +52,12 @@ webhook:
   timeoutSeconds: 5
   # Namespaces that the webhook never sees, beside its own.
   excludeNamespaces: [kube-system]
+  # Names of pull Secrets to add to each pod that gets initd. They must be in that pod's namespace.
+  imagePullSecrets: []
+  # The API server must be able to reach this port of the controlplane's pods.
+  port: 8443
+  # Run the controlplane on the host network, where the API server cannot reach pod IPs.
+  hostNetwork: false
   # How long a workload waits for its proxy to be ready. Then it starts all the same.
   holdTimeout: 2m
   # Mount initd from the image, with no init container and no copy. The API
@@ -52,6 +71,9 @@ webhook:
     enabled: false
     # The issuer to use. Empty creates a private CA.
     issuerRef: {}
+
+# The port of /healthz, /readyz and /metrics. On the host network it must be free on each node.
+healthPort: 8080
 
 monitoring:
   # These two need the Prometheus Operator.

@@ -1,7 +1,9 @@
 # For the chart value `profiles`, or the flag --profiles.
 - name: logs
   containers: [log-shipper]
-  entrypoint: [/bin/ship, --follow]
+  knownImages: [team/shipper]
+  entrypoint: [/bin/ship]
+  args: [--follow]
   quitURL: http://localhost:2020/quit
 
 # A built-in name changes only the fields that are given.

@@ -36,7 +36,12 @@ func newVariant(name string, options ...pods.Option) *variant {
 	return &variant{name: name, options: options}
 }
 
-func proxy(flags string) pods.Option { return pods.With(pods.Istio.Idle(flags)) }
+func proxy(flags string) pods.Option {
+	return func(pod *corev1.Pod) {
+		pod.Spec.Containers = append(pod.Spec.Containers, pods.Istio.Idle(flags))
+		pods.Istio.Mark(pod)
+	}
+}
 
 func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 	check(cmp.Or(kube.LoadImages(), kube.Install(ctx)))

@@ -1,17 +1,12 @@
 package cluster
 
 import (
-	"archive/tar"
-	"bytes"
 	"cmp"
 	"errors"
-	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -52,7 +47,12 @@ func (c *Cluster) LoadImages() error {
 		}
 	}
 	quits := standin
-	quits.stopSignal = "SIGQUIT"
+	quits.config.StopSignal = "SIGQUIT"
+	agents := standin
+	agents.texts = map[string]string{
+		"/bin/ship":                 "#!/bin/sh\nshift\nexec /standin agent \"$@\"\n",
+		"/bin/docker-entrypoint.sh": "#!/bin/sh\nexec /standin \"$@\"\n",
+	}
 	injector := rootfs{files: map[string]string{"/injector": Path("dist/standin/injector")}}
 	shell := rootfs{files: map[string]string{}}
 	return cmp.Or(err, shell.borrow("/bin/sh", "sh"),
@@ -60,6 +60,8 @@ func (c *Cluster) LoadImages() error {
 		Load(Path("dist/lastcall.tar")),
 		c.load(standin, pods.Image),
 		c.load(quits, pods.QuitImage),
+		c.load(agents, pods.ShipperImage, "/bin/ship", "--follow"),
+		c.load(agents, pods.VaultImage, "docker-entrypoint.sh"),
 		c.load(standin, pods.Istio.Image(), pods.Istio.Entrypoint()),
 		c.load(standin, pods.Linkerd.Image(), pods.Linkerd.Entrypoint()),
 		c.load(injector, pods.InjectorImage, "/injector"))
@@ -102,10 +104,9 @@ func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
 	if err != nil {
 		return err
 	}
-	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Entrypoint: entrypoint, StopSignal: root.stopSignal, Env: []string{"PATH=/bin:/usr/local/bin"}},
-	})
+	config := root.config
+	config.Entrypoint, config.Env = entrypoint, []string{"PATH=/bin:/usr/local/bin"}
+	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: config})
 	if err != nil {
 		return err
 	}
@@ -120,48 +121,4 @@ func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
 		return err
 	}
 	return Load(c.Archive(image))
-}
-
-// rootfs maps paths in an image to files of this machine, and to the targets of links.
-type rootfs struct {
-	files, links map[string]string
-	stopSignal   string
-}
-
-// borrow adds a program of this machine, and its shared libraries.
-func (r rootfs) borrow(path, program string) error {
-	source, err := exec.LookPath(program)
-	if err != nil {
-		return err
-	}
-	r.files[path] = source
-	libraries, _ := Run(nil, "ldd", source) // which fails for a static program
-	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(libraries, -1) {
-		r.files[library] = library
-	}
-	return nil
-}
-
-func (r rootfs) archive() ([]byte, error) {
-	var layer bytes.Buffer
-	archive := tar.NewWriter(&layer)
-	for _, path := range slices.Sorted(maps.Keys(r.files)) {
-		content, err := os.ReadFile(r.files[path])
-		if err == nil {
-			err = archive.WriteHeader(&tar.Header{Name: path[1:], Mode: 0o555, Size: int64(len(content))})
-		}
-		if err == nil {
-			_, err = archive.Write(content)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, path := range slices.Sorted(maps.Keys(r.links)) {
-		if err := archive.WriteHeader(&tar.Header{Name: path[1:], Typeflag: tar.TypeSymlink, Linkname: r.links[path]}); err != nil {
-			return nil, err
-		}
-	}
-	err := archive.Close()
-	return layer.Bytes(), err
 }

@@ -52,7 +52,8 @@ func (c *Cluster) InstallMesh(ctx context.Context) error {
 		Meshes                  []pods.Mesh
 	}{
 		base64.StdEncoding.EncodeToString(certificate), base64.StdEncoding.EncodeToString(key), pods.InjectorImage,
-		map[Order]string{MeshFirst: "aa-standin", MeshLast: "zzz-standin", MeshLastTwice: "zzz-standin-twice"}, []pods.Mesh{pods.Istio, pods.Linkerd},
+		map[Order]string{MeshFirst: "aa-standin", MeshLast: "zzz-standin", MeshLastTwice: "zzz-standin-twice"},
+		[]pods.Mesh{pods.Istio, pods.Linkerd, pods.OldWebhook},
 	}); err != nil {
 		return err
 	}
@@ -78,11 +79,20 @@ func (c *Cluster) Admit(ctx context.Context, namespace string, pod *corev1.Pod) 
 	return c.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 }
 
-// Render returns the shipped manifests or, given chart values such as "replicas=1", the chart's.
+// Render returns the shipped manifests or, given chart values such as "replicas=1" or "--values=FILE", the chart's.
 func (c *Cluster) Render(values ...string) ([]byte, error) {
 	if len(values) > 0 {
-		rendered, err := Run(nil, "helm", "template", "lastcall", Path("deploy/chart"), "--namespace", "lastcall",
-			"--kube-version", "1."+strconv.Itoa(c.Minor)+".0", "--set", "createNamespace=true,"+strings.Join(values, ","))
+		command := []string{
+			"helm", "template", "lastcall", Path("deploy/chart"), "--namespace", "lastcall",
+			"--kube-version", "1." + strconv.Itoa(c.Minor) + ".0", "--set=createNamespace=true",
+		}
+		for _, value := range values {
+			if !strings.HasPrefix(value, "--") {
+				value = "--set=" + value
+			}
+			command = append(command, value)
+		}
+		rendered, err := Run(nil, command...)
 		return []byte(rendered), err
 	}
 	manifests, err := os.ReadFile(Path("deploy/install.yaml"))
@@ -103,7 +113,7 @@ func (c *Cluster) Install(ctx context.Context, values ...string) error {
 		return err
 	}
 	has := func(flag string) bool { return bytes.Contains(manifests, []byte(flag)) }
-	return c.AwaitLastcall(ctx, has("--inject-image") && !has("--dry-run") && !has("--watch-namespaces"))
+	return c.AwaitLastcall(ctx, has("--inject-image") && !has("--dry-run") && !has("--watch-namespaces") && !has("--opt-in"))
 }
 
 // Apply replaces the installation with manifests, and does not wait for it.

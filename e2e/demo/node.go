@@ -54,7 +54,7 @@ func (w *nodeWorld) install(ctx context.Context) error {
 
 func (w *nodeWorld) event(ctx context.Context) (message string, err error) {
 	err = cluster.Eventually(func() error {
-		events, err := w.CoreV1().Events(w.namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=lastcall"})
+		events, err := w.CoreV1().Events(w.namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=lastcall,reason=WorkloadEnded"})
 		if err != nil || len(events.Items) == 0 {
 			return cmp.Or(err, errors.New("no Event was recorded"))
 		}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -17,6 +19,8 @@ type Mesh string
 const (
 	Istio   Mesh = "istio"
 	Linkerd Mesh = "linkerd"
+	// OldWebhook is no mesh. Like a webhook with API types from before 1.28, it drops restartPolicy from init containers.
+	OldWebhook Mesh = "old-webhook"
 )
 
 // Pod annotations that the stand-in injector reads.
@@ -41,6 +45,8 @@ type shape struct {
 	adminPort                int32
 	readyPath                string
 	skipAnnotation, ownPorts string
+	// mark is the annotation that the real injector leaves.
+	mark string
 }
 
 func (m Mesh) shape() shape {
@@ -48,11 +54,13 @@ func (m Mesh) shape() shape {
 		return shape{
 			proxy: "linkerd-proxy", init: "linkerd-init", entrypoint: "/usr/lib/linkerd/linkerd2-proxy-identity", uid: 2102,
 			adminPort: 4191, readyPath: "/ready", skipAnnotation: "config.linkerd.io/skip-inbound-ports", ownPorts: "4190,4191",
+			mark: "linkerd.io/proxy-version",
 		}
 	}
 	return shape{
 		proxy: "istio-proxy", init: "istio-init", entrypoint: "/usr/local/bin/pilot-agent", uid: 1337,
 		adminPort: 15021, readyPath: "/healthz/ready", skipAnnotation: "traffic.sidecar.istio.io/excludeInboundPorts", ownPorts: "15090,15021,15020",
+		mark: "sidecar.istio.io/status",
 	}
 }
 
@@ -75,6 +83,12 @@ func (m Mesh) SwappedImage() string { return "localhost/standin-" + string(m) + 
 func (m Mesh) Inject(pod *corev1.Pod) {
 	s := m.shape()
 	if pod.Annotations[Unmeshed] == "true" {
+		return
+	}
+	if m == OldWebhook {
+		for i := range pod.Spec.InitContainers {
+			pod.Spec.InitContainers[i].RestartPolicy = nil
+		}
 		return
 	}
 	init := m.initContainer(pod)
@@ -122,6 +136,12 @@ func (m Mesh) Declare(pod *corev1.Pod) {
 		pod.Spec.Volumes = append(pod.Spec.Volumes, annotationsVolume("istio-podinfo"))
 	}
 	pod.Spec.Containers = append(pod.Spec.Containers, proxy)
+	m.Mark(pod)
+}
+
+// Mark is how Lastcall knows that a container with the proxy's name is the mesh's.
+func (m Mesh) Mark(pod *corev1.Pod) {
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, m.shape().mark, "standin")
 }
 
 func (m Mesh) initContainer(pod *corev1.Pod) corev1.Container {

@@ -21,6 +21,10 @@ const (
 	// QuitImage is Image with the stop signal SIGQUIT.
 	QuitImage    = "localhost/standin-quit:dev"
 	HAProxyImage = "localhost/haproxy:dev"
+	// ShipperImage runs `standin agent` with the container's args, by an entrypoint that no built-in profile knows.
+	ShipperImage = "localhost/standin-shipper:dev"
+	// VaultImage is the same under a name and an entrypoint that a built-in profile does know.
+	VaultImage = "localhost/standin/hashicorp/vault:dev"
 )
 
 // LostProxy is the exit code of a workload whose proxy was stopped under it.

@@ -23,12 +23,16 @@ Each flag is also a variable: --quit-url is INITD_QUIT_URL.`
 // IstioAnnotations is where Istio mounts the pod's annotations, so a swapped image finds them.
 const IstioAnnotations = "/etc/istio/pod/annotations"
 
+// VariablePrefix starts the name of each variable that stands for a flag of Sidecar.
+const VariablePrefix = "INITD_"
+
 // PodUIDVariable sets Sidecar.PodUID, which only the downward API can fill in.
 const PodUIDVariable = "INITD_POD_UID"
 
 // Sidecar is `initd [flags] -- COMMAND`. The flags' help says what each field means.
 type Sidecar struct {
-	Command []string
+	Command     []string
+	GuessedFrom string
 
 	SignalGroup  bool
 	Rewrites     Rewrites
@@ -75,7 +79,8 @@ func NewSidecar() Sidecar {
 }
 
 func (s *Sidecar) flags() *flagSet {
-	f := newFlagSet(sidecarUsage, "INITD_")
+	f := newFlagSet(sidecarUsage, VariablePrefix)
+	f.text(&s.GuessedFrom, "guessed-from", "the profile from which the command was guessed, to name if it cannot run")
 	f.bool(&s.SignalGroup, "signal-group", "g", "signal the child's process group, not only the child")
 	f.list("rewrite", "FROM:TO", "forward one signal as another, or drop it with 0", s.Rewrites.items, s.Rewrites.add)
 	f.list("success-code", "code", "exit 0 when the child exits with this code", s.successCodes, s.addSuccessCode)

@@ -9,6 +9,8 @@ const (
 	Workload Stage = iota
 	Helpers
 	Proxies
+	// Ignored containers end by themselves, and nothing waits for them.
+	Ignored
 )
 
 // SidecarStages lists the stages that have to be asked to stop, in order.

@@ -22,7 +22,7 @@ const (
 // Prefix starts every annotation and label of ours.
 const Prefix = "lastcall.dev/"
 
-// Pod annotations that users set. Enabled is also a namespace label.
+// Annotations that users set on a pod or its namespace. Enabled is also a label.
 const (
 	Enabled       = Prefix + "enabled"
 	Sidecars      = Prefix + "sidecars"
@@ -36,6 +36,8 @@ const (
 
 	RestartSidecars = Prefix + "restart-sidecars"
 	OrderShutdown   = Prefix + "order-shutdown"
+	Method          = Prefix + "method"
+	Workload        = Prefix + "workload"
 )
 
 // Stop is the annotation in which the controller leaves comma-separated tokens

@@ -93,6 +93,7 @@ func (a *app) check(ctx context.Context, output format) error {
 		run("certificate", c.checkCertificate)
 		run("webhook order", c.checkWebhookOrder)
 		run("injection", c.checkInjection)
+		run("native sidecars", c.checkNativeSidecars)
 	}
 	if c.patchesPods() {
 		run("admission policy", c.checkAdmissionPolicy)

@@ -9,13 +9,11 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/lastcall/lastcall/controlplane/internal/install"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
@@ -78,38 +76,6 @@ func mutatesPods(webhook admissionv1.MutatingWebhook) bool {
 	return slices.ContainsFunc(webhook.Rules, func(rule admissionv1.RuleWithOperations) bool {
 		return slices.ContainsFunc(rule.Resources, func(resource string) bool { return resource == "pods" || strings.HasPrefix(resource, "*") })
 	})
-}
-
-// checkInjection proves the whole path, network and certificate included, with a pod that is never stored.
-func (c *cluster) checkInjection(ctx context.Context) checkResult {
-	namespace := c.namespace
-	if watched := c.settings.WatchNamespaces; len(watched) > 0 && !slices.Contains(watched, namespace) {
-		namespace = watched[0]
-	}
-	if c.settings.DryRun || namespace == c.home || namespace == metav1.NamespaceSystem || c.optOuts(ctx)(namespace) {
-		return checkResult{Result: "skip", Message: "the webhook changes nothing in namespace " + namespace + "; try another with -n"}
-	}
-	trial := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: map[string]string{names.Sidecars: "sidecar"}},
-		Spec: corev1.PodSpec{
-			RestartPolicy:   corev1.RestartPolicyNever,
-			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
-		},
-	}
-	for _, name := range []string{"workload", "sidecar"} {
-		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
-			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: install.Restricted(trial),
-		})
-	}
-	const fix = "make sure that a replica is ready, that the API server can reach its webhook port, and that the namespace is not excluded"
-	admitted, err := c.CoreV1().Pods(namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	if err != nil {
-		return failure(err, fix)
-	}
-	if !slices.ContainsFunc(policy.Summarize(admitted, c.profiles).Sidecars(), func(s policy.Container) bool { return s.Sidecar.Initd == policy.InjectedInitd }) {
-		return fail("a trial pod in namespace "+namespace+" got no initd", fix)
-	}
-	return pass("a trial pod in namespace " + namespace + " got initd")
 }
 
 func (c *cluster) checkAdmissionPolicy(ctx context.Context) checkResult {

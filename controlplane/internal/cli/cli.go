@@ -94,7 +94,8 @@ failed, a stop was unsafe, or "status --exit-code" found a stuck pod).`,
 	_ = root.RegisterFlagCompletionFunc("namespace", a.completeNamespaces)
 	_ = root.RegisterFlagCompletionFunc("context", a.completeContexts)
 
-	root.AddCommand(a.statusCommand(), a.stopCommand(), a.rescueCommand(), a.checkCommand(), a.injectCommand(), a.wrapImageCommand(), a.keysCommand())
+	root.AddCommand(a.statusCommand(), a.stopCommand(), a.rescueCommand(), a.checkCommand(), a.injectCommand(),
+		a.profileCommand(), a.wrapImageCommand(), a.keysCommand())
 	return root
 }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +40,7 @@ type cluster struct {
 	// profiles are only the built-in ones if profilesErr is set.
 	profiles    profile.Set
 	profilesErr error
+	defaults    map[string]policy.Defaults
 }
 
 // connect fails only if there is no cluster to talk to. Lastcall need not be installed or visible.
@@ -54,7 +57,7 @@ func (a *app) connect(ctx context.Context) (*cluster, error) {
 	config.QPS, config.Burst = 50, 100
 	config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
 	config.WarningHandler = rest.NoWarnings{}
-	c := &cluster{config: config, home: a.home, profiles: profile.Builtin()}
+	c := &cluster{config: config, home: a.home, profiles: profile.Builtin(), defaults: map[string]policy.Defaults{}}
 	if c.namespace, _, err = loader.Namespace(); err != nil {
 		return nil, err
 	}
@@ -81,7 +84,11 @@ func (c *cluster) readSettings(deployment *appsv1.Deployment) {
 	flags.ParseErrorsAllowlist.UnknownFlags = true // the controlplane may be newer than we are
 	for _, container := range deployment.Spec.Template.Spec.Containers {
 		if container.Name == install.Controlplane {
-			_ = flags.Parse(container.Args) // if these are wrong it does not start, which `check` reports
+			args := make([]string, len(container.Args))
+			for i, arg := range container.Args {
+				args[i] = strings.ReplaceAll(arg, "$$", "$") // as the kubelet does
+			}
+			_ = flags.Parse(args) // if these are wrong it does not start, which `check` reports
 			c.image = container.Image
 		}
 	}
@@ -117,14 +124,32 @@ func (c *cluster) publicKeys(ctx context.Context) ([]token.PublicKey, error) {
 	return keys, err
 }
 
-// optOuts answers whether a namespace has opted out. One that the caller may not read has not.
-func (c *cluster) optOuts(ctx context.Context) func(namespace string) bool {
-	known := map[string]bool{}
-	return func(name string) bool {
-		if _, ok := known[name]; !ok {
-			namespace, err := c.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-			known[name] = err == nil && policy.OptsOut(namespace.Labels)
-		}
-		return known[name]
+// defaultsIn returns as much of a namespace's defaults as the caller may read.
+func (c *cluster) defaultsIn(ctx context.Context, name string) policy.Defaults {
+	if defaults, known := c.defaults[name]; known {
+		return defaults
 	}
+	var installed policy.Cluster
+	if c.settings != nil {
+		installed = c.settings.Cluster
+	}
+	c.defaults[name] = policy.Defaults{Cluster: installed.Defaults}
+	if namespace, err := c.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); err == nil {
+		c.defaults[name] = installed.DefaultsIn(namespace)
+	}
+	return c.defaults[name]
+}
+
+// summarize sees a pod as the controller does.
+func (c *cluster) summarize(ctx context.Context, pod *corev1.Pod) *policy.Pod {
+	return policy.Summarize(pod, c.profiles).WithDefaults(c.defaultsIn(ctx, pod.Namespace))
+}
+
+// hasNativeSidecars reports whether the installation may make sidecars native.
+func (c *cluster) hasNativeSidecars() (bool, error) {
+	server, err := c.Discovery().ServerVersion()
+	if err != nil {
+		return false, err
+	}
+	return c.settings.NativeSidecars.On(server.GitVersion)
 }

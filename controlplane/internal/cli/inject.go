@@ -27,6 +27,10 @@ type injectCommand struct {
 	publicKeys, profilesFile string
 	fromCluster              bool
 	injector                 inject.Injector
+	// cluster is nil without --from-cluster.
+	cluster *cluster
+	// wrapped is set once a pod has got initd.
+	wrapped bool
 }
 
 func (a *app) injectCommand() *cobra.Command {
@@ -55,7 +59,8 @@ the sidecars that are in the file, so run the mesh's own inject command first.`,
 	flags.StringVar(&i.profilesFile, "profiles", "", "YAML file of further profiles")
 	flags.BoolVar(&i.injector.AnnotationRoute, "annotation-route", true, "Have initd watch the pod's annotations")
 	flags.BoolVar(&i.injector.ImageVolume, "image-volume", false, "Mount the image, in place of copying initd out of it")
-	for _, setting := range []string{"image", "public-key", "profiles", "annotation-route", "image-volume"} {
+	flags.BoolVar(&i.injector.NativeSidecars, "native-sidecars", false, "The cluster has native sidecars, and they may be used")
+	for _, setting := range []string{"image", "public-key", "profiles", "annotation-route", "image-volume", "native-sidecars"} {
 		command.MarkFlagsMutuallyExclusive("from-cluster", setting)
 	}
 	return command
@@ -69,23 +74,7 @@ func (i *injectCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	injected := 0
-	plan := func(object string, pod *corev1.Pod) []inject.Operation {
-		result := i.injector.Plan(pod, keys)
-		for _, warning := range append(result.BadAnnotations, result.NotWrapped...) {
-			i.warn(object + ": " + warning)
-		}
-		switch {
-		case result.Decision == inject.Injected:
-			injected++
-			fmt.Fprintln(i.ErrOut, printable(fmt.Sprintf("%s: %s", object, result.Decision)))
-		case len(result.Patch) > 0:
-			fmt.Fprintln(i.ErrOut, printable(fmt.Sprintf("%s: %s, so an earlier injection is undone", object, result.Decision)))
-		case result.Decision != policy.LongRunning:
-			fmt.Fprintln(i.ErrOut, printable(fmt.Sprintf("%s: %s", object, result.Decision)))
-		}
-		return result.Patch
-	}
+	plan := func(template manifest.Template) []inject.Operation { return i.plan(ctx, template, keys) }
 
 	// Nothing is printed until all is read, so that a pipe never gets half a result.
 	var documents []document.Document
@@ -101,13 +90,40 @@ func (i *injectCommand) run(ctx context.Context) error {
 		}
 		documents = append(documents, read...)
 	}
-	if injected > 0 && len(keys) == 0 {
+	if i.wrapped && len(keys) == 0 {
 		i.warn("no public key, so initd will refuse the controller unless the webhook adds one; use --public-key or --from-cluster")
 	}
 	if i.output.chosen == "json" {
 		return manifest.WriteJSON(i.Out, documents)
 	}
 	return manifest.WriteYAML(i.Out, documents)
+}
+
+func (i *injectCommand) plan(ctx context.Context, template manifest.Template, keys []token.PublicKey) []inject.Operation {
+	injector := i.injector
+	if i.cluster != nil {
+		injector = injector.With(i.cluster.defaultsIn(ctx, cmp.Or(template.Namespace, i.cluster.namespace)))
+	}
+	result := injector.Plan(template.Pod, keys)
+	warnings := result.Warnings()
+	if result.Decision != policy.LongRunning {
+		warnings = append(warnings, policy.Misplaced(template.Kind, &template.Enclosing, &template.Pod.ObjectMeta)...)
+	}
+	for _, warning := range warnings {
+		i.warn(template.Object + ": " + warning)
+	}
+
+	say := func(outcome string) { fmt.Fprintln(i.ErrOut, printable(template.Object+": "+outcome)) }
+	switch {
+	case result.Decision == inject.Injected:
+		i.wrapped = i.wrapped || result.Choice.Method == policy.MethodInitd
+		say(fmt.Sprintf("%s, by %s", result.Decision, result.Choice))
+	case len(result.Patch) > 0:
+		say(fmt.Sprintf("%s, so an earlier injection is undone", result.Decision))
+	case result.Decision != policy.LongRunning:
+		say(string(result.Decision))
+	}
+	return result.Patch
 }
 
 func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, err error) {
@@ -119,7 +135,11 @@ func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, 
 		if err := cmp.Or(c.deploymentErr, c.profilesErr); err != nil {
 			return nil, err
 		}
-		i.injector = c.settings.Injector
+		i.cluster, i.injector = c, c.settings.Injector
+		i.injector.PullSecrets = nil
+		if i.injector.NativeSidecars, err = c.hasNativeSidecars(); err != nil {
+			i.warn("no sidecar is made native: " + explain(err))
+		}
 		i.injector.Profiles, i.injector.Image = c.profiles, cmp.Or(i.injector.Image, c.image)
 		return c.publicKeys(ctx)
 	}

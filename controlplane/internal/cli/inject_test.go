@@ -81,3 +81,16 @@ func TestInjectPrintsOneLineAndNoHalfResult(t *testing.T) {
 		}
 	}
 }
+
+func TestInjectSaysWhatItChoseAndWhatIsMisplaced(t *testing.T) {
+	misplaced := strings.Replace(job, "name: nightly", "name: nightly, annotations: {lastcall.dev/grace: '5'}", 1)
+	_, _, stderr := runInject(t, misplaced, "--native-sidecars")
+	for _, want := range []string{
+		`job/nightly: Injected, by method native, because the entrypoint of "istio-proxy" is not certain`,
+		`"lastcall.dev/grace" has no effect on the Job itself`,
+	} {
+		if !strings.Contains(stderr, want) {
+			t.Errorf("want %q in:\n%s", want, stderr)
+		}
+	}
+}

@@ -102,11 +102,9 @@ func (r *rescueCommand) run(ctx context.Context, args []string) (err error) {
 
 // findStuck passes over the pods that need no rescue, unless the user named them.
 func (r *rescueCommand) findStuck(ctx context.Context) (stuck []*corev1.Pod, err error) {
-	optedOut := r.cluster.optOuts(ctx)
 	var refusal error
 	err = r.pods.each(ctx, r.cluster, func(pod *corev1.Pod) {
-		summary := policy.Summarize(pod, r.cluster.profiles)
-		summary.Settings.Disabled = summary.Settings.Disabled || optedOut(pod.Namespace)
+		summary := r.cluster.summarize(ctx, pod)
 		verdict := policy.Decide(summary, time.Now())
 		switch bare := slices.ContainsFunc(summary.RunningSidecars(), func(s policy.Container) bool { return s.Sidecar.Initd != policy.InjectedInitd }); {
 		case verdict.Reason == policy.WorkloadEnded && bare:
@@ -126,7 +124,7 @@ func (r *rescueCommand) findStuck(ctx context.Context) (stuck []*corev1.Pod, err
 }
 
 func (r *rescueCommand) rescue(ctx context.Context, pod *corev1.Pod) error {
-	summary := policy.Summarize(pod, r.cluster.profiles)
+	summary := r.cluster.summarize(ctx, pod) // findStuck has read its namespace, so this only reads the cache
 	say := func(message string) {
 		r.printing.Lock()
 		defer r.printing.Unlock()
@@ -171,7 +169,7 @@ func exitCodeRisk(sidecar policy.Container) string {
 	case sidecar.Sidecar.Initd == policy.InjectedInitd:
 	case p.TermExitCode != 0:
 		return fmt.Sprintf("%s exits %d when stopped, which will %s", sidecar.Name, p.TermExitCode, consequence)
-	case p.IsCustom():
+	case !sidecar.Sidecar.Selected:
 		return fmt.Sprintf("if %s does not exit 0 when stopped, that will %s", sidecar.Name, consequence)
 	}
 	return ""

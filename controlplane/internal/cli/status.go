@@ -152,12 +152,16 @@ func (s *statusCommand) table() func([]podReport) error {
 		}
 		fmt.Fprintln(out, strings.Join(append(always, last), "\t"))
 	}
-	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "REASON"}, []string{"CPU", "MEMORY", "NODE"}, "VERDICT")
+	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "REASON"}, []string{"CPU", "MEMORY", "NODE", "METHOD"}, "VERDICT")
 	return func(rows []podReport) error {
 		for _, row := range rows {
+			method := "<none>"
+			if row.Method != nil {
+				method = string(row.Method.Name)
+			}
 			line(row.Namespace,
 				[]string{row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), duration.HumanDuration(time.Since(row.Created)), string(row.Reason)},
-				[]string{row.CPU.String(), row.Memory.String(), cmp.Or(row.Node, "<none>")},
+				[]string{row.CPU.String(), row.Memory.String(), cmp.Or(row.Node, "<none>"), method},
 				printable(row.Message))
 		}
 		return out.Flush()
@@ -167,6 +171,9 @@ func (s *statusCommand) table() func([]podReport) error {
 func (s *statusCommand) printFooter(result report) {
 	if len(s.pods.names) > 0 || s.output.chosen == "wide" {
 		for _, row := range result.Items {
+			if row.Method != nil {
+				fmt.Fprintln(s.ErrOut, printable(row.Name+": "+row.Method.Message))
+			}
 			for _, detail := range row.Details {
 				s.warn(row.Name + ": " + detail)
 			}

@@ -49,7 +49,7 @@ func (a *app) stop(ctx context.Context, args []string, force bool) error {
 		return err
 	}
 	var pods []*policy.Pod
-	if err := (&selection{names: args}).each(ctx, c, func(pod *corev1.Pod) { pods = append(pods, policy.Summarize(pod, c.profiles)) }); err != nil {
+	if err := (&selection{names: args}).each(ctx, c, func(pod *corev1.Pod) { pods = append(pods, c.summarize(ctx, pod)) }); err != nil {
 		return err
 	}
 	// Check every pod first, so that a refusal leaves nothing half done.
@@ -81,7 +81,7 @@ func (a *app) stop(ctx context.Context, args []string, force bool) error {
 // mayStop applies the safety rule, but not the settings that only make the controller hold back.
 func mayStop(pod policy.Pod, force bool) error {
 	if len(pod.Sidecars()) == 0 {
-		return fmt.Errorf("pod/%s has no sidecar that Lastcall knows; name it in the annotation %s", pod.Name, names.Sidecars)
+		return fmt.Errorf("pod/%s has no sidecar that Lastcall can stop; unless it is native, name it in the annotation %s", pod.Name, names.Sidecars)
 	}
 	pod.Settings.Disabled, pod.Settings.KeepOnFailure, pod.Settings.Linger, pod.Deleting = false, false, 0, false
 	pod.Manager = nil

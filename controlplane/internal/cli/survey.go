@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,8 +20,11 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
-// noController is a reason that only an outsider can give.
-const noController policy.Reason = "NoController"
+// Reasons that the controller has no use for.
+const (
+	noController   policy.Reason = "NoController"
+	nativeSidecars policy.Reason = "NativeSidecars"
+)
 
 type report struct {
 	Items []podReport `json:"items"`
@@ -38,12 +43,32 @@ type podReport struct {
 	Sidecars  []string      `json:"sidecars"`
 	Reason    policy.Reason `json:"reason"`
 	Message   string        `json:"message"`
+	// Method is nil for a pod that was not injected.
+	Method *methodReport `json:"method,omitempty"`
 	// Details are the controller's Warning Event, and any annotations that it did not understand.
 	Details []string `json:"details,omitempty"`
 	Stuck   bool     `json:"stuck"`
 	requests
 
 	uid types.UID
+}
+
+type methodReport struct {
+	Name    policy.Method       `json:"name"`
+	Reason  inject.ChoiceReason `json:"reason"`
+	Message string              `json:"message"`
+}
+
+func (row *podReport) describeMethod(pod *corev1.Pod) {
+	choice, native, injected := inject.ChoiceOf(pod)
+	if !injected {
+		return
+	}
+	row.Method = &methodReport{Name: choice.Method, Reason: choice.Reason, Message: choice.String()}
+	row.Sidecars = append(row.Sidecars, native...)
+	if row.Reason == policy.NoSidecar && len(native) > 0 {
+		row.Reason, row.Message = nativeSidecars, "the kubelet stops the sidecars once the workload has ended"
+	}
 }
 
 // requests are what a pod's containers keep reserved on its node, even those that have exited.
@@ -59,17 +84,16 @@ func (r *requests) add(cpu, memory resource.Quantity) {
 
 func (c *cluster) survey(ctx context.Context, pods *selection) (report, error) {
 	result := report{Items: []podReport{}}
-	optedOut := c.optOuts(ctx)
 	var recorded map[types.UID][]corev1.Event
 	err := pods.each(ctx, c, func(pod *corev1.Pod) {
-		summary := policy.Summarize(pod, c.profiles)
-		summary.Settings.Disabled = summary.Settings.Disabled || optedOut(pod.Namespace)
+		summary := c.summarize(ctx, pod)
 		verdict := policy.Decide(summary, time.Now())
 		row := podReport{
 			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Created: pod.CreationTimestamp.UTC(), uid: pod.UID,
 			Sidecars: policy.Names(summary.Sidecars()), Reason: verdict.Reason, Message: verdict.String(),
 			Details: summary.Settings.Warnings, Stuck: verdict.Overdue(summary, time.Now()),
 		}
+		row.describeMethod(pod)
 		for _, container := range pod.Spec.Containers {
 			row.add(*container.Resources.Requests.Cpu(), *container.Resources.Requests.Memory())
 		}

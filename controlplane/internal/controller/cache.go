@@ -3,6 +3,8 @@ package controller
 import (
 	"context"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+
 	corev1 "k8s.io/api/core/v1"
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,7 +27,7 @@ const pageSize = 100
 type entry struct {
 	pod             *policy.Pod
 	resourceVersion string
-	notWrapped      []string
+	notes           []inject.Note
 }
 
 func (e *entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
@@ -80,7 +82,7 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 	}, client), &corev1.Namespace{}, 0, nil)
 	_ = namespaces.SetTransform(func(object any) (any, error) {
 		if namespace, ok := object.(*corev1.Namespace); ok {
-			namespace.Annotations, namespace.ManagedFields = nil, nil
+			namespace.Annotations, namespace.ManagedFields = policy.Ours(&namespace.ObjectMeta), nil
 		}
 		return object, nil
 	})
@@ -116,8 +118,13 @@ func (s scopes) of(namespace string) (scope, bool) {
 
 func (s scopes) run(ctx context.Context) {
 	for _, one := range s {
-		go one.pods.RunWithContext(ctx)
 		go one.namespaces.RunWithContext(ctx)
+		go func() {
+			// A pod's notes depend on its namespace.
+			if cache.WaitFor(ctx, "", one.namespaces.HasSyncedChecker()) {
+				one.pods.RunWithContext(ctx)
+			}
+		}()
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+
 	"github.com/rs/zerolog"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,9 +51,10 @@ type Config struct {
 	// Namespaces limits the watch. Empty means all.
 	Namespaces []string
 	Profiles   profile.Set
-	// NotWrapped, if set, repeats the webhook's warnings, which had no pod yet to put an Event on.
-	NotWrapped func(*corev1.Pod) []string
-	DryRun     bool
+	Cluster    policy.Cluster
+	// Notes, if set, repeats what the webhook had to say, which had no pod yet to put an Event on.
+	Notes  func(*corev1.Pod, policy.Defaults) []inject.Note
+	DryRun bool
 
 	Courier Courier
 	Record  func(events.Event)
@@ -67,7 +70,7 @@ type Controller struct {
 	progress ledger
 }
 
-// task is one sidecar of a pod or, with no container, the pod's warnings.
+// task is one sidecar of a pod or, with no container, the notes on its spec.
 type task struct {
 	pod       cache.ObjectName
 	container string
@@ -116,8 +119,8 @@ func onChange[T *entry | *corev1.Namespace](informer cache.SharedIndexInformer, 
 
 func (c *Controller) summarize(pod *corev1.Pod) *entry {
 	e := &entry{pod: policy.Summarize(pod, c.Profiles), resourceVersion: pod.ResourceVersion}
-	if c.NotWrapped != nil {
-		e.notWrapped = c.NotWrapped(pod)
+	if defaults, inScope := c.defaultsIn(pod.Namespace); inScope && c.Notes != nil {
+		e.notes = c.Notes(pod, defaults)
 	}
 	return e
 }
@@ -125,11 +128,13 @@ func (c *Controller) summarize(pod *corev1.Pod) *entry {
 // enqueue skips sidecars with nothing to do or to forget, which is nearly all of them at any time.
 func (c *Controller) enqueue(e *entry) {
 	name := cache.NewObjectName(e.pod.Namespace, e.pod.Name)
-	if len(e.pod.Settings.Warnings)+len(e.notWrapped) > 0 {
+	defaults, _ := c.defaultsIn(name.Namespace)
+	pod := e.pod.WithDefaults(defaults)
+	if len(pod.Settings.Warnings)+len(e.notes) > 0 {
 		c.queue.Add(task{pod: name})
 	}
-	if verdict := policy.Decide(e.pod, time.Now()); verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {
-		for _, sidecar := range e.pod.Sidecars() {
+	if verdict := policy.Decide(pod, time.Now()); verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {
+		for _, sidecar := range pod.Sidecars() {
 			c.queue.Add(task{pod: name, container: sidecar.Name})
 		}
 	}
@@ -180,17 +185,6 @@ func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) {
 // Synced reports whether the caches are full.
 func (c *Controller) Synced() bool { return c.scopes.synced() }
 
-// OptedOut reports whether a namespace is known to have asked us to keep away.
-func (c *Controller) OptedOut(namespace string) bool {
-	found := c.scopes.namespace(namespace)
-	return found != nil && policy.OptsOut(found.Labels)
-}
-
-// inScope is false for a namespace that we have not seen, since it may turn out to have opted out.
-func (c *Controller) inScope(namespace string) bool {
-	return c.scopes.namespace(namespace) != nil && !c.OptedOut(namespace)
-}
-
 // QueueDepth counts the tasks that wait for a worker.
 func (c *Controller) QueueDepth() int { return c.queue.Len() }
 
@@ -200,8 +194,10 @@ func (c *Controller) Overdue(now time.Time) map[policy.Reason]int {
 	for _, one := range c.scopes {
 		for _, object := range one.pods.GetStore().List() {
 			pod := object.(*entry).pod
+			defaults, inScope := c.defaultsIn(pod.Namespace)
+			pod = pod.WithDefaults(defaults)
 			verdict := policy.Decide(pod, now)
-			if !verdict.Overdue(pod, now) || !c.inScope(pod.Namespace) {
+			if !inScope || !verdict.Overdue(pod, now) {
 				continue
 			}
 			reason := verdict.Reason

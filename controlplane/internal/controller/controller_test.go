@@ -187,6 +187,31 @@ func TestAPodWaitsUntilItsNamespaceIsKnown(t *testing.T) {
 	})
 }
 
+func TestANamespacesAnnotationReachesAPodThatIsStuckAlready(t *testing.T) {
+	inWorld(t, func(w *world) {
+		annotate := func(annotations map[string]string) {
+			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs", Annotations: annotations}}
+			_, _ = w.Client.CoreV1().Namespaces().Update(w.Context(), namespace, metav1.UpdateOptions{})
+			synctest.Wait()
+		}
+		annotate(map[string]string{names.Linger: "24h"})
+		w.put("job")
+		w.expect(time.Hour, "job", 0)
+		annotate(nil)
+		w.expect(0, "job", 1, policy.WorkloadEnded)
+	})
+}
+
+func TestTheWebhookLearnsOfANamespaceThatTheCacheHasNotSeen(t *testing.T) {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
+		Name: "new", Labels: map[string]string{names.Enabled: "true"}, Annotations: map[string]string{names.Sidecars: "db"},
+	}}
+	c := New(Config{Client: fake.NewSimpleClientset(namespace), Cluster: policy.Cluster{OptIn: true}})
+	if defaults := c.LookUpDefaults(t.Context(), "new"); defaults.LeftOut || defaults.Namespace[names.Sidecars] != "db" {
+		t.Errorf("got %+v", defaults)
+	}
+}
+
 func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
 	var recorded []string
 	c := New(Config{Client: fake.NewSimpleClientset(), Metrics: metrics.New(), Record: func(event events.Event) {

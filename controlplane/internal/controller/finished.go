@@ -46,7 +46,7 @@ func (c *Controller) watchFinished(ctx context.Context, namespace string, inform
 }
 
 func (c *Controller) recordReports(pod *corev1.Pod) {
-	if c.OptedOut(pod.Namespace) {
+	if defaults, _ := c.defaultsIn(pod.Namespace); defaults.LeftOut {
 		return
 	}
 	for _, status := range pod.Status.ContainerStatuses {

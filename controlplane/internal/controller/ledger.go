@@ -4,6 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -18,6 +20,9 @@ type progress struct {
 	problem      policy.Reason
 	annotated    bool
 	warned       bool
+
+	// notes have been recorded.
+	notes []inject.Note
 }
 
 type ledger struct {

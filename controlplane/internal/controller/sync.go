@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -18,16 +20,18 @@ const warnAfter = 5 * time.Second
 // sync looks at the pod as it is now. It trusts nothing that was true when the task was queued.
 func (c *Controller) sync(ctx context.Context, t task) {
 	e := c.scopes.pod(t.pod)
-	if e == nil || !c.inScope(t.pod.Namespace) {
+	defaults, inScope := c.defaultsIn(t.pod.Namespace)
+	if e == nil || !inScope {
 		c.forget(t)
 		return
 	}
+	pod := e.pod.WithDefaults(defaults)
 	if t.container == "" {
-		c.warnAboutSpec(t, e)
+		c.recordNotes(t, pod, e.notes)
 		return
 	}
 
-	verdict := policy.Decide(e.pod, time.Now())
+	verdict := policy.Decide(pod, time.Now())
 	if verdict.Reason == policy.Lingering {
 		c.queue.AddAfter(t, time.Until(verdict.Due))
 	}
@@ -37,7 +41,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 		return
 	}
 
-	s := &stop{Controller: c, task: t, pod: e.pod, verdict: verdict, sidecar: verdict.Stop()[i], state: c.progress.get(t)}
+	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: verdict.Stop()[i], state: c.progress.get(t)}
 	if run := string(s.pod.UID) + s.sidecar.ID; s.state.run != run {
 		s.state = progress{run: run}
 		c.queue.Forget(t)
@@ -53,23 +57,24 @@ func (c *Controller) forget(t task) {
 	c.progress.forget(t)
 }
 
-func (c *Controller) warnAboutSpec(t task, e *entry) {
-	run := fmt.Sprint(e.pod.UID, e.pod.Settings.Warnings, e.notWrapped)
-	if c.progress.get(t).run == run {
+func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject.Note) {
+	var notes []inject.Note
+	for _, warning := range pod.Settings.Warnings {
+		notes = append(notes, inject.Note{Reason: policy.BadAnnotation, Message: warning})
+	}
+	notes = append(notes, fromInjection...)
+	if len(notes) == 0 {
+		c.forget(t)
 		return
 	}
-	warn := func(reason policy.Reason, messages []string) {
-		for _, message := range messages {
-			c.Record(events.Event{Pod: e.pod, Reason: reason, Occasion: message, Warning: true, Message: message})
+	before := c.progress.get(t)
+	for _, note := range notes {
+		if before.run != string(pod.UID) || !slices.Contains(before.notes, note) {
+			warning := note.Reason != policy.MethodChosen
+			c.Record(events.Event{Pod: pod, Reason: note.Reason, Occasion: note.Message, Warning: warning, Message: note.Message})
 		}
 	}
-	warn(policy.BadAnnotation, e.pod.Settings.Warnings)
-	warn(policy.NotWrapped, e.notWrapped)
-	if len(e.pod.Settings.Warnings)+len(e.notWrapped) == 0 {
-		c.forget(t)
-	} else {
-		c.progress.put(t, progress{run: run})
-	}
+	c.progress.put(t, progress{run: string(pod.UID), notes: notes})
 }
 
 // stop is one attempt to stop one sidecar.

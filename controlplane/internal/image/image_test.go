@@ -107,9 +107,9 @@ func TestWrapTakesTheStopSignalFromTheImage(t *testing.T) {
 	wrap := func(signal string) (Artifact, error) {
 		return wrapper.Wrap(Artifact{Image: must(mutate.Config(proxyImage("linux", "amd64"), v1.Config{StopSignal: signal}))})
 	}
-	for _, signal := range []string{"SIGQUIT", "quit", "3"} {
+	for signal, want := range map[string]string{"SIGQUIT": "SIGQUIT", "quit": "SIGQUIT", "3": "3"} {
 		config := must(must(wrap(signal)).Image.ConfigFile()).Config
-		if !slices.Contains(config.Env, "INITD_STOP_SIGNAL=QUIT") || config.StopSignal != signal {
+		if !slices.Contains(config.Env, "INITD_STOP_SIGNAL="+want) || config.StopSignal != signal {
 			t.Errorf("%s: got %+v", signal, config)
 		}
 	}

@@ -107,7 +107,7 @@ func (w Wrapper) wrapImage(source v1.Image, name string) (v1.Image, error) {
 	if wrapped && !slices.Contains(file.Config.Entrypoint, "--") {
 		config.Entrypoint = slices.Concat([]string{install.InitdInImage}, flags) // the command is among these
 	}
-	chosen := cmp.Or(w.Profile, w.Profiles.ByEntrypoint(entrypoint), w.Profiles.Match("", name), profile.Custom)
+	chosen := cmp.Or(w.Profile, w.Profiles.ByEntrypoint(entrypoint), w.Profiles.ByImage(name), profile.Custom)
 	settings := chosen.Launch(w.Keys, names.DefaultGrace)
 	if config.StopSignal != "" {
 		if settings.StopSignal, err = launch.ParseSignal(config.StopSignal); err != nil {

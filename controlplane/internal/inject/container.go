@@ -19,9 +19,10 @@ type container struct {
 	spec *corev1.Container
 
 	// wrapped is set for a sidecar that gets our initd. That runs child, ahead of the container's args.
-	wrapped bool
-	child   []string
-	port    int
+	wrapped   bool
+	child     []string
+	certainty certainty
+	port      int
 
 	// readiness is set for a sidecar that others wait for, and hold for a container that waits by itself.
 	readiness launch.Readiness
@@ -35,35 +36,29 @@ func (p *plan) readContainers() {
 		c := &container{Container: summary, spec: &p.pod.Spec.Containers[i]}
 		p.containers = append(p.containers, c)
 		if c.Sidecar != nil {
-			c.port = c.Sidecar.Port
-			c.child, c.wrapped = p.childOf(c)
-		} else if p.summary.Settings.Commands[c.Name] != nil {
+			p.readSidecar(c)
+		} else if p.summary.Settings.Commands[c.Name] != nil && p.summary.Asks(names.CommandPrefix+c.Name) {
 			p.warn("%s%s is ignored, because %s is not a sidecar; if it is one, add it to %s",
 				names.CommandPrefix, c.Name, c.Name, names.Sidecars)
 		}
 	}
 }
 
-// childOf returns what a sidecar would run with no initd, or false if it is not ours to wrap.
-func (p *plan) childOf(c *container) (child []string, ok bool) {
-	profile := c.Sidecar.Profile
-	switch {
-	case c.Sidecar.Initd != policy.UnknownInitd:
-		return nil, false
-	case len(c.spec.Command) > 0:
-		return c.spec.Command, true
-	case p.summary.Settings.Commands[c.Name] != nil:
-		return literal(p.summary.Settings.Commands[c.Name]...), true
-	case len(p.earlier.entrypoints[c.Name]) > 0:
-		return p.earlier.entrypoints[c.Name], true
-	case len(profile.Entrypoint) > 0:
-		return literal(profile.Entrypoint...), true
-	case profile.CommandInArgs && len(c.spec.Args) > 0:
-		return nil, true
+func (p *plan) readSidecar(c *container) {
+	c.port = c.Sidecar.Port
+	if c.Sidecar.Initd == policy.UnknownInitd {
+		c.child, c.certainty = p.entrypointOf(c)
+		c.wrapped = c.certainty != unknown
 	}
-	p.warn("cannot wrap %s, because its entrypoint is not known; unless its image holds initd, set its command or the annotation %s%s",
-		c.Name, names.CommandPrefix, c.Name)
-	return nil, false
+}
+
+func (p *plan) sidecars() []*container {
+	return p.containersWhere(func(c *container) bool { return c.Sidecar != nil })
+}
+
+// sidecarsWithoutInitd are those whose spec shows none, although their image may hold one.
+func (p *plan) sidecarsWithoutInitd() []*container {
+	return p.containersWhere(func(c *container) bool { return c.Sidecar != nil && c.Sidecar.Initd == policy.UnknownInitd })
 }
 
 func (p *plan) wrappedSidecars() []*container {

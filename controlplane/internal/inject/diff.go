@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 )
 
 // Operation is one step of a JSON patch.
@@ -35,8 +34,8 @@ func diff(before, after *corev1.Pod) []Operation {
 	}
 	var p patch
 	p.diffAnnotations(before.Annotations, after.Annotations)
-	p.diffInitContainers(before.Spec.InitContainers, after.Spec.InitContainers)
-	p.diffContainers(before.Spec.Containers, after.Spec.Containers)
+	p.diffContainerLists(&before.Spec, &after.Spec)
+	diffList(&p, "/spec/imagePullSecrets", before.Spec.ImagePullSecrets, after.Spec.ImagePullSecrets)
 	diffList(&p, "/spec/volumes", before.Spec.Volumes, after.Spec.Volumes)
 	return p
 }
@@ -65,65 +64,6 @@ func (p *patch) diffAnnotations(before, after map[string]string) {
 	}
 }
 
-// diffInitContainers relies on ours being the only one that comes or goes. It may stay where it is.
-func (p *patch) diffInitContainers(before, after []corev1.Container) {
-	const path = "/spec/initContainers"
-	var installer *corev1.Container
-	theirs := after
-	if len(after) > 0 && isInstaller(after[0]) {
-		installer, theirs = &after[0], after[1:]
-	}
-	switch {
-	case len(before) == 0 && len(after) > 0:
-		add(p, path, after)
-		return
-	case len(before) > 0 && len(after) == 0:
-		p.remove(path)
-		return
-	}
-	for i := range slices.Backward(before) {
-		switch {
-		case !isInstaller(before[i]):
-			p.diffContainer(index(path, i), &before[i], &theirs[len(theirs)-1])
-			theirs = theirs[:len(theirs)-1]
-		case installer != nil && equality.Semantic.DeepEqual(&before[i], installer):
-			installer = nil
-		default:
-			p.remove(index(path, i))
-		}
-	}
-	if installer != nil {
-		add(p, index(path, 0), *installer)
-	}
-}
-
-// diffContainers relies on both lists having the same names.
-func (p *patch) diffContainers(before, after []corev1.Container) {
-	const path = "/spec/containers"
-	current := make([]*corev1.Container, len(before))
-	for i := range before {
-		current[i] = &before[i]
-	}
-	for to := range after {
-		from := to + slices.IndexFunc(current[to:], func(c *corev1.Container) bool { return c.Name == after[to].Name })
-		if from != to {
-			*p = append(*p, Operation{Op: "move", From: index(path, from), Path: index(path, to)})
-			moved := current[from]
-			copy(current[to+1:from+1], current[to:from])
-			current[to] = moved
-		}
-		p.diffContainer(index(path, to), current[to], &after[to])
-	}
-}
-
-func (p *patch) diffContainer(path string, before, after *corev1.Container) {
-	p.diffWords(path+"/command", before.Command, after.Command)
-	p.diffWords(path+"/args", before.Args, after.Args)
-	diffList(p, path+"/env", before.Env, after.Env)
-	diffList(p, path+"/volumeMounts", before.VolumeMounts, after.VolumeMounts)
-	p.diffLifecycle(path+"/lifecycle", before.Lifecycle, after.Lifecycle)
-}
-
 func (p *patch) diffWords(path string, before, after []string) {
 	switch {
 	case slices.Equal(before, after):
@@ -135,29 +75,20 @@ func (p *patch) diffWords(path string, before, after []string) {
 	}
 }
 
-func (p *patch) diffLifecycle(path string, before, after *corev1.Lifecycle) {
+// diffField writes a field whole, or removes it.
+func diffField[F field](p *patch, path string, before, after *F) {
 	switch {
 	case reflect.DeepEqual(before, after):
 		return
 	case after == nil:
 		p.remove(path)
-	case before == nil:
-		add(p, path, *after)
 	default:
-		p.diffHook(path+"/postStart", before.PostStart, after.PostStart)
-		p.diffHook(path+"/preStop", before.PreStop, after.PreStop)
+		add(p, path, *after)
 	}
 }
 
-func (p *patch) diffHook(path string, before, after *corev1.LifecycleHandler) {
-	switch {
-	case reflect.DeepEqual(before, after):
-		return
-	case after == nil:
-		p.remove(path)
-	default:
-		add(p, path, *after)
-	}
+type field interface {
+	corev1.Lifecycle | corev1.LifecycleHandler | corev1.Probe | corev1.ContainerRestartPolicy
 }
 
 // diffList is for lists that injection takes from and appends to. An element that would be taken out
@@ -194,7 +125,7 @@ func diffList[E element](p *patch, path string, before, after []E) {
 }
 
 type element interface {
-	corev1.EnvVar | corev1.VolumeMount | corev1.Volume
+	corev1.EnvVar | corev1.VolumeMount | corev1.Volume | corev1.LocalObjectReference
 }
 
 // add also replaces a field that is there.

@@ -28,14 +28,14 @@ func learnFrom(pod *corev1.Pod, r record, known profile.Set) earlier {
 	if i := slices.IndexFunc(pod.Spec.InitContainers, isInstaller); i >= 0 {
 		e.installer = &pod.Spec.InitContainers[i]
 	}
-	for i, c := range policy.Summarize(pod, known).Containers {
-		if c.Sidecar == nil || c.Sidecar.Initd != policy.InjectedInitd {
+	for i := range pod.Spec.Containers {
+		c := &pod.Spec.Containers[i]
+		if policy.InitdIn(c) != policy.InjectedInitd {
 			continue
 		}
-		spec := &pod.Spec.Containers[i]
-		_, e.entrypoints[c.Name] = launch.Split(spec.Command)
-		if known.Match(spec.Name, spec.Image) == nil && !slices.Contains(r.Named, c.Name) {
-			e.profiles = append(e.profiles, profileOf(spec))
+		_, e.entrypoints[c.Name] = launch.Split(c.Command)
+		if known.Match(&pod.ObjectMeta, c.Name, c.Image) == nil && !slices.Contains(r.Named, c.Name) {
+			e.profiles = append(e.profiles, profileOf(c))
 		}
 	}
 	return e
@@ -46,7 +46,7 @@ func profileOf(c *corev1.Container) *profile.Profile {
 	variables := policy.VariablesOf(c)
 	config := launch.ReadSidecar(c.Command[1:], func(name string) string { return unescape(variables(name)) })
 	p := &profile.Profile{
-		Name: profile.Custom.Name, Containers: []string{c.Name}, CommandInArgs: len(config.Command) == 0,
+		Name: profile.Custom.Name, Containers: []string{c.Name},
 		QuitURL: unescape(config.QuitURL), StopSignal: config.StopSignal,
 		SignalGroup: config.SignalGroup, CarriesTraffic: config.CarriesTraffic,
 	}

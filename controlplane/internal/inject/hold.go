@@ -51,7 +51,7 @@ func (p *plan) holdFor(sidecar *container) {
 	probes := readinessProbes(sidecar)
 	if len(probes) == 0 {
 		if !hasOwnHook || !p.isAheadOf(sidecar, waits) {
-			p.warn("cannot hold the workload for %s, because nothing says when it is ready; give it a readiness probe", sidecar.Name)
+			p.warnOfNoProbe(sidecar)
 		}
 		return
 	}
@@ -73,6 +73,10 @@ func (p *plan) holdFor(sidecar *container) {
 		p.warn("cannot hold the workload for %s, which has a postStart hook of its own; list it before the workload, or set %s=false",
 			sidecar.Name, names.HoldWorkload)
 	}
+}
+
+func (p *plan) warnOfNoProbe(sidecar *container) {
+	p.warn("cannot hold the workload for %s, because nothing says when it is ready; give it a readiness probe", sidecar.Name)
 }
 
 // canWaitByItself is false for a container whose probes or hook would run during the wait, and fail.

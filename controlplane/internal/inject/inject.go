@@ -1,4 +1,4 @@
-// Package inject works out the patch that puts initd into a pod.
+// Package inject works out the patch that puts initd into a pod, or makes its sidecars native.
 //
 // A pod may arrive already injected: the webhook can see it twice, and people copy pods and keep old
 // manifests. So planning has three steps. Undo our earlier changes, edit the clean pod, and emit the
@@ -33,11 +33,17 @@ type Injector struct {
 	Profiles   profile.Set
 	Image      string
 	PullPolicy corev1.PullPolicy
+	// PullSecrets are for the webhook alone. In a manifest they would keep the pod from getting its ServiceAccount's.
+	PullSecrets []string
 	// ImageVolume mounts Image, in place of copying initd out of it.
 	ImageVolume bool
 	// AnnotationRoute has initd watch the pod's annotations for a token.
 	AnnotationRoute bool
 	HoldTimeout     time.Duration
+	// NativeSidecars is set if the cluster has them, and we may use them.
+	NativeSidecars bool
+	// Defaults are those of the pod's namespace.
+	Defaults policy.Defaults
 }
 
 // Result is what to do with one pod.
@@ -45,8 +51,19 @@ type Result struct {
 	Decision policy.Reason
 	// Patch, under any decision but Injected, only takes an earlier injection out.
 	Patch []Operation
-	// BadAnnotations and NotWrapped are warnings for the pod's author.
-	BadAnnotations, NotWrapped []string
+	// Choice is set if the pod is injected.
+	Choice Choice
+	// These are warnings for the pod's author.
+	BadAnnotations, NotWrapped, Guesses []string
+}
+
+// Warnings returns them all.
+func (r Result) Warnings() []string { return slices.Concat(r.BadAnnotations, r.NotWrapped, r.Guesses) }
+
+// With returns the injector for a namespace that has those defaults.
+func (in Injector) With(defaults policy.Defaults) Injector {
+	in.Defaults = defaults
+	return in
 }
 
 // Plan never fails, and never changes pod. What it cannot do becomes a warning.
@@ -59,22 +76,16 @@ func (in Injector) Plan(pod *corev1.Pod, keys []token.PublicKey) Result {
 	return result
 }
 
-// Warnings returns what could not be done for a pod that has been admitted.
-func (in Injector) Warnings(pod *corev1.Pod) []string {
-	wanted, result := in.wanted(pod, nil)
-	if result.Decision == Injected && holdWasLost(pod, wanted) {
-		return append(result.NotWrapped, lostHoldWarning)
-	}
-	return result.NotWrapped
-}
-
 // wanted returns the pod as it should be, which may be pod itself.
 func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod, Result) {
 	clean, earlier := undo(pod, in.Profiles)
 	profiles := slices.Concat(in.Profiles, earlier.profiles)
-	summary := policy.Summarize(clean, profiles)
+	summary := policy.Summarize(clean, profiles).WithDefaults(in.Defaults)
 	if summary.LongRunning {
 		return clean, Result{Decision: policy.LongRunning}
+	}
+	if in.Defaults.LeftOut {
+		return clean, Result{Decision: policy.OptedOut}
 	}
 	result := Result{BadAnnotations: summary.Settings.Warnings}
 	if verdict, exempt := policy.Exempt(summary); exempt {
@@ -90,7 +101,7 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 	edited := p.edit()
 	result.NotWrapped = p.warnings
 	if edited {
-		result.Decision = Injected
+		result.Decision, result.Choice, result.Guesses = Injected, p.choice, p.guesses
 		return p.pod, result
 	}
 	result.Decision = AlreadyInjected // by its author
@@ -110,8 +121,10 @@ type plan struct {
 
 	// containers are in the order in which they should start.
 	containers []*container
+	choice     Choice
 	record     record
-	warnings   []string
+
+	warnings, guesses []string
 }
 
 // edit reports false if the pod is better left as it was.
@@ -121,6 +134,24 @@ func (p *plan) edit() bool {
 		return false
 	}
 	p.readContainers()
+	p.choice = p.chooseMethod()
+	if p.choice.Method == policy.MethodNative {
+		p.makeNative()
+	} else if !p.addInitd() {
+		return false
+	}
+	p.writeRecord()
+
+	if validation.ValidateAnnotationsSize(p.pod.Annotations) != nil {
+		p.warn("the pod's annotations are too near Kubernetes' limit of 256 KiB to take ours; shorten them")
+		return false
+	}
+	return true
+}
+
+// addInitd reports false if there is no sidecar that it can wrap.
+func (p *plan) addInitd() bool {
+	p.warnOfEntrypoints()
 	sidecars := p.wrappedSidecars()
 	if len(sidecars) == 0 {
 		return false
@@ -132,7 +163,7 @@ func (p *plan) edit() bool {
 	for _, c := range p.containers {
 		if c.wrapped {
 			p.wrapSidecar(c)
-		} else if c.Sidecar == nil {
+		} else if c.IsWorkload() {
 			p.wrapWorkload(c)
 		}
 	}
@@ -141,12 +172,6 @@ func (p *plan) edit() bool {
 	}
 	p.supplyInitd(sidecars)
 	p.applyOrder()
-	p.writeRecord()
-
-	if validation.ValidateAnnotationsSize(p.pod.Annotations) != nil {
-		p.warn("the pod's annotations are too near Kubernetes' limit of 256 KiB to take ours; shorten them")
-		return false
-	}
 	return true
 }
 

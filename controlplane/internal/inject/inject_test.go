@@ -24,6 +24,11 @@ var (
 	update   = flag.Bool("update", false, "rewrite the .injected files")
 	injector = Injector{Profiles: profile.Builtin(), Image: "lastcall:test", PullPolicy: corev1.PullIfNotPresent, AnnotationRoute: true}
 	keys     = []token.PublicKey{{1}}
+
+	onNewCluster = func(in Injector) Injector {
+		in.NativeSidecars, in.PullSecrets = true, []string{"ours"}
+		return in
+	}(injector)
 )
 
 func TestMain(m *testing.M) {
@@ -54,7 +59,11 @@ func (in Injector) apply(text []byte) ([]byte, Result) {
 
 // injected takes the inside of two flow mappings: the pod's annotations, and its spec.
 func injected(annotations, spec string) (*corev1.Pod, Result) {
-	patched, result := injector.apply([]byte("metadata: {annotations: {" + annotations + "}}\nspec: {restartPolicy: Never, " + spec + "}"))
+	return injector.inject(annotations, spec)
+}
+
+func (in Injector) inject(annotations, spec string) (*corev1.Pod, Result) {
+	patched, result := in.apply([]byte("metadata: {annotations: {" + annotations + "}}\nspec: {restartPolicy: Never, " + spec + "}"))
 	return decode(patched), result
 }
 
@@ -65,13 +74,13 @@ func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
 func TestFixtures(t *testing.T) {
 	files, _ := filepath.Glob("testdata/*.yaml")
 	for _, file := range files {
-		patched, result := injector.apply(must(os.ReadFile(file)))
+		patched, result := onNewCluster.apply(must(os.ReadFile(file)))
 		got, golden := must(yaml.JSONToYAML(patched)), file+".injected"
 		if *update {
 			must(got, os.WriteFile(golden, got, 0o644))
 		}
-		if string(got) != string(must(os.ReadFile(golden))) || result.Decision != Injected || len(result.NotWrapped) > 0 {
-			t.Errorf("%s: %s %q\n%s", file, result.Decision, result.NotWrapped, got)
+		if string(got) != string(must(os.ReadFile(golden))) || result.Decision != Injected || len(result.Warnings()) > 0 {
+			t.Errorf("%s: %s %q\n%s", file, result.Decision, result.Warnings(), got)
 		}
 	}
 	if len(files) == 0 {

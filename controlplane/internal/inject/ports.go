@@ -59,20 +59,20 @@ func (p *plan) portsInUse() portSet {
 	}
 	for _, c := range p.containersWhere(func(c *container) bool { return c.Sidecar == nil }) {
 		for _, probe := range []*corev1.Probe{c.spec.StartupProbe, c.spec.ReadinessProbe, c.spec.LivenessProbe} {
-			taken[probedPort(probe)] = true
+			taken[probedPort(c.spec, probe)] = true
 		}
 	}
 	return taken
 }
 
-func probedPort(probe *corev1.Probe) int {
+func probedPort(c *corev1.Container, probe *corev1.Probe) int {
 	switch {
 	case probe == nil:
 		return 0
 	case probe.HTTPGet != nil:
-		return int(probe.HTTPGet.Port.IntVal)
+		return int(portNumber(c, probe.HTTPGet.Port))
 	case probe.TCPSocket != nil:
-		return int(probe.TCPSocket.Port.IntVal)
+		return int(portNumber(c, probe.TCPSocket.Port))
 	case probe.GRPC != nil:
 		return int(probe.GRPC.Port)
 	}

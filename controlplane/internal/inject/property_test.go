@@ -3,7 +3,10 @@ package inject
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/lastcall/lastcall/internal/stoporder"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -50,6 +53,7 @@ func drawPod(t *rapid.T) *corev1.Pod {
 		{names.Sidecars, "custom"}, {names.CommandPrefix + "custom", "/bin/custom $(A)"}, {names.WrapWorkload, "true"}, {istioSkip, skipped},
 		{names.HoldWorkload, rapid.SampledFrom([]string{"true", "false"}).Draw(t, "hold")}, {defaultContainerAnnotation, "wait"},
 		{names.Port, "4292"}, {safeToEvictAnnotation, "data,"}, {names.OrderShutdown, "false"},
+		{names.Method, rapid.SampledFrom([]string{"initd", "native"}).Draw(t, "method")}, {names.Workload, "main"},
 	} {
 		if maybe(annotation[0]) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotation[0], annotation[1])
@@ -58,8 +62,16 @@ func drawPod(t *rapid.T) *corev1.Pod {
 	return pod
 }
 
+func drawInjector(t *rapid.T) Injector {
+	if rapid.Bool().Draw(t, "a new cluster") {
+		return onNewCluster
+	}
+	return injector
+}
+
 func TestInjectingTwiceChangesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
+		injector := drawInjector(t)
 		once, _ := injector.apply(must(json.Marshal(drawPod(t))))
 		if again := injector.Plan(decode(once), keys); len(again.Patch) > 0 {
 			t.Fatalf("%s\nwas patched again with %s", once, must(json.Marshal(again.Patch)))
@@ -69,7 +81,7 @@ func TestInjectingTwiceChangesNothing(t *testing.T) {
 
 func TestInjectionKeepsTheWorkloadAndItsPorts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		before := drawPod(t)
+		injector, before := drawInjector(t), drawPod(t)
 		patched, _ := injector.apply(must(json.Marshal(before)))
 		after := decode(patched)
 
@@ -96,10 +108,10 @@ func TestInjectionKeepsTheWorkloadAndItsPorts(t *testing.T) {
 
 func TestOptingOutGivesBackTheOriginalPod(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		original := drawPod(t)
+		injector, original := drawInjector(t), drawPod(t)
 		pod := original
 		for range rapid.IntRange(1, 2).Draw(t, "passes") {
-			pod, _ = injector.reinject(pod)
+			pod, _ = drawInjector(t).reinject(pod)
 		}
 		pod.Labels = map[string]string{names.Enabled: "false"}
 		undone, _ := injector.reinject(pod)
@@ -146,6 +158,29 @@ func TestACopyThatLostPartsOfItsInjectionCanStart(t *testing.T) {
 			if _, child := launch.Split(c.Command); runsOurInitd(child) {
 				t.Fatalf("%s is wrapped twice", c.Name)
 			}
+		}
+	})
+}
+
+func TestSidecarsAreAllNativeOrNone(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		before := drawPod(t)
+		pod, result := onNewCluster.reinject(before)
+		if result.Choice.Method != policy.MethodNative {
+			return
+		}
+		var want []string
+		for _, stage := range []stoporder.Stage{stoporder.Proxies, stoporder.Helpers} {
+			for _, c := range policy.Summarize(before, injector.Profiles).Sidecars() {
+				if c.Stage() == stage {
+					want = append(want, c.Name)
+				}
+			}
+		}
+		moved := pod.Spec.InitContainers[len(before.Spec.InitContainers):]
+		ordinary := slices.ContainsFunc(moved, func(c corev1.Container) bool { return !IsNative(&c) })
+		if !slices.Equal(namesOf(moved), want) || ordinary || strings.Contains(string(must(json.Marshal(pod.Spec))), "lastcall") {
+			t.Fatalf("want %q native, and nothing of ours: %s", want, must(json.Marshal(pod)))
 		}
 	})
 }

@@ -16,7 +16,12 @@ const maxChanges = 256
 // record is kept in an annotation, and holds what undo could not tell from the pod alone. Stored
 // manifests carry it, so fields may be added but never change their meaning.
 type record struct {
-	Image string `json:"image"`
+	Image  string `json:"image,omitempty"`
+	Choice Choice `json:"method,omitzero"`
+	// Native are the sidecars that we moved among the init containers, and StartupProbes those that got one from us.
+	Native        []move   `json:"native,omitempty"`
+	StartupProbes []string `json:"startupProbes,omitempty"`
+	PullSecrets   []string `json:"pullSecrets,omitempty"`
 	// Entrypoints were spelt out for sidecars whose spec had no command.
 	Entrypoints map[string][]string `json:"entrypoints,omitempty"`
 	// Named are sidecars only for as long as an annotation names them.
@@ -27,7 +32,7 @@ type record struct {
 	Edits      []edit   `json:"edits,omitempty"`
 }
 
-// move is a container that we moved up the list.
+// move is a container that we moved. WasAfter is empty for one that was first.
 type move struct {
 	Container string `json:"container"`
 	WasAfter  string `json:"wasAfter"`
@@ -46,14 +51,14 @@ type edit struct {
 
 // readRecord reports false for a pod from a release that kept none, or a copy that lost its annotations.
 func readRecord(pod *corev1.Pod) (r record, found bool) {
-	if json.Unmarshal([]byte(pod.Annotations[names.Injected]), &r) != nil || len(r.Moves)+len(r.Edits) > maxChanges {
+	if json.Unmarshal([]byte(pod.Annotations[names.Injected]), &r) != nil || len(r.Native)+len(r.Moves)+len(r.Edits) > maxChanges {
 		return record{}, false
 	}
 	return r, true
 }
 
 func (p *plan) writeRecord() {
-	p.record.Image = p.Image
+	p.record.Choice = p.choice
 	encoded, _ := json.Marshal(p.record) // cannot fail for this type
 	metav1.SetMetaDataAnnotation(&p.pod.ObjectMeta, names.Injected, string(encoded))
 }

@@ -72,7 +72,7 @@ func unskipPorts(pod *corev1.Pod, profiles profile.Set) {
 func skipSettings(pod *corev1.Pod, profiles profile.Set) (settings []profile.SkipPort) {
 	var seen []*profile.Profile
 	consider := func(c *corev1.Container) {
-		if known := profiles.Match(c.Name, c.Image); known != nil && !slices.Contains(seen, known) {
+		if known := profiles.Match(&pod.ObjectMeta, c.Name, c.Image); known != nil && !slices.Contains(seen, known) {
 			seen, settings = append(seen, known), append(settings, known.SkipPort)
 		}
 	}
@@ -80,7 +80,7 @@ func skipSettings(pod *corev1.Pod, profiles profile.Set) (settings []profile.Ski
 		consider(&pod.Spec.Containers[i])
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+		if c := &pod.Spec.InitContainers[i]; IsNative(c) {
 			consider(c)
 		}
 	}

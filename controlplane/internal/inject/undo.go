@@ -35,6 +35,10 @@ func undo(pod *corev1.Pod, profiles profile.Set) (*corev1.Pod, earlier) {
 	for _, change := range slices.Backward(r.Moves) {
 		change.revert(clean)
 	}
+	undoNative(clean, r)
+	clean.Spec.ImagePullSecrets = slices.DeleteFunc(clean.Spec.ImagePullSecrets, func(secret corev1.LocalObjectReference) bool {
+		return slices.Contains(r.PullSecrets, secret.Name)
+	})
 	clean.Spec.InitContainers = slices.DeleteFunc(clean.Spec.InitContainers, isInstaller)
 	// Init containers too: a mesh may have made a native sidecar of a proxy that we had wrapped.
 	stillMounted := map[string]bool{}
@@ -126,4 +130,13 @@ func namesOf(containers []corev1.Container) []string {
 		list[i] = containers[i].Name
 	}
 	return list
+}
+
+func indexOf(containers []corev1.Container, name string) int {
+	for i := range containers {
+		if containers[i].Name == name {
+			return i
+		}
+	}
+	return -1
 }

@@ -72,8 +72,8 @@ spec: {restartPolicy: Never, containers: [{name: main, command: [run]}], initCon
 func TestASidecarFromAnotherProfileFileStaysOne(t *testing.T) {
 	offline := injector
 	offline.Profiles, _ = profile.Load(strings.NewReader(`
-- {name: edge, containers: [edge], entrypoint: [/edge], carriesTraffic: true, readyURL: "http://localhost:1/$", quitURL: "http://localhost:2/$"}`))
-	manifest, _ := offline.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: edge}]}"))
+- {name: edge, images: [edge], entrypoint: [/edge], carriesTraffic: true, readyURL: "http://localhost:1/$", quitURL: "http://localhost:2/$"}`))
+	manifest, _ := offline.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: edge, image: edge}]}"))
 	if result := injector.Plan(decode(manifest), keys); result.Decision != AlreadyInjected {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(result.Patch)))
 	}

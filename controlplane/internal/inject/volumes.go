@@ -41,6 +41,8 @@ func isOurMount(mount corev1.VolumeMount) bool {
 
 // supplyInitd adds the volumes, and the init container that fills one of them.
 func (p *plan) supplyInitd(sidecars []*container) {
+	p.record.Image = p.Image
+	p.addPullSecrets()
 	if p.ImageVolume {
 		p.addVolume(binMount.Name, corev1.VolumeSource{Image: &corev1.ImageVolumeSource{Reference: p.Image, PullPolicy: p.PullPolicy}})
 	} else {
@@ -57,6 +59,15 @@ func (p *plan) supplyInitd(sidecars []*container) {
 		p.addVolume(sharedMount.Name, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
 	}
 	p.allowEviction()
+}
+
+func (p *plan) addPullSecrets() {
+	for _, name := range p.PullSecrets {
+		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(p.pod.Spec.ImagePullSecrets, secret) {
+			p.pod.Spec.ImagePullSecrets = append(p.pod.Spec.ImagePullSecrets, secret)
+			p.record.PullSecrets = append(p.record.PullSecrets, name)
+		}
+	}
 }
 
 func (p *plan) addVolume(name string, source corev1.VolumeSource) {

@@ -23,6 +23,9 @@ func (p *plan) wrapSidecar(c *container) {
 	settings := p.summary.Settings
 	config := c.Sidecar.Profile.Launch(p.keys, p.summary.GraceOnceInjected(c.Container))
 	config.Container, config.Port, config.Hold = c.Name, c.port, c.hold
+	if c.certainty == guessed {
+		config.GuessedFrom = c.Sidecar.Profile.Name
+	}
 	p.supervise(c, &config)
 	if p.pod.Spec.HostNetwork {
 		config.TrustLoopback, config.QuitURL = false, ""
@@ -59,7 +62,7 @@ func (p *plan) usesSharedVolume(sidecar *container) bool {
 }
 
 func (p *plan) recordSidecar(c *container) {
-	if c.Sidecar.Profile.IsCustom() {
+	if !c.Sidecar.Selected {
 		p.record.Named = append(p.record.Named, c.Name)
 	}
 	if len(c.spec.Command) == 0 && len(c.child) > 0 {
@@ -98,8 +101,10 @@ func restartsUnseen(container *corev1.Container, policy restart.Policy) bool {
 func (p *plan) wrapWorkload(c *container) {
 	fastPath := p.summary.Settings.WrapWorkload
 	if fastPath && len(c.spec.Command) == 0 {
-		p.warn("%s cannot wrap %s, because its command is not in the spec; set it, or leave the stop to the controller",
-			names.WrapWorkload, c.Name)
+		if p.summary.Asks(names.WrapWorkload) { // a default is for the containers that it suits
+			p.warn("%s cannot wrap %s, because its command is not in the spec; set it, or leave the stop to the controller",
+				names.WrapWorkload, c.Name)
+		}
 		return
 	}
 	if !fastPath && len(c.hold.Files) == 0 {

@@ -28,6 +28,9 @@ const (
 	AdmissionPolicy      = "lastcall-stop-annotation-only"
 )
 
+// JobWebhook is the second webhook of WebhookConfiguration, which only warns.
+const JobWebhook = "warn.lastcall.dev"
+
 // Component is the source of our Events, and our field manager.
 const Component = "lastcall"
 

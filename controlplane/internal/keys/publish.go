@@ -84,22 +84,32 @@ func (k *Keeper) publishBundle(ctx context.Context, bundle []byte) error {
 		return err
 	}
 
+	type conditionPatch struct {
+		Name       string `json:"name"`
+		Expression string `json:"expression,omitempty"`
+		Directive  string `json:"$patch,omitempty"`
+	}
 	type webhookPatch struct {
 		Name            string                          `json:"name"`
 		ClientConfig    admissionv1.WebhookClientConfig `json:"clientConfig"`
-		MatchConditions []admissionv1.MatchCondition    `json:"matchConditions,omitempty"`
+		MatchConditions []conditionPatch                `json:"matchConditions,omitempty"`
 	}
 	var patch struct {
 		Webhooks []webhookPatch `json:"webhooks"`
 	}
 	for _, webhook := range current.Webhooks {
 		change := webhookPatch{Name: webhook.Name, ClientConfig: admissionv1.WebhookClientConfig{CABundle: bundle}}
-		if len(webhook.MatchConditions) == 0 {
-			change.MatchConditions = []admissionv1.MatchCondition{canFinish}
-		} else if bytes.Equal(webhook.ClientConfig.CABundle, bundle) {
-			continue
+		forJobs := webhook.Name == install.JobWebhook
+		if !forJobs && len(webhook.MatchConditions) == 0 {
+			change.MatchConditions = []conditionPatch{{Name: canFinish.Name, Expression: canFinish.Expression}}
 		}
-		patch.Webhooks = append(patch.Webhooks, change)
+		// During an upgrade, a replica of the first release adds it to every webhook.
+		if forJobs && slices.Contains(webhook.MatchConditions, canFinish) {
+			change.MatchConditions = []conditionPatch{{Name: canFinish.Name, Directive: "delete"}}
+		}
+		if len(change.MatchConditions) > 0 || !bytes.Equal(webhook.ClientConfig.CABundle, bundle) {
+			patch.Webhooks = append(patch.Webhooks, change)
+		}
 	}
 	if len(patch.Webhooks) == 0 {
 		return nil

@@ -11,6 +11,11 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	corev1 "k8s.io/api/core/v1"
 
@@ -21,8 +26,17 @@ import (
 // maxDepth is deeper than any kind keeps a pod template. Deeper content passes through unread.
 const maxDepth = 16
 
-// Planner returns the patch for one pod or template of the named object.
-type Planner func(object string, pod *corev1.Pod) []inject.Operation
+// Template is a pod, or a template for one, and what surrounds it.
+type Template struct {
+	Pod *corev1.Pod
+	// Object names the object that holds it, as in job/nightly.
+	Object, Kind, Namespace string
+	// Enclosing has our annotations from every level above it, which the pod does not inherit.
+	Enclosing metav1.ObjectMeta
+}
+
+// Planner returns the patch for one template.
+type Planner func(Template) []inject.Operation
 
 // Patch applies plan to each pod in d. A document that needs no change comes back as it is.
 func Patch(d document.Document, plan Planner) (document.Document, error) {
@@ -30,7 +44,7 @@ func Patch(d document.Document, plan Planner) (document.Document, error) {
 		return d, nil
 	}
 	s := search{plan: plan}
-	if err := s.visit(d.JSON, "", "", 0); err != nil || len(s.operations) == 0 {
+	if err := s.visit(d.JSON, "", Template{}, 0); err != nil || len(s.operations) == 0 {
 		return d, err
 	}
 	encoded, _ := json.Marshal(s.operations) // cannot fail for this type
@@ -51,41 +65,48 @@ type search struct {
 }
 
 // visit goes by shape, not by kind, so that lists and custom resources need no special case.
-func (s *search) visit(value json.RawMessage, path, object string, depth int) error {
+func (s *search) visit(value json.RawMessage, path string, within Template, depth int) error {
 	var items []json.RawMessage
 	var fields map[string]json.RawMessage
 	switch {
 	case depth > maxDepth:
 	case bytes.HasPrefix(value, []byte("[")) && json.Unmarshal(value, &items) == nil:
 		for i, item := range items {
-			if err := s.visit(item, fmt.Sprintf("%s/%d", path, i), object, depth+1); err != nil {
+			if err := s.visit(item, fmt.Sprintf("%s/%d", path, i), within, depth+1); err != nil {
 				return err
 			}
 		}
-	case json.Unmarshal(value, &fields) == nil && (object != "" || fields["kind"] != nil):
-		return s.visitObject(value, fields, path, object, depth)
-	case object == "":
+	case json.Unmarshal(value, &fields) == nil && (within.Object != "" || fields["kind"] != nil):
+		return s.visitObject(value, fields, path, within, depth)
+	case within.Object == "":
 		return errors.New("it is not a Kubernetes object, because it has no kind")
 	}
 	return nil
 }
 
-func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMessage, path, object string, depth int) error {
+func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMessage, path string, within Template, depth int) error {
 	var header struct {
 		Kind     string
-		Metadata struct{ Name, GenerateName string }
-		Spec     struct{ Containers []json.RawMessage }
+		Metadata struct {
+			Name, GenerateName, Namespace string
+			Labels, Annotations           map[string]string
+		}
+		Spec struct{ Containers []json.RawMessage }
 	}
 	_ = json.Unmarshal(value, &header) // another shape only means that this is no pod
-	if header.Kind != "" && fields["apiVersion"] != nil || object == "" {
-		object = strings.ToLower(header.Kind) + "/" + cmp.Or(header.Metadata.Name, header.Metadata.GenerateName)
+	if header.Kind != "" && fields["apiVersion"] != nil || within.Object == "" {
+		name := cmp.Or(header.Metadata.Name, header.Metadata.GenerateName)
+		within = Template{Object: strings.ToLower(header.Kind) + "/" + name, Kind: header.Kind, Namespace: cmp.Or(header.Metadata.Namespace, within.Namespace)}
 	}
 	if len(header.Spec.Containers) == 0 {
+		if ours := policy.Ours(&metav1.ObjectMeta{Labels: header.Metadata.Labels, Annotations: header.Metadata.Annotations}); ours != nil {
+			within.Enclosing.Annotations = labels.Merge(within.Enclosing.Annotations, ours)
+		}
 		for _, key := range slices.Sorted(maps.Keys(fields)) {
 			if key == "status" || key == "metadata" {
 				continue
 			}
-			if err := s.visit(fields[key], path+"/"+inject.EscapePath(key), object, depth+1); err != nil {
+			if err := s.visit(fields[key], path+"/"+inject.EscapePath(key), within, depth+1); err != nil {
 				return err
 			}
 		}
@@ -97,9 +118,10 @@ func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMe
 		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			err = fmt.Errorf("%s holds a %s where Kubernetes needs a %s", mismatch.Field, mismatch.Value, mismatch.Type.Kind())
 		}
-		return fmt.Errorf("%s: %w", object, err)
+		return fmt.Errorf("%s: %w", within.Object, err)
 	}
-	operations := s.plan(object, &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
+	within.Pod = &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	operations := s.plan(within)
 	if metadata := string(fields["metadata"]); len(operations) > 0 && (metadata == "" || metadata == "null") {
 		s.operations = append(s.operations, inject.Operation{Op: "add", Path: path + "/metadata", Value: json.RawMessage("{}")})
 	}

@@ -33,6 +33,7 @@ type Metrics struct {
 	SidecarKills      prometheus.Counter
 	SidecarFailures   prometheus.Counter
 	Admissions        *prometheus.CounterVec
+	Methods           *prometheus.CounterVec
 	AdmissionDuration prometheus.Histogram
 	CertificateExpiry *prometheus.GaugeVec
 	KeysDamaged       prometheus.Gauge
@@ -65,6 +66,9 @@ func New() *Metrics {
 		Admissions: in.NewCounterVec(prometheus.CounterOpts{
 			Name: "lastcall_webhook_decisions_total", Help: "Pods that the webhook has seen.",
 		}, []string{"decision"}),
+		Methods: in.NewCounterVec(prometheus.CounterOpts{
+			Name: "lastcall_webhook_methods_total", Help: "Pods that the webhook has injected, by the method that it chose and why.",
+		}, []string{"method", "reason"}),
 		AdmissionDuration: in.NewHistogram(prometheus.HistogramOpts{
 			Name: "lastcall_webhook_duration_seconds", Help: "Time that the webhook spends on a pod.",
 			Buckets: []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25},

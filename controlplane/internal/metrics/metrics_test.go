@@ -24,6 +24,7 @@ func exported(t *testing.T) map[string][]string {
 	m.Observe(idle{})
 	m.Stops.WithLabelValues(RouteCall, ResultStopped)
 	m.Admissions.WithLabelValues("Injected")
+	m.Methods.WithLabelValues("initd", "Requested")
 	m.CertificateExpiry.WithLabelValues()
 	families, err := m.Registry.Gather()
 	if err != nil {

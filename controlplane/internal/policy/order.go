@@ -4,6 +4,9 @@ import "github.com/lastcall/lastcall/internal/stoporder"
 
 // Stage is the container's turn to end.
 func (c Container) Stage() stoporder.Stage {
+	if c.Ignored {
+		return stoporder.Ignored
+	}
 	if c.Sidecar == nil {
 		return stoporder.Workload
 	}

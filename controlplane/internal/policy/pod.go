@@ -30,14 +30,21 @@ type Pod struct {
 	LongRunning, Final, Deleting bool
 	// CanRestartAll is set if a rule can make every container run again, RestartingAll if one is.
 	CanRestartAll, RestartingAll bool
+
+	// annotations are ours alone. The names of initContainers are kept only if there are any to check.
+	annotations    map[string]string
+	initContainers []string
 }
 
 // Container is a container's role and state.
 type Container struct {
 	Name    string
 	Restart restart.Policy
-	// Sidecar is nil for the workload.
+	// Sidecar is nil for the workload, and for a container that is Ignored: neither waited for nor stopped.
 	Sidecar *Sidecar
+	Ignored bool
+	// asSidecar is what Sidecar is if the settings make the container one.
+	asSidecar *Sidecar
 
 	// ID changes with each run.
 	ID         string
@@ -62,14 +69,17 @@ func (c Container) Ended() bool {
 	return c.State == Exited && !c.Restart.Restarts(c.ExitCode)
 }
 
-// Summarize reduces a pod to what Decide reads.
+// IsWorkload reports whether the sidecars wait for the container.
+func (c Container) IsWorkload() bool { return c.Sidecar == nil && !c.Ignored }
+
+// Summarize reduces a pod to what Decide reads. See WithDefaults for what its namespace adds.
 func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	summary := &Pod{
 		Namespace:        pod.Namespace,
 		Name:             pod.Name,
 		UID:              pod.UID,
 		IP:               pod.Status.PodIP,
-		Settings:         ReadSettings(pod),
+		annotations:      Ours(&pod.ObjectMeta),
 		Containers:       make([]Container, len(pod.Spec.Containers)),
 		Manager:          profiles.Manager(&pod.ObjectMeta),
 		StopTokens:       pod.Annotations[names.Stop],
@@ -90,12 +100,16 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	}
 	for i := range pod.Spec.InitContainers {
 		observe(&pod.Spec.InitContainers[i], pod.Status.InitContainerStatuses)
+		if summary.annotations != nil {
+			summary.initContainers = append(summary.initContainers, pod.Spec.InitContainers[i].Name)
+		}
 	}
 	for i := range pod.Spec.Containers {
 		spec := &pod.Spec.Containers[i]
 		summary.Containers[i] = observe(spec, pod.Status.ContainerStatuses)
-		summary.Containers[i].Sidecar = recognise(pod, spec, summary.Settings, profiles)
+		summary.Containers[i].asSidecar = describeSidecar(pod, spec, profiles)
 	}
+	summary.assignRoles(Defaults{})
 	return summary
 }
 
@@ -137,10 +151,8 @@ func (p *Pod) Sidecars() []Container {
 	return filter(p.Containers, func(c Container) bool { return c.Sidecar != nil })
 }
 
-// Workload returns every other container.
-func (p *Pod) Workload() []Container {
-	return filter(p.Containers, func(c Container) bool { return c.Sidecar == nil })
-}
+// Workload returns the containers that they wait for.
+func (p *Pod) Workload() []Container { return filter(p.Containers, Container.IsWorkload) }
 
 // Names lists the names of containers.
 func Names(containers []Container) []string {

@@ -56,7 +56,13 @@ const (
 const (
 	BadAnnotation Reason = "BadAnnotation"
 	NotWrapped    Reason = "NotWrapped"
+
+	EntrypointGuessed Reason = "EntrypointGuessed"
+	CannotPullInitd   Reason = "CannotPullInitd"
 )
+
+// MethodChosen says how injection has arranged for a pod's sidecars to stop.
+const MethodChosen Reason = "MethodChosen"
 
 // String puts the verdict in plain words.
 func (v Verdict) String() string {

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/kballard/go-shellquote"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/proto/human"
 	"github.com/lastcall/lastcall/proto/names"
@@ -23,7 +21,17 @@ const (
 	lowestPort = 1024
 )
 
-// Settings is what a pod's annotations ask for.
+// Method is how a pod's sidecars get to stop.
+type Method string
+
+// The methods. Under MethodNative the webhook moves the sidecars among the init containers, where the kubelet stops them.
+const (
+	MethodAuto   Method = "auto"
+	MethodInitd  Method = "initd"
+	MethodNative Method = "native"
+)
+
+// Settings is what a pod's annotations ask for, and the defaults behind them.
 type Settings struct {
 	Disabled      bool
 	KeepOnFailure bool
@@ -38,77 +46,118 @@ type Settings struct {
 	Linger     time.Duration
 	// Port is 0 for the default.
 	Port     int
+	Method   Method
 	Sidecars []string
+	// Workload, unless it is empty, makes every other container a sidecar.
+	Workload []string
 	Commands map[string][]string
 	// Warnings name each annotation that was not understood.
 	Warnings []string
 }
 
-// OptsOut reports whether labels or annotations ask Lastcall to keep away. So does an unclear
-// value, since leaving a pod alone is the safe mistake.
-func OptsOut(metadata map[string]string) bool {
-	text, present := metadata[names.Enabled]
-	enabled, _ := human.Bool(text)
-	return present && !enabled
-}
-
-// ReadSettings never fails: a value that is unclear keeps its default and adds a warning.
-func ReadSettings(pod *corev1.Pod) Settings {
-	s := Settings{
-		Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true,
-		Disabled: OptsOut(pod.Annotations) || OptsOut(pod.Labels),
-	}
-	for _, key := range slices.Sorted(maps.Keys(pod.Annotations)) {
-		if err := s.read(pod, key, pod.Annotations[key]); err != nil && len(s.Warnings) < maxWarnings {
-			s.Warnings = append(s.Warnings, fmt.Sprintf("annotation %s: %v", human.Quote(key), err))
-		}
-	}
+// readSettings never fails: a value that is unclear keeps its default and adds a warning.
+func (p *Pod) readSettings(defaults Defaults) Settings {
+	s := Settings{Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true, Method: MethodAuto}
+	s.readAll("default", defaults.Cluster)
+	s.readAll("namespace annotation", defaults.Namespace)
+	s.readAll("annotation", p.annotations)
+	s.Disabled = s.Disabled || defaults.LeftOut
+	p.checkNames(&s)
 	return s
 }
 
-func (s *Settings) read(pod *corev1.Pod, key, text string) (err error) {
+func (s *Settings) readAll(source string, annotations map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if err := s.read(key, annotations[key]); err != nil {
+			s.warn(source, key, err)
+		}
+	}
+}
+
+func (s *Settings) warn(source, key string, err error) {
+	if len(s.Warnings) < maxWarnings {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("%s %s: %v", source, human.Quote(key), err))
+	}
+}
+
+func (s *Settings) read(key, text string) error {
 	switch key {
 	case names.Enabled:
-		if _, err = human.Bool(text); err != nil {
-			return fmt.Errorf("%w, so the pod is left alone", err)
-		}
+		return s.readEnabled(text)
 	case names.KeepOnFailure:
-		s.KeepOnFailure, err = human.Bool(text)
+		return set(&s.KeepOnFailure, human.Bool, text)
 	case names.WrapWorkload:
-		s.WrapWorkload, err = human.Bool(text)
+		return set(&s.WrapWorkload, human.Bool, text)
 	case names.HoldWorkload:
-		var hold bool
-		if hold, err = human.Bool(text); err == nil {
-			s.HoldWorkload = &hold
-		}
+		return set(&s.HoldWorkload, readOptionalBool, text)
 	case names.RestartSidecars:
-		s.RestartSidecars, err = onByDefault(text)
+		return set(&s.RestartSidecars, human.Bool, text)
 	case names.OrderShutdown:
-		s.OrderShutdown, err = onByDefault(text)
+		return set(&s.OrderShutdown, human.Bool, text)
 	case names.Grace:
-		var grace time.Duration
-		if grace, err = human.Duration(text, names.MaxGrace); err == nil {
-			s.Grace, s.GraceGiven = grace, true
-		}
+		return s.readGrace(text)
 	case names.Linger:
-		s.Linger, err = human.Duration(text, maxLinger)
+		return set(&s.Linger, readLinger, text)
 	case names.Port:
-		s.Port, err = readPort(text)
+		return set(&s.Port, readPort, text)
+	case names.Method:
+		return set(&s.Method, readMethod, text)
 	case names.Sidecars:
-		return s.readSidecars(pod, text)
-	case names.Stop, names.Injected:
-	default:
-		if container, ok := strings.CutPrefix(key, names.CommandPrefix); ok {
-			return s.readCommand(pod, container, text)
-		}
-		return misspelling(key)
+		s.Sidecars = readNames(text)
+		return nil
+	case names.Workload:
+		s.Workload = readNames(text)
+		return nil
+	}
+	if container, ok := strings.CutPrefix(key, names.CommandPrefix); ok {
+		return s.readCommand(container, text)
+	}
+	return unknownKey(key)
+}
+
+// set leaves the field as it is if the text is unclear.
+func set[T bool | *bool | int | time.Duration | Method](field *T, read func(string) (T, error), text string) error {
+	value, err := read(text)
+	if err == nil {
+		*field = value
 	}
 	return err
 }
 
-func onByDefault(text string) (bool, error) {
-	on, err := human.Bool(text)
-	return on || err != nil, err
+func (s *Settings) readEnabled(text string) error {
+	enabled, err := human.Bool(text)
+	s.Disabled = !enabled
+	if err != nil {
+		return fmt.Errorf("%w, so the pod is left alone", err)
+	}
+	return nil
+}
+
+func (s *Settings) readGrace(text string) error {
+	grace, err := human.Duration(text, names.MaxGrace)
+	if err == nil {
+		s.Grace, s.GraceGiven = grace, true
+	}
+	return err
+}
+
+func readOptionalBool(text string) (*bool, error) {
+	value, err := human.Bool(text)
+	return &value, err
+}
+
+func readLinger(text string) (time.Duration, error) { return human.Duration(text, maxLinger) }
+
+func readMethod(text string) (Method, error) {
+	method := Method(strings.ToLower(strings.Join(human.List(text), " ")))
+	if !slices.Contains([]Method{MethodAuto, MethodInitd, MethodNative}, method) {
+		return "", fmt.Errorf("%s is not auto, initd or native", human.Quote(text))
+	}
+	return method, nil
+}
+
+func readNames(text string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(human.List(text))))
 }
 
 func readPort(text string) (int, error) {
@@ -119,27 +168,8 @@ func readPort(text string) (int, error) {
 	return port, nil
 }
 
-func (s *Settings) readSidecars(pod *corev1.Pod, text string) error {
-	var unknown []string
-	for _, name := range human.List(text) {
-		switch {
-		case !hasContainer(pod, name):
-			unknown = append(unknown, name)
-		case !slices.Contains(s.Sidecars, name):
-			s.Sidecars = append(s.Sidecars, name)
-		}
-	}
-	if len(unknown) > 0 {
-		return fmt.Errorf("the pod has no container named %s", human.Quote(strings.Join(unknown, ",")))
-	}
-	return nil
-}
-
 // readCommand takes a JSON list, or words with a shell's quoting. It expands nothing.
-func (s *Settings) readCommand(pod *corev1.Pod, container, text string) (err error) {
-	if !hasContainer(pod, container) {
-		return fmt.Errorf("the pod has no container named %s", human.Quote(container))
-	}
+func (s *Settings) readCommand(container, text string) (err error) {
 	var command []string
 	if text = strings.TrimSpace(text); strings.HasPrefix(text, "[") {
 		err = json.Unmarshal([]byte(text), &command)
@@ -154,30 +184,4 @@ func (s *Settings) readCommand(pod *corev1.Pod, container, text string) (err err
 	}
 	s.Commands[container] = command
 	return nil
-}
-
-func hasContainer(pod *corev1.Pod, name string) bool {
-	named := func(c corev1.Container) bool { return c.Name == name }
-	return slices.ContainsFunc(pod.Spec.Containers, named) || slices.ContainsFunc(pod.Spec.InitContainers, named)
-}
-
-var knownKeys = []string{
-	names.Enabled, names.Sidecars, names.CommandPrefix + "<container>", names.Grace, names.Linger,
-	names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload, names.Port, names.RestartSidecars, names.OrderShutdown,
-}
-
-// misspelling returns an error for a key that seems meant for us, and nil for anyone else's.
-func misspelling(key string) error {
-	loosely := strings.NewReplacer("-", "", "_", "")
-	domain, name, _ := strings.Cut(strings.ToLower(key), "/")
-	if !strings.HasPrefix(loosely.Replace(domain), "lastcall.") && domain != "lastcall" {
-		return nil
-	}
-	name = loosely.Replace(name)
-	for _, known := range knownKeys {
-		if strings.HasPrefix(name, strings.TrimPrefix(known, names.Prefix)[:3]) {
-			return fmt.Errorf("unknown key; did you mean %s?", known)
-		}
-	}
-	return errors.New("unknown key")
 }

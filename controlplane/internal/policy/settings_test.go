@@ -6,12 +6,16 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lastcall/lastcall/hack/doctable"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
+func settingsOf(pod *corev1.Pod) Settings { return Summarize(pod, profiles).Settings }
+
 func TestSettingsAsPeopleTypeThem(t *testing.T) {
-	s := ReadSettings(newPod(done, container("a", nil), container("b", nil),
+	s := settingsOf(newPod(done, container("a", nil), container("b", nil),
 		annotated(names.Sidecars, " a, b ,a,"), annotated(names.Grace, "30"), annotated(names.HoldWorkload, "False"),
 		annotated(names.CommandPrefix+"a", `/bin/a --name 'two words' $HOME`), annotated(names.CommandPrefix+"b", ` ["/bin/b", "x y"]`),
 		annotated("example.com/grace", "not ours")))
@@ -29,6 +33,8 @@ func TestWarningsNameTheCause(t *testing.T) {
 		{names.Port, "80", "from 1024 to 65535"},
 		{names.Enabled, "", "left alone"},
 		{names.WrapWorkload, "ture", "neither true nor false"},
+		{names.Method, "sidecar", "not auto, initd or native"},
+		{names.Workload, "main, uplaoder", `no container named "uplaoder", so all of it is ignored`},
 		{names.Sidecars, "mian", `no container named "mian"`},
 		{names.CommandPrefix + "nobody", "/x", `no container named "nobody"`},
 		{names.CommandPrefix + "main", "'unclosed", "not a command"},
@@ -37,11 +43,11 @@ func TestWarningsNameTheCause(t *testing.T) {
 		{"lastcall.io/enabled", "false", "did you mean lastcall.dev/enabled"},
 		{"lastcall.dev/colour", "red", "unknown key"},
 	} {
-		s := ReadSettings(newPod(done, proxy, annotated(tc[0], tc[1])))
+		s := settingsOf(newPod(done, proxy, annotated(tc[0], tc[1])))
 		if len(s.Warnings) != 1 || !strings.Contains(s.Warnings[0], tc[0]) || !strings.Contains(s.Warnings[0], tc[2]) {
 			t.Errorf("%s=%s: got %q, want %q", tc[0], tc[1], s.Warnings, tc[2])
 		}
-		if len(s.Sidecars) > 0 || s.Grace != names.DefaultGrace {
+		if len(s.Sidecars)+len(s.Workload) > 0 || s.Grace != names.DefaultGrace {
 			t.Errorf("%s=%s took effect: %+v", tc[0], tc[1], s)
 		}
 	}
@@ -55,9 +61,11 @@ func FuzzSettings(f *testing.F) {
 	f.Add("sidecars", " a, b ,")
 	f.Add("command.main", `["/x"]`)
 	f.Add("grace", "30s")
+	f.Add("workload", "main")
 	f.Fuzz(func(t *testing.T, key, value string) {
 		pod := Summarize(newPod(container("main", running), proxy, annotated(names.Prefix+key, value)), profiles)
-		if pod.Containers[0].Sidecar != nil && (key != "sidecars" || !strings.Contains(value, "main")) {
+		asked := key == "sidecars" && strings.Contains(value, "main") || key == "workload" && strings.Contains(value, "istio-proxy")
+		if pod.Containers[0].Sidecar != nil && !asked {
 			t.Fatal("the workload became a sidecar")
 		}
 		if len(Decide(pod, now).Stop()) > 0 {

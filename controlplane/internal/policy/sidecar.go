@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -28,7 +30,9 @@ const (
 // Sidecar is what the pod's spec tells of a sidecar and its initd.
 type Sidecar struct {
 	Profile *profile.Profile
-	Initd   Initd
+	// Selected is set if the profile makes the container a sidecar, and does not only describe its image.
+	Selected bool
+	Initd    Initd
 	// Port is 0 if initd chooses its own, from FirstPort on.
 	Port, FirstPort int
 	// ReadsAnnotations is set if the container mounts the pod's annotations.
@@ -43,20 +47,27 @@ func (s *Sidecar) Ports() []int {
 	return names.PortsFrom(s.FirstPort)
 }
 
-func recognise(pod *corev1.Pod, container *corev1.Container, settings Settings, profiles profile.Set) *Sidecar {
-	sidecar := Sidecar{Profile: profiles.Match(container.Name, container.Image), Initd: initdIn(container)}
-	if sidecar.Profile == nil && sidecar.Initd != InjectedInitd && !slices.Contains(settings.Sidecars, container.Name) {
-		return nil
-	}
+// plainSidecar describes nearly every workload container, so they share it.
+var plainSidecar = Sidecar{Profile: profile.Custom, FirstPort: names.FirstPort}
+
+// describeSidecar is for every container, because a change to its namespace may make it a sidecar.
+func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles profile.Set) *Sidecar {
 	config := ReadInitd(container)
-	if sidecar.Profile == nil {
-		sidecar.Profile = profile.Custom
-		if config.CarriesTraffic {
-			sidecar.Profile = profile.CustomProxy
-		}
+	sidecar := Sidecar{
+		Profile: profiles.Match(&pod.ObjectMeta, container.Name, container.Image), Initd: InitdIn(container),
+		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: mountsAnnotations(pod, container),
 	}
-	sidecar.Port, sidecar.FirstPort = config.Port, config.FirstPort
-	sidecar.ReadsAnnotations = mountsAnnotations(pod, container)
+	sidecar.Selected = sidecar.Profile != nil
+	if !sidecar.Selected {
+		custom := profile.Custom
+		if config.CarriesTraffic {
+			custom = profile.CustomProxy
+		}
+		sidecar.Profile = cmp.Or(profiles.ByImage(container.Image), custom)
+	}
+	if sidecar == plainSidecar {
+		return &plainSidecar
+	}
 	return &sidecar
 }
 
@@ -66,10 +77,15 @@ func ReadInitd(container *corev1.Container) launch.Sidecar {
 	if command := slices.Concat(container.Command, container.Args); launch.RunsInitd(command) {
 		args = command[1:]
 	}
+	isForInitd := func(variable corev1.EnvVar) bool { return strings.HasPrefix(variable.Name, launch.VariablePrefix) }
+	if len(args) == 0 && !slices.ContainsFunc(container.Env, isForInitd) {
+		return launch.NewSidecar() // which spares most containers the parser
+	}
 	return launch.ReadSidecar(args, VariablesOf(container))
 }
 
-func initdIn(container *corev1.Container) Initd {
+// InitdIn tells what kind of initd a container has, whatever its role.
+func InitdIn(container *corev1.Container) Initd {
 	command := slices.Concat(container.Command, container.Args)
 	if !launch.RunsInitd(command) {
 		return UnknownInitd

@@ -43,7 +43,7 @@ func Exempt(pod *Pod) (Verdict, bool) {
 		return Verdict{Reason: OptedOut}, true
 	case len(sidecars) == 0:
 		return Verdict{Reason: NoSidecar}, true
-	case len(sidecars) == len(pod.Containers):
+	case !slices.ContainsFunc(pod.Containers, Container.IsWorkload):
 		return Verdict{Reason: NoWorkload}, true
 	case pod.Manager != nil && !slices.ContainsFunc(sidecars, hasInitd):
 		return Verdict{Reason: ManagedElsewhere, Manager: pod.Manager.Name}, true

@@ -1,5 +1,9 @@
+# Meshes.
+
 - name: linkerd
   containers: [linkerd-proxy]
+  knownImages: [linkerd/proxy]
+  marks: [linkerd.io/proxy-version]
   entrypoint: [/usr/lib/linkerd/linkerd2-proxy-identity]
   probe: localhost
   readyURL: http://localhost:4191/ready
@@ -14,6 +18,8 @@
 
 - name: istio
   containers: [istio-proxy]
+  knownImages: [istio/proxyv2, istio-release/proxyv2, library/auto] # "auto" is for the injector to fill in
+  marks: [sidecar.istio.io/status]
   entrypoint: [/usr/local/bin/pilot-agent]
   probe: localhost # the proxy's own calls to the pod's IP are sent back through it
   readyURL: http://localhost:15021/healthz/ready
@@ -27,6 +33,8 @@
 
 - name: dapr
   containers: [daprd]
+  knownImages: [daprio/daprd, dapr/daprd]
+  marks: [dapr.io/sidecar-injected]
   commandInArgs: true
   readyURL: http://localhost:3501/v1.0/healthz/outbound
   probe: ignore # it may wait for the application, which would be waiting for it
@@ -34,12 +42,16 @@
 
 - name: consul
   containers: [consul-dataplane]
+  knownImages: [hashicorp/consul-dataplane]
+  marks: [consul.hashicorp.com/connect-inject-status]
   entrypoint: [/usr/local/bin/dumb-init, /usr/local/bin/consul-dataplane]
   probe: podIP
   carriesTraffic: true
 
 - name: kuma
   containers: [kuma-sidecar]
+  knownImages: [kumahq/kuma-dp]
+  marks: [kuma.io/sidecar-injected]
   entrypoint: [/usr/bin/kuma-dp]
   probe: localhost
   readyURL: http://localhost:9902/ready
@@ -49,9 +61,34 @@
     initContainers: [kuma-init]
     flag: --exclude-inbound-ports
 
+# These three call their proxy by Envoy's name, which other containers have too.
+- name: consul-envoy # before Consul 1.0
+  markedContainers: [envoy-sidecar]
+  marks: [consul.hashicorp.com/connect-inject-status]
+  carriesTraffic: true
+
+- name: osm-envoy
+  markedContainers: [envoy]
+  marks: [osm-proxy-uuid]
+  carriesTraffic: true
+
+- name: app-mesh-envoy
+  images: [aws-appmesh-envoy]
+  carriesTraffic: true
+
+# Other sidecars.
+
 - name: vault-agent
   containers: [vault-agent]
   signalGroup: true # it runs under a shell that passes no signal on
+
+- name: openbao-agent
+  containers: [openbao-agent]
+  signalGroup: true
+
+- name: cloud-sql-proxy-v1 # ahead of v2, whose container name it may have
+  containers: [cloudsql-proxy]
+  images: [cloudsql-docker/gce-proxy]
 
 - name: cloud-sql-proxy
   containers: [cloud-sql-proxy]
@@ -59,6 +96,71 @@
   entrypoint: [/cloud-sql-proxy]
   termExitCode: 143
 
+- name: alloydb-auth-proxy
+  containers: [alloydb-auth-proxy]
+  images: [alloydb-connectors/alloydb-auth-proxy]
+  termExitCode: 143
+
+- name: opentelemetry-collector
+  containers: [otc-container]
+
+- name: jaeger-agent
+  containers: [jaeger-agent]
+
+- name: linkerd-debug
+  containers: [linkerd-debug]
+
+- name: gke-gcsfuse
+  containers: [gke-gcsfuse-sidecar]
+  ignore: true # it exits once every other container has, the proxy included
+
+# How their images start. These are profiles of their own, so that a container's name never leads to a guess.
+
+- name: vault-image
+  knownImages: [hashicorp/vault, hashicorp/vault-enterprise, library/vault]
+  entrypoint: [docker-entrypoint.sh]
+  args: [server, -dev]
+
+- name: cloud-sql-proxy-v1-image
+  knownImages: [cloudsql-docker/gce-proxy]
+  commandInArgs: true
+
+- name: alloydb-auth-proxy-image
+  knownImages: [alloydb-connectors/alloydb-auth-proxy]
+  entrypoint: [/alloydb-auth-proxy]
+
+- name: otelcol-image
+  knownImages: [otel/opentelemetry-collector, opentelemetry-collector-releases/opentelemetry-collector]
+  entrypoint: [/otelcol]
+  args: [--config, /etc/otelcol/config.yaml]
+
+- name: otelcol-contrib-image
+  knownImages: [otel/opentelemetry-collector-contrib, opentelemetry-collector-releases/opentelemetry-collector-contrib]
+  entrypoint: [/otelcol-contrib]
+  args: [--config, /etc/otelcol-contrib/config.yaml]
+
+- name: otelcol-k8s-image
+  knownImages: [otel/opentelemetry-collector-k8s, opentelemetry-collector-releases/opentelemetry-collector-k8s]
+  entrypoint: [/otelcol-k8s] # only its first versions had a CMD
+
+- name: jaeger-agent-image
+  knownImages: [jaegertracing/jaeger-agent]
+  entrypoint: [/go/bin/agent-linux]
+
+- name: linkerd-debug-image
+  knownImages: [linkerd/debug]
+  entrypoint: [tshark, -i, any]
+
+# Tools that own pods.
+
 # Tekton ends a sidecar by swapping its image. A command of ours would survive the swap, and fail.
 - name: tekton
   leaveAlone: {podSelector: tekton.dev/taskRun}
+
+# Some versions fail a step when any init container exits with an error, as a native sidecar may.
+- name: argo-workflows
+  notNative: {ownerKinds: [Workflow]}
+
+# A pipeline's container step looks only in spec.containers.
+- name: jenkins-agents
+  notNative: {podSelector: jenkins=slave}

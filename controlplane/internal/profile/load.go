@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"slices"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
@@ -107,37 +104,4 @@ func (s Set) decode(entry json.RawMessage) (*Profile, error) {
 		return p, err
 	}
 	return p, p.validate()
-}
-
-func (p *Profile) validate() error {
-	switch {
-	case p.Name == "":
-		return errors.New("name is missing")
-	case len(p.Containers)+len(p.Images) == 0 && !p.LeaveAlone.isSet():
-		return errors.New("it needs containers or images to match, or leaveAlone")
-	case !slices.Contains([]Probe{"", ProbeLocalhost, ProbePodIP, ProbeIgnore}, p.Probe):
-		return fmt.Errorf("probe is %s, but must be localhost, podIP or ignore", human.Quote(string(p.Probe)))
-	case !isURL(p.ReadyURL, "http", "https", "tcp"):
-		return fmt.Errorf("readyURL %s is not an http, https or tcp URL", human.Quote(p.ReadyURL))
-	case !isURL(p.QuitURL, "http", "https"):
-		return fmt.Errorf("quitURL %s is not an http or https URL", human.Quote(p.QuitURL))
-	case p.SkipPort.Annotation != "" && len(validation.IsQualifiedName(p.SkipPort.Annotation)) > 0:
-		return fmt.Errorf("skipPort.annotation %s is not an annotation key", human.Quote(p.SkipPort.Annotation))
-	case strings.Trim(p.SkipPort.PluginPorts, "0123456789,-") != "":
-		return fmt.Errorf("skipPort.pluginPorts %s is not a list such as 4190,4191", human.Quote(p.SkipPort.PluginPorts))
-	case p.NoHold.Annotation != "" && p.NoHold.Value == "":
-		return errors.New("noHold needs the value that its annotation has")
-	}
-	for _, name := range p.Containers {
-		if len(validation.IsDNS1123Label(name)) > 0 {
-			return fmt.Errorf("%s is not a container name", human.Quote(name))
-		}
-	}
-	return p.LeaveAlone.compile()
-}
-
-// isURL forbids commas and spaces, at which initd splits its lists.
-func isURL(text string, schemes ...string) bool {
-	u, err := url.Parse(text)
-	return text == "" || err == nil && u.Host != "" && slices.Contains(schemes, u.Scheme) && !strings.ContainsAny(text, ", ")
 }

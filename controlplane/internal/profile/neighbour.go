@@ -10,8 +10,8 @@ import (
 	"github.com/lastcall/lastcall/proto/human"
 )
 
-// LeaveAlone picks out the pods of a tool that must not have them changed. Either field is enough.
-type LeaveAlone struct {
+// OwnedPods picks out the pods of a tool. Either field is enough.
+type OwnedPods struct {
 	// PodSelector is a label selector, as kubectl's -l takes it.
 	PodSelector string `json:"podSelector"`
 	// OwnerKinds are kinds of object that own such pods directly.
@@ -20,28 +20,33 @@ type LeaveAlone struct {
 	selector labels.Selector
 }
 
-func (l *LeaveAlone) isSet() bool { return l.PodSelector != "" || len(l.OwnerKinds) > 0 }
+func (o *OwnedPods) isSet() bool { return o.PodSelector != "" || len(o.OwnerKinds) > 0 }
 
-func (l *LeaveAlone) compile() (err error) {
-	l.selector = labels.Nothing()
-	if l.PodSelector == "" {
+func (o *OwnedPods) compile(field string) (err error) {
+	o.selector = labels.Nothing()
+	if o.PodSelector == "" {
 		return nil
 	}
-	if l.selector, err = labels.Parse(l.PodSelector); err != nil || l.selector.Empty() {
-		return fmt.Errorf("leaveAlone.podSelector %s is not a label selector such as example.com/task or app=runner", human.Quote(l.PodSelector))
+	if o.selector, err = labels.Parse(o.PodSelector); err != nil || o.selector.Empty() {
+		return fmt.Errorf("%s.podSelector %s is not a label selector such as example.com/task or app=runner", field, human.Quote(o.PodSelector))
 	}
 	return nil
 }
 
-func (l *LeaveAlone) matches(pod *metav1.ObjectMeta) bool {
-	if !l.isSet() {
+func (o *OwnedPods) matches(pod *metav1.ObjectMeta) bool {
+	if !o.isSet() {
 		return false
 	}
-	owns := func(owner metav1.OwnerReference) bool { return slices.Contains(l.OwnerKinds, owner.Kind) }
-	return l.selector.Matches(labels.Set(pod.Labels)) || slices.ContainsFunc(pod.OwnerReferences, owns)
+	owns := func(owner metav1.OwnerReference) bool { return slices.Contains(o.OwnerKinds, owner.Kind) }
+	return o.selector.Matches(labels.Set(pod.Labels)) || slices.ContainsFunc(pod.OwnerReferences, owns)
 }
 
 // Manager returns the profile that says to leave a pod alone, or nil.
 func (s Set) Manager(pod *metav1.ObjectMeta) *Profile {
 	return s.find(func(p *Profile) bool { return p.LeaveAlone.matches(pod) })
+}
+
+// AgainstNative returns the profile that says to keep a pod's sidecars among its ordinary containers, or nil.
+func (s Set) AgainstNative(pod *metav1.ObjectMeta) *Profile {
+	return s.find(func(p *Profile) bool { return p.NotNative.matches(pod) })
 }

@@ -3,7 +3,6 @@ package profile
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/lastcall/lastcall/internal/launch"
@@ -20,9 +19,18 @@ type Profile struct {
 	// Containers and Images select the sidecar, by name or by the end of its image's repository.
 	Containers []string `json:"containers"`
 	Images     []string `json:"images"`
+	// KnownImages are described by the profile too, but do not make a container a sidecar.
+	KnownImages []string `json:"knownImages"`
+	// Marks are labels or annotations that the sidecar's injector leaves on a pod.
+	Marks []string `json:"marks"`
+	// MarkedContainers are names too common to select a sidecar unless the pod has a mark.
+	MarkedContainers []string `json:"markedContainers"`
+	// Ignore is for a container that ends by itself: it is neither waited for nor stopped.
+	Ignore bool `json:"ignore"`
 
-	// Entrypoint is the image's own, for a container with no command.
+	// Entrypoint is the image's own, for a container with no command. Args is its CMD, for one with no args either.
 	Entrypoint []string `json:"entrypoint"`
+	Args       []string `json:"args"`
 	// CommandInArgs is set if the image has no entrypoint, and args starts with the program.
 	CommandInArgs bool `json:"commandInArgs"`
 
@@ -43,8 +51,25 @@ type Profile struct {
 	SkipPort       SkipPort `json:"skipPort"`
 	NoHold         NoHold   `json:"noHold"`
 
-	// LeaveAlone makes the profile one of a tool that owns pods. It then needs no other field.
-	LeaveAlone LeaveAlone `json:"leaveAlone"`
+	// LeaveAlone and NotNative make the profile one of a tool that owns pods. It then needs no other field.
+	// The first is for pods that must not be changed, the second for those whose sidecars must stay in spec.containers.
+	LeaveAlone OwnedPods `json:"leaveAlone"`
+	NotNative  OwnedPods `json:"notNative"`
+}
+
+// SaysHowToStart reports whether the profile describes its image's ENTRYPOINT and CMD.
+func (p *Profile) SaysHowToStart() bool {
+	return len(p.Entrypoint) > 0 || len(p.Args) > 0 || p.CommandInArgs
+}
+
+// Command returns the words that the runtime would put before a container's args. It reports false
+// if the profile does not say, or if there would be no program to run.
+func (p *Profile) Command(args []string) (words []string, ok bool) {
+	if len(args) > 0 {
+		return p.Entrypoint, p.SaysHowToStart()
+	}
+	words = slices.Concat(p.Entrypoint, p.Args)
+	return words, len(words) > 0
 }
 
 // Launch returns the settings with which initd runs such a sidecar.
@@ -83,38 +108,3 @@ var (
 	Custom      = &Profile{Name: "custom"}
 	CustomProxy = &Profile{Name: "custom", CarriesTraffic: true}
 )
-
-// IsCustom reports whether p is one of those two.
-func (p *Profile) IsCustom() bool { return p == Custom || p == CustomProxy }
-
-// Set is profiles in order of precedence.
-type Set []*Profile
-
-// Match returns the profile of a container, or nil.
-func (s Set) Match(name, image string) *Profile {
-	repository, _, _ := strings.Cut("/"+image, "@")
-	if colon := strings.LastIndex(repository, ":"); colon > strings.LastIndex(repository, "/") {
-		repository = repository[:colon]
-	}
-	endsRepository := func(suffix string) bool { return strings.HasSuffix(repository, "/"+suffix) }
-	return s.find(func(p *Profile) bool {
-		return slices.Contains(p.Containers, name) || slices.ContainsFunc(p.Images, endsRepository)
-	})
-}
-
-// Named returns the profile with that name, or nil.
-func (s Set) Named(name string) *Profile {
-	return s.find(func(p *Profile) bool { return p.Name == name })
-}
-
-// ByEntrypoint returns the profile whose sidecar starts with that program, or nil.
-func (s Set) ByEntrypoint(entrypoint []string) *Profile {
-	return s.find(func(p *Profile) bool { return len(p.Entrypoint) > 0 && slices.Equal(p.Entrypoint, entrypoint) })
-}
-
-func (s Set) find(matches func(*Profile) bool) *Profile {
-	if i := slices.IndexFunc(s, matches); i >= 0 {
-		return s[i]
-	}
-	return nil
-}

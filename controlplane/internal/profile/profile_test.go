@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"os"
 	"reflect"
 	"strings"
@@ -26,10 +27,10 @@ func TestAddOverrideAndDisable(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if logs := set.Match("log-shipper", ""); logs == nil || logs.QuitURL == "" {
+	if logs := set.Match(&metav1.ObjectMeta{}, "log-shipper", ""); logs == nil || logs.QuitURL == "" {
 		t.Errorf("added: %+v", logs)
 	}
-	if istio := set.Match("istio-proxy", ""); istio.QuitURL != "" || !istio.CarriesTraffic {
+	if istio := set.Match(&metav1.ObjectMeta{}, "istio-proxy", ""); istio.QuitURL != "" || !istio.CarriesTraffic {
 		t.Errorf("overridden: %+v", istio)
 	}
 	if set.Named("cloud-sql-proxy") != nil || Builtin().Named("istio").QuitURL == "" {
@@ -55,22 +56,31 @@ func TestHoweverTheFileIsSaved(t *testing.T) {
 
 func TestErrorsNameTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"- {name: a, containers: [a], quitUrl: x}":        `profile 1 ("a"): unknown field "quitUrl"`,
-		"- {name: istio, skipPort: {flags: x}}":           `unknown field "skipPort.flags"`,
-		"- {name: a, containers: a}":                      "containers",
-		"- {name: a, name: b}":                            `"name" already set`,
-		"- {name: istio}\n- {name: istio}":                "profile 2",
-		"- {name: itsio, disabled: true}":                 "containers or images",
-		"- {containers: [a]}":                             "name is missing",
-		"- {name: a, containers: [A_]}":                   "not a container name",
-		"- {name: istio, readyURL: 'localhost:80/ready'}": "readyURL",
-		"- {name: a, leaveAlone: {podSelector: 'a b'}}":   "not a label selector",
-		"- {name: a, leaveAlone: {podSelector: ' '}}":     "not a label selector",
-		"- {name: linkerd, skipPort: {pluginPorts: all}}": "pluginPorts",
-		"- {name: kuma, noHold: {annotation: a}}":         "noHold",
-		"- {name: kuma, stopSignal: QIUT}":                `"QIUT"`,
-		"name: a":                                         "a list of profiles",
-		"- [":                                             "line 1",
+		"- {name: a, containers: [a], quitUrl: x}":                      `profile 1 ("a"): unknown field "quitUrl"`,
+		"- {name: istio, skipPort: {flags: x}}":                         `unknown field "skipPort.flags"`,
+		"- {name: a, containers: a}":                                    "containers",
+		"- {name: a, name: b}":                                          `"name" already set`,
+		"- {name: istio}\n- {name: istio}":                              "profile 2",
+		"- {name: itsio, disabled: true}":                               "containers or images",
+		"- {containers: [a]}":                                           "name is missing",
+		"- {name: a, containers: [A_]}":                                 "not a container name",
+		"- {name: istio, readyURL: 'localhost:80/ready'}":               "readyURL",
+		"- {name: a, leaveAlone: {podSelector: 'a b'}}":                 "not a label selector",
+		"- {name: a, leaveAlone: {podSelector: ' '}}":                   "not a label selector",
+		"- {name: linkerd, skipPort: {pluginPorts: all}}":               "pluginPorts",
+		"- {name: kuma, noHold: {annotation: a}}":                       "noHold",
+		"- {name: kuma, stopSignal: QIUT}":                              `"QIUT"`,
+		"- {name: a, containers: [a], skipPort: {initContainers: [b]}}": "needs skipPort.flag",
+		"- {name: a, images: ['team/a:1.0']}":                           "no tag or digest",
+		"- {name: a, knownImages: ['team/a@sha256:00']}":                "no tag or digest",
+		"- {name: a, containers: [a], args: [run]}":                     "args needs entrypoint",
+		"- {name: a, containers: [a], entrypoint: ['']}":                "empty word",
+		"- {name: a, markedContainers: [a]}":                            "needs marks",
+		"- {name: istio, marks: ['a=b']}":                               "not the key",
+		"- {name: istio, ignore: true}":                                 "contradict",
+		"- {name: a, notNative: {podSelector: 'a b'}}":                  "notNative.podSelector",
+		"name: a": "a list of profiles",
+		"- [":     "line 1",
 	} {
 		if _, err := Load(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
@@ -86,9 +96,49 @@ func TestMatchByImage(t *testing.T) {
 		"r.example/not-cloud-sql-connectors/cloud-sql-proxy":            false,
 		"r.example/cloud-sql-connectors/cloud-sql-proxy/migrations:1.0": false,
 	} {
-		if got := Builtin().Match("db", image) != nil; got != want {
+		if got := Builtin().Match(&metav1.ObjectMeta{}, "db", image) != nil; got != want {
 			t.Errorf("%s: matched is %v", image, got)
 		}
+	}
+}
+
+func TestWhatTheBuiltInProfilesSelect(t *testing.T) {
+	const consul = "consul.hashicorp.com/connect-inject-status"
+	for _, tc := range []struct{ name, image, label, want string }{
+		{"envoy", "envoyproxy/envoy", "", ""},
+		{"envoy", "envoyproxy/envoy", "osm-proxy-uuid", "osm-envoy"},
+		{"envoy", "r.example/appmesh/aws-appmesh-envoy:v1", "", "app-mesh-envoy"},
+		{"envoy-sidecar", "envoyproxy/envoy", "osm-proxy-uuid", ""},
+		{"envoy-sidecar", "envoyproxy/envoy", consul, "consul-envoy"},
+		{"cloud-sql-proxy", "r.example/cloudsql-docker/gce-proxy:1", "", "cloud-sql-proxy-v1"},
+		{"backup", "hashicorp/vault:1", "", ""},
+		{"curl", "istio/proxyv2", "sidecar.istio.io/status", ""},
+	} {
+		got := cmp.Or(Builtin().Match(&metav1.ObjectMeta{Labels: map[string]string{tc.label: ""}}, tc.name, tc.image), &Profile{})
+		if got.Name != tc.want {
+			t.Errorf("%+v: got %q", tc, got.Name)
+		}
+	}
+}
+
+func TestAnOfficialImageIsToldFromItsNamesakes(t *testing.T) {
+	set, _ := Load(strings.NewReader("- {name: redis, images: [library/redis]}"))
+	for image, want := range map[string]bool{"redis": true, "redis:7": true, "mirror.example/library/redis": true, "bitnami/redis": false} {
+		if got := set.ByImage(image) != nil; got != want {
+			t.Errorf("%s: matched is %v", image, got)
+		}
+	}
+}
+
+// The first release's own profiles use every field that it had.
+func TestAFileFromTheFirstReleaseLoads(t *testing.T) {
+	set, err := LoadFile("testdata/released.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	istio := set.Match(&metav1.ObjectMeta{}, "istio-proxy", "")
+	if len(set) != len(Builtin()) || !reflect.DeepEqual(istio.Marks, Builtin().Named("istio").Marks) {
+		t.Errorf("%d profiles, and %+v", len(set), istio)
 	}
 }
 

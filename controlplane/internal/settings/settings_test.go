@@ -8,7 +8,8 @@ import (
 )
 
 func TestABadFlagIsNamed(t *testing.T) {
-	for _, flag := range []string{"--bogus", "--log-level=loud", "--inject-pull-policy=always", "--hold-timeout=0s", "--certificate-lifetime=1s", "stray"} {
+	for _, flag := range []string{"--bogus", "--log-level=loud", "--inject-pull-policy=always", "--hold-timeout=0s", "--certificate-lifetime=1s", "stray",
+		"--native-sidecars=yes", "--default=grace", "--default=grace=soon", "--default=grase=1", "--inject-pull-secrets=A B"} {
 		name, _, _ := strings.Cut(flag, "=")
 		if _, err := Parse([]string{flag}); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s: got %v", flag, err)
@@ -18,4 +19,23 @@ func TestABadFlagIsNamed(t *testing.T) {
 
 func TestFlagsAreDocumented(t *testing.T) {
 	doctable.Check(t, "configuration.md", "controlplane", doctable.Flags(new(Settings).Flags().FlagUsages()))
+}
+
+func TestWhenSidecarsMayBeNative(t *testing.T) {
+	for _, tc := range []struct {
+		setting      NativeSidecars
+		version      string
+		on, complain bool
+	}{
+		{"auto", "v1.31.9-gke.1", false, false},
+		{"auto", "v1.32.0-eks-1a2b3c", true, false},
+		{"auto", "", false, true},
+		{"true", "v1.29.0+k3s1", true, false},
+		{"true", "v1.27.16", false, true},
+		{"false", "v1.34.3", false, false},
+	} {
+		if on, err := tc.setting.On(tc.version); on != tc.on || (err != nil) != tc.complain {
+			t.Errorf("%+v: got %v, %v", tc, on, err)
+		}
+	}
 }

@@ -1,12 +1,17 @@
 package webhook
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/rs/zerolog"
@@ -22,12 +27,12 @@ const meshedPod = `{"metadata": {}, "spec": {"restartPolicy": "Never", "containe
 
 func newHandler(dryRun bool) *Handler {
 	injector := inject.Injector{Profiles: profile.Builtin(), Image: "lastcall:test"}
-	return New(func(pod *corev1.Pod) inject.Result {
+	return New(func(_ context.Context, namespace string, pod *corev1.Pod) inject.Result {
 		if pod.Name == "trips-a-bug" {
 			panic("oops")
 		}
-		return injector.Plan(pod, nil)
-	}, func(namespace string) bool { return namespace == "opted-out" }, dryRun, metrics.New(), zerolog.Nop())
+		return injector.With(policy.Defaults{LeftOut: namespace == "opted-out"}).Plan(pod, nil)
+	}, dryRun, metrics.New(), zerolog.Nop())
 }
 
 func admit(t *testing.T, h *Handler, namespace, pod string) *admissionv1.AdmissionResponse {
@@ -93,6 +98,27 @@ func TestAnOptedOutNamespaceHasAnEarlierInjectionUndone(t *testing.T) {
 	}
 	if !jsonpatch.Equal(pod, []byte(meshedPod)) {
 		t.Errorf("got %s", pod)
+	}
+}
+
+func TestAJobIsWarnedOfWhatBelongsOnItsPods(t *testing.T) {
+	const (
+		ours     = `"metadata": {"annotations": {"lastcall.dev/sidecars": "db", "note": ""}}`
+		optedOut = `"metadata": {"labels": {"lastcall.dev/enabled": "false"}}`
+	)
+	for object, want := range map[string]string{
+		`{` + ours + `}`: `"lastcall.dev/sidecars" has no effect on the Job itself`,
+		`{` + optedOut + `, "spec": {"template": {` + ours + `}}}`: `"lastcall.dev/enabled" has no effect on the Job itself`,
+		`{` + ours + `, "spec": {"jobTemplate": {}}}`:              "on the CronJob itself",
+		`{"spec": {"jobTemplate": {` + ours + `}}}`:                "on the Job itself",
+		`{` + ours + `, "spec": {"template": {` + ours + `}}}`:     "",
+		`{"spec": 7}`: "",
+	} {
+		response := reviewJob(&admissionv1.AdmissionRequest{Object: runtime.RawExtension{Raw: []byte(object)}})
+		got := strings.Join(response.Warnings, "\n")
+		if !response.Allowed || !strings.Contains(got, want) || len(response.Warnings) != min(1, len(want)) {
+			t.Errorf("%s: got %q", object, got)
+		}
 	}
 }
 

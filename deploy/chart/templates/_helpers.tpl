@@ -8,6 +8,33 @@ app.kubernetes.io/name: lastcall
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* The ports have a default here too, because `helm upgrade --reuse-values` does not read values.yaml. */}}
+
+{{- define "lastcall.webhookPort" -}}
+{{ .Values.webhook.port | default 8443 }}
+{{- end }}
+
+{{- define "lastcall.healthPort" -}}
+{{ .Values.healthPort | default 8080 }}
+{{- end }}
+
+{{- define "lastcall.namespaceSelector" -}}
+matchExpressions:
+  # The API server sets this label itself, so our own pods can always start.
+  - key: kubernetes.io/metadata.name
+    operator: NotIn
+    values: {{ prepend .Values.webhook.excludeNamespaces .Release.Namespace | uniq | toJson }}
+  {{- with .Values.namespaces }}
+  - key: kubernetes.io/metadata.name
+    operator: In
+    values: {{ toJson . }}
+  {{- end }}
+  - {key: lastcall.dev/enabled, operator: NotIn, values: ["false", "False"]}
+  {{- if .Values.optIn }}
+  - {key: lastcall.dev/enabled, operator: Exists}
+  {{- end }}
+{{- end }}
+
 {{/* Each of these is "true" or empty. */}}
 
 {{- define "lastcall.annotationRoute" -}}

@@ -41,18 +41,27 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.webhook.hostNetwork }}
+    {{- /* A new replica cannot share a node with an old one, and there may be no other node. */}}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+    {{- end }}
   selector:
     matchLabels: {{- include "lastcall.labels" . | nindent 6 }}
   template:
     metadata:
       labels: {{- merge (include "lastcall.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       {{- /* If we are meshed ourselves, the API server must still reach the webhook. */}}
-      {{- $annotations := dict "config.linkerd.io/skip-inbound-ports" "8443" "traffic.sidecar.istio.io/excludeInboundPorts" "8443" }}
+      {{- $port := include "lastcall.webhookPort" . }}
+      {{- $annotations := dict "config.linkerd.io/skip-inbound-ports" $port "traffic.sidecar.istio.io/excludeInboundPorts" $port }}
       {{- $_ := set $annotations "checksum/profiles" (toYaml .Values.profiles | sha256sum) }}
       annotations: {{- mergeOverwrite $annotations .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: controlplane
+      {{- if .Values.webhook.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -67,6 +76,16 @@ spec:
             {{- with .Values.namespaces }}
             - --watch-namespaces={{ join "," . }}
             {{- end }}
+            {{- if ne (include "lastcall.healthPort" .) "8080" }}
+            - --health-address=:{{ include "lastcall.healthPort" . }}
+            {{- end }}
+            {{- if .Values.optIn }}
+            - --opt-in
+            {{- end }}
+            {{- range $key, $value := .Values.defaults }}
+            {{- /* The kubelet would expand a $(VAR). */}}
+            - {{ printf "--default=%s=%v" $key $value | replace "$" "$$" | quote }}
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}
@@ -76,6 +95,15 @@ spec:
             {{- if .Values.webhook.enabled }}
             - {{ printf "--inject-image=%s" (include "lastcall.image" .) | quote }}
             - --inject-pull-policy={{ .Values.image.pullPolicy }}
+            {{- with .Values.webhook.imagePullSecrets }}
+            - --inject-pull-secrets={{ join "," . }}
+            {{- end }}
+            {{- if has (toString .Values.nativeSidecars) (list "true" "false") }}
+            - --native-sidecars={{ .Values.nativeSidecars }}
+            {{- end }}
+            {{- if ne $port "8443" }}
+            - --webhook-address=:{{ $port }}
+            {{- end }}
             - --hold-timeout={{ .Values.webhook.holdTimeout }}
             {{- if .Values.webhook.imageVolume }}
             - --image-volume
@@ -91,9 +119,9 @@ spec:
               valueFrom:
                 resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
-            - {name: http-metrics, containerPort: 8080}
+            - {name: http-metrics, containerPort: {{ include "lastcall.healthPort" . }}}
             {{- if .Values.webhook.enabled }}
-            - {name: https-webhook, containerPort: 8443}
+            - {name: https-webhook, containerPort: {{ $port }}}
             {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: http-metrics}

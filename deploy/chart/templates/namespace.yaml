@@ -5,5 +5,5 @@ kind: Namespace
 metadata:
   name: {{ .Release.Namespace | quote }}
   labels:
-    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/enforce: {{ if .Values.webhook.hostNetwork }}privileged{{ else }}restricted{{ end }}
 {{- end }}

@@ -21,21 +21,22 @@ webhooks:
       service: {name: controlplane, namespace: {{ .Release.Namespace | quote }}, path: /inject}
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-    namespaceSelector:
-      matchExpressions:
-        # The API server sets this label itself, so our own pods can always start.
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ prepend .Values.webhook.excludeNamespaces .Release.Namespace | uniq | toJson }}
-        {{- with .Values.namespaces }}
-        - key: kubernetes.io/metadata.name
-          operator: In
-          values: {{ toJson . }}
-        {{- end }}
-        - {key: lastcall.dev/enabled, operator: NotIn, values: ["false", "False"]}
+    namespaceSelector: {{- include "lastcall.namespaceSelector" . | nindent 6 }}
     {{- if semverCompare ">=1.28.0-0" .Capabilities.KubeVersion.Version }}
     matchConditions:
       - name: can-finish
         expression: object.spec.restartPolicy != 'Always'
     {{- end }}
+  # This one changes nothing, and keeps nothing out. It warns of annotations that belong on the pod template.
+  - name: warn.lastcall.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    clientConfig:
+      service: {name: controlplane, namespace: {{ .Release.Namespace | quote }}, path: /warn}
+    rules:
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+      - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}
+    namespaceSelector: {{- include "lastcall.namespaceSelector" . | nindent 6 }}
 {{- end }}

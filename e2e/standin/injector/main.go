@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"log"
 	"net/http"
 	"time"
@@ -24,9 +25,11 @@ func main() {
 		}
 		pods.Mesh(r.PathValue("mesh")).Inject(&pod)
 		spec, _ := json.Marshal(pod.Spec)
+		annotations, _ := json.Marshal(pod.Annotations)
 		review.Response = &admissionv1.AdmissionResponse{
 			UID: review.Request.UID, Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
-			Patch: []byte(`[{"op": "replace", "path": "/spec", "value": ` + string(spec) + `}]`),
+			Patch: fmt.Appendf(nil, `[{"op": "replace", "path": "/spec", "value": %s}, {"op": "add", "path": "/metadata/annotations", "value": %s}]`,
+				spec, annotations),
 		}
 		review.Request = nil
 		_ = json.NewEncoder(w).Encode(review)

@@ -36,7 +36,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	ready := hold.NewReadyFile(config.Readiness, log)
 	s.child = supervisor.New(config.Command, supervisor.Options{
 		Log: log, Group: config.SignalGroup, Rewrite: config.Rewrites, StopSignal: config.StopSignal.Number(),
-		SuccessCodes: config.SuccessCodes, Drain: config.Drain,
+		SuccessCodes: config.SuccessCodes, Drain: config.Drain, StartAdvice: startAdvice(config),
 		Restart: config.Restart, OnCrash: func() { ready.CreateWhenReady(s.child.Run) },
 		Intercepted: s.endSignals(), OnSignal: s.onEndSignal,
 	})
@@ -68,6 +68,14 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	s.report(code)
 	endpoint.Close()
 	return code, nil
+}
+
+func startAdvice(config launch.Sidecar) string {
+	if config.GuessedFrom == "" {
+		return ""
+	}
+	return "Lastcall guessed this entrypoint from the profile " + config.GuessedFrom +
+		". Set the container's command, or add the profile that `kubectl lastcall profile IMAGE` prints"
 }
 
 // exitCode lets a requested stop win over the kubelet's signal: after it, nothing needs the sidecar back.

@@ -49,6 +49,9 @@ func (s *Supervisor) startChild() error {
 	pid, err := s.fork()
 	if err != nil {
 		s.terminal.reclaim()
+		if s.options.StartAdvice != "" {
+			err = fmt.Errorf("%w; %s", err, s.options.StartAdvice)
+		}
 		return fmt.Errorf("cannot run %q: %w", s.command[0], err)
 	}
 	s.pid, s.childExited = pid, false

@@ -26,6 +26,8 @@ type Options struct {
 	// Drain bounds the wait for descendants that outlive the child.
 	Drain time.Duration
 
+	// StartAdvice follows the error if the child cannot be started.
+	StartAdvice string
 	// Restart starts a child that fails again. OnCrash, if set, hears of each such failure.
 	Restart bool
 	OnCrash func()

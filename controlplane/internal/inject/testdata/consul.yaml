@@ -1,6 +1,7 @@
 # Consul answers on the pod's IP. Vault's agent is under a shell. The pod runs as root.
 metadata:
   annotations:
+    consul.hashicorp.com/connect-inject-status: injected
     lastcall.dev/sidecars: logs
     lastcall.dev/command.logs: /bin/ship --tag $(literal)
 spec:

@@ -1,6 +1,7 @@
 # Istio with the user's own skip list, and a field from a later Kubernetes.
 metadata:
   annotations:
+    sidecar.istio.io/status: "{}"
     traffic.sidecar.istio.io/excludeInboundPorts: "9000"
 spec:
   restartPolicy: Never

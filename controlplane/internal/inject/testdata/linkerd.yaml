@@ -1,6 +1,8 @@
 # Linkerd holds the pod itself. Dapr keeps its program in args. The workload is wrapped.
 metadata:
   annotations:
+    linkerd.io/proxy-version: stable
+    dapr.io/sidecar-injected: "true"
     config.linkerd.io/skip-inbound-ports: 22,4291-4295
     lastcall.dev/wrap-workload: "true"
 spec:

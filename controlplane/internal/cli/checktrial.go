@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// These checks prove the whole path, network and certificate included, with a pod that is never stored.
+
+const (
+	trialSidecar = "sidecar"
+	reachWebhook = "make sure that a replica is ready, that the API server can reach its webhook port, and that the namespace is not excluded"
+)
+
+// trialNamespace returns a result in its place if the webhook changes nothing there.
+func (c *cluster) trialNamespace(ctx context.Context) (string, *checkResult) {
+	namespace := c.namespace
+	if watched := c.settings.WatchNamespaces; len(watched) > 0 && !slices.Contains(watched, namespace) {
+		namespace = watched[0]
+	}
+	if c.settings.DryRun || namespace == c.home || namespace == metav1.NamespaceSystem || c.defaultsIn(ctx, namespace).LeftOut {
+		return "", &checkResult{Result: "skip", Message: "the webhook changes nothing in namespace " + namespace + "; try another with -n"}
+	}
+	return namespace, nil
+}
+
+func (c *cluster) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, error) {
+	trial := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: map[string]string{
+			names.Enabled: "true", names.Workload: "workload", names.Method: string(method),
+		}},
+		Spec: corev1.PodSpec{
+			RestartPolicy:   corev1.RestartPolicyNever,
+			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+		},
+	}
+	trial.Annotations[names.Sidecars] = trialSidecar // for a controlplane that is older than we are
+	for _, name := range []string{"workload", trialSidecar} {
+		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
+			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: install.Restricted(trial),
+		})
+	}
+	return c.CoreV1().Pods(namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+}
+
+func (c *cluster) checkInjection(ctx context.Context) checkResult {
+	namespace, skip := c.trialNamespace(ctx)
+	if skip != nil {
+		return *skip
+	}
+	admitted, err := c.admitTrial(ctx, namespace, policy.MethodInitd)
+	if err != nil {
+		return failure(err, reachWebhook)
+	}
+	if !slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return policy.InitdIn(&c) == policy.InjectedInitd }) {
+		return fail("a trial pod in namespace "+namespace+" got no initd", reachWebhook)
+	}
+	return pass("a trial pod in namespace " + namespace + " got initd")
+}
+
+func (c *cluster) checkNativeSidecars(ctx context.Context) checkResult {
+	const turnOff = "set the chart value nativeSidecars to false"
+	if on, err := c.hasNativeSidecars(); err != nil {
+		return failure(err, turnOff)
+	} else if !on {
+		return pass("not used; a sidecar needs a known entrypoint")
+	}
+	namespace, skip := c.trialNamespace(ctx)
+	if skip != nil {
+		return *skip
+	}
+	const stripped = "update the webhook that drops restartPolicy from init containers, or " + turnOff
+	admitted, err := c.admitTrial(ctx, namespace, policy.MethodNative)
+	if apierrors.IsInvalid(err) { // such as a probe on what is no longer a sidecar
+		return fail(err.Error(), stripped)
+	} else if err != nil {
+		return failure(err, reachWebhook)
+	}
+	at := slices.IndexFunc(admitted.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == trialSidecar })
+	switch {
+	case at < 0:
+		return fail("the sidecar of a trial pod in namespace "+namespace+" was not made native", reachWebhook)
+	case !inject.IsNative(&admitted.Spec.InitContainers[at]):
+		return fail("a native sidecar in namespace "+namespace+" loses its restartPolicy, and would block its pod", stripped)
+	}
+	return pass("a trial pod in namespace " + namespace + " kept its native sidecar")
+}

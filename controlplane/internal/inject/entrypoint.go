@@ -1,0 +1,100 @@
+package inject
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// certainty is how well we know what a sidecar runs. A wrong guess keeps it from starting.
+type certainty uint8
+
+const (
+	unknown certainty = iota
+	guessed
+	certain
+)
+
+// entrypointOf returns what a sidecar would run with no initd, ahead of its args.
+func (p *plan) entrypointOf(c *container) ([]string, certainty) {
+	if len(c.spec.Command) > 0 {
+		return c.spec.Command, certain
+	}
+	if given := p.summary.Settings.Commands[c.Name]; given != nil {
+		return literal(given...), certain
+	}
+	byImage := p.Profiles.ByImage(c.spec.Image)
+	if byImage != nil {
+		if words, ok := byImage.Command(c.spec.Args); ok {
+			return literal(words...), certain
+		}
+	}
+
+	byName := c.Sidecar.Profile
+	words, described := byName.Command(c.spec.Args)
+	words = literal(words...)
+	// An earlier injection that knew something else had a profile that we lack.
+	earlier, wasWrapped := p.earlier.entrypoints[c.Name]
+	if wasWrapped && len(earlier)+len(c.spec.Args) > 0 && (!described || !slices.Equal(earlier, words)) {
+		return earlier, certain
+	}
+	switch {
+	case !described, byImage != nil && byImage != byName, argsContradict(byName, c.spec.Args):
+		return nil, unknown
+	case byName.HasMarked(&p.pod.ObjectMeta):
+		return words, certain
+	}
+	return words, guessed
+}
+
+// argsContradict reports whether a container's args show that its image is not the profile's.
+func argsContradict(known *profile.Profile, args []string) bool {
+	if len(args) == 0 {
+		return false
+	}
+	if len(known.Entrypoint) == 0 {
+		return strings.HasPrefix(args[0], "-") // a flag, where the program should be
+	}
+	if isShell(args[0]) && len(args) > 1 && strings.HasPrefix(args[1], "-") {
+		return !isShell(known.Entrypoint[0]) && !strings.HasSuffix(known.Entrypoint[0], ".sh") // a script may run any command
+	}
+	// Cloud SQL's first proxy was cloud_sql_proxy, and had no entrypoint.
+	program := func(word string) string { return strings.ReplaceAll(path.Base(word), "_", "-") }
+	return path.IsAbs(args[0]) && program(args[0]) == program(known.Entrypoint[0])
+}
+
+func isShell(word string) bool {
+	return slices.Contains([]string{"sh", "bash", "ash"}, path.Base(word))
+}
+
+// warnOfEntrypoints is for the method initd, which has to make do with what is known.
+func (p *plan) warnOfEntrypoints() {
+	why := ""
+	if p.choice.Reason != requested {
+		why = " It was not made native, because " + p.choice.because() + "."
+	}
+	for _, c := range p.sidecarsWithoutInitd() {
+		switch c.certainty {
+		case unknown:
+			p.warn("cannot wrap %s, because its entrypoint is not known. Unless its image holds initd, %s.%s", c.Name, howToTell(c), why)
+		case guessed:
+			p.guesses = append(p.guesses, fmt.Sprintf("guessed the entrypoint of %s from its name and the profile %s. To be sure, %s.%s",
+				c.Name, c.Sidecar.Profile.Name, howToTell(c), why))
+		}
+	}
+}
+
+func howToTell(c *container) string {
+	const longestImage = 300
+	image := shellquote.Join(c.spec.Image)
+	if c.spec.Image == "" || len(image) > longestImage || strings.ContainsFunc(image, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		image = "IMAGE"
+	}
+	return fmt.Sprintf("add the profile that `kubectl lastcall profile %s` prints, or set its command or %s%s", image, names.CommandPrefix, c.Name)
+}

@@ -1,0 +1,219 @@
+package inject
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"unicode"
+
+	"github.com/lastcall/lastcall/hack/doctable"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/internal/launch"
+)
+
+const (
+	onlyMainWorks = "lastcall.dev/workload: main"
+	probe         = "{tcpSocket: {port: 80}}"
+)
+
+func withSidecar(fields string) string { return "containers: [{name: main}, {" + fields + "}]" }
+
+func TestWhatASidecarIsTakenToRun(t *testing.T) {
+	in := injector
+	in.Profiles, _ = profile.Load(strings.NewReader("- {name: db, images: [library/db], entrypoint: [start], args: [serve, $HOME]}"))
+	const sql = "name: cloud-sql-proxy, "
+	for _, tc := range []struct{ annotations, sidecar, want string }{
+		{"", sql + "image: other, command: [own]", "[own]"},
+		{"lastcall.dev/command.cloud-sql-proxy: told", sql + "image: other", "[told]"},
+		{"", sql + "image: r.example/cloud-sql-connectors/cloud-sql-proxy", "[/cloud-sql-proxy]"},
+		{"sidecar.istio.io/status: '{}'", "name: istio-proxy, image: own", "[/usr/local/bin/pilot-agent]"},
+		{"", "name: istio-proxy, image: auto", "[/usr/local/bin/pilot-agent]"},
+		{"", "name: vault-agent, image: 'hashicorp/vault:1', args: [agent]", "[docker-entrypoint.sh]"},
+		{"", "name: otc-container, image: otel/opentelemetry-collector-k8s, args: [a]", "[/otelcol-k8s]"},
+		{"", "name: any, image: db", "[start serve $$HOME]"},
+		{"", "name: any, image: db, args: [own]", "[start]"},
+
+		{"", sql + "image: other", "[/cloud-sql-proxy] guessed"},
+		{"linkerd.io/proxy-version: another's", "name: istio-proxy, image: own", "[/usr/local/bin/pilot-agent] guessed"},
+
+		// The image or the args are known to differ.
+		{"", sql + "image: r.example/cloudsql-docker/gce-proxy, args: [/cloud_sql_proxy]", "[]"},
+		{"", sql + "image: other, args: [/cloud_sql_proxy, -instances=a]", "unwrapped"},
+		{"", sql + "image: other, args: [sh, -c, proxy]", "unwrapped"},
+		{"", sql + "image: r.example/aws-appmesh-envoy", "unwrapped"},
+		{"", "name: daprd, image: other, args: [--app-id, job]", "unwrapped"},
+		// Only the first release's profiles guess.
+		{"", "name: alloydb-auth-proxy, image: other", "unwrapped"},
+		{"", "name: jaeger-agent, image: other", "unwrapped"},
+	} {
+		pod, result := in.inject(tc.annotations, withSidecar(tc.sidecar))
+		got := "unwrapped"
+		if at := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return runsOurInitd(c.Command) }); at >= 0 {
+			config := launch.ReadSidecar(pod.Spec.Containers[at].Command[1:], func(string) string { return "" })
+			got = fmt.Sprint(config.Command)
+			if config.GuessedFrom != "" {
+				got += " guessed"
+			}
+		}
+		if got != tc.want {
+			t.Errorf("%s: got %s, want %s", tc.sidecar, got, tc.want)
+		}
+		doubtful := strings.HasSuffix(got, "ed")
+		if warned := strings.Contains(fmt.Sprint(result.Warnings()), "`kubectl lastcall profile "); warned != doubtful {
+			t.Errorf("%s: the warnings are %q", tc.sidecar, result.Warnings())
+		}
+		if again := in.Plan(pod, keys); len(again.Patch) > 0 || !slices.Equal(again.Guesses, result.Guesses) {
+			t.Errorf("%s: a second pass gives %+v", tc.sidecar, again)
+		}
+	}
+}
+
+func TestAnImagesNameStaysTextInTheAdvice(t *testing.T) {
+	for image, want := range map[string]string{"'a;b'": `profile a\;b`, `"a\e[2J"`: "profile IMAGE"} {
+		if _, result := injected(onlyMainWorks, withSidecar("name: db, image: "+image)); !strings.Contains(fmt.Sprint(result.NotWrapped), want) {
+			t.Errorf("%s: got %q", image, result.NotWrapped)
+		}
+	}
+}
+
+func TestTheChoiceOfMethod(t *testing.T) {
+	const (
+		opaque = "name: db"
+		native = "lastcall.dev/method: Native"
+		hook   = "lifecycle: {postStart: {exec: {command: [wait]}}}"
+	)
+	for _, tc := range []struct {
+		annotations, sidecar string
+		want                 ChoiceReason
+		native               bool
+	}{
+		{"", "name: db, command: [db]", entrypointsCertain, false},
+		{"", "name: db, command: [/initd, --, db]}, {name: logs, command: [ship]", entrypointsCertain, false},
+		{"", opaque, entrypointUncertain, true},
+		{"", "name: cloud-sql-proxy", entrypointUncertain, true},
+		{native, "name: db, command: [db]", requested, true},
+		{"lastcall.dev/method: initd", "name: cloud-sql-proxy", requested, false},
+
+		{"lastcall.dev/linger: '5'", opaque, needsInitd, false},
+		{"lastcall.dev/keep-on-failure: 'true'", opaque, needsInitd, false},
+		{"lastcall.dev/restart-sidecars: 'false'", opaque, needsInitd, false},
+		{"lastcall.dev/linger: '5', " + native, opaque, requested, true},
+		{native, opaque + ", restartPolicy: Never", ownRestartPolicy, false},
+		{"", opaque + "}, {name: gke-gcsfuse-sidecar", mayNeedContainer, false},
+
+		{"", opaque + ", startupProbe: " + probe, mayWaitForWorkload, false},
+		{"", opaque + ", " + hook, mayWaitForWorkload, false},
+		{"lastcall.dev/hold-workload: 'true'", opaque + ", startupProbe: " + probe, entrypointUncertain, true},
+		{"", "name: istio-proxy, startupProbe: " + probe, entrypointUncertain, true},
+		{native, "name: daprd, startupProbe: " + probe, mayWaitForWorkload, false},
+	} {
+		// The last sidecar can be wrapped, so that there is a choice to record.
+		pod, result := onNewCluster.inject(onlyMainWorks+", "+tc.annotations, withSidecar(tc.sidecar+"}, {name: last, command: [run]"))
+		recorded, moved, _ := ChoiceOf(pod)
+		if result.Choice != recorded || recorded.Reason != tc.want || (len(moved) > 0) != tc.native {
+			t.Errorf("%+v: %s, and %q are native", tc, recorded, moved)
+		}
+	}
+}
+
+func TestWhereTheMethodNativeIsNotToBeHad(t *testing.T) {
+	pod, result := injected(onlyMainWorks+", lastcall.dev/method: native", withSidecar("name: db, command: [db]"))
+	if len(pod.Spec.Containers) != 2 || result.Choice.Reason != nativeUnavailable || !strings.Contains(fmt.Sprint(result.NotWrapped), "nativeSidecars") {
+		t.Errorf("on an old cluster: %+v", result)
+	}
+	owned := decode([]byte("metadata: {ownerReferences: [{kind: Workflow}]}\nspec: {restartPolicy: Never, " + withSidecar("name: vault-agent") + "}"))
+	if result := onNewCluster.Plan(owned, keys); len(result.Patch) > 0 || !strings.Contains(fmt.Sprint(result.NotWrapped), "argo-workflows") {
+		t.Errorf("in Argo's pod: %+v", result)
+	}
+}
+
+func TestTheStartupProbeOfANativeSidecar(t *testing.T) {
+	const (
+		hold    = ", lastcall.dev/hold-workload: 'true'"
+		appsOwn = "readinessProbe: {httpGet: {path: /v1.0/healthz, port: %d}}"
+	)
+	for _, tc := range []struct{ annotations, sidecar, want string }{
+		{"", "name: db, readinessProbe: " + probe, "null"},
+		{hold, "name: db, readinessProbe: " + probe, `{"tcpSocket":{"port":80},"timeoutSeconds":1,"periodSeconds":1,`},
+		{"", "name: istio-proxy, readinessProbe: " + probe, `{"tcpSocket"`},
+		{", config.linkerd.io/proxy-await: disabled", "name: linkerd-proxy, readinessProbe: " + probe, "null"},
+		{"", "name: linkerd-proxy, lifecycle: {postStart: {exec: {command: [await]}}}, readinessProbe: " + probe, "null"},
+		{hold, "name: daprd, " + fmt.Sprintf(appsOwn, 3501), `{"httpGet":{"path":"/v1.0/healthz/outbound","port":3501,"scheme":"HTTP"}`},
+		// Istio has rewritten that probe, and would refuse the kubelet on Dapr's own port.
+		{hold, "name: daprd, " + fmt.Sprintf(appsOwn, 15020), "null"},
+	} {
+		pod, _ := onNewCluster.inject(onlyMainWorks+", lastcall.dev/method: native"+tc.annotations, withSidecar(tc.sidecar))
+		if got := string(must(json.Marshal(pod.Spec.InitContainers[0].StartupProbe))); !strings.HasPrefix(got, tc.want) {
+			t.Errorf("%s%s: got %s", tc.sidecar, tc.annotations, got)
+		}
+	}
+}
+
+func TestASecondPassMendsWhatOtherWebhooksDidToANativeSidecar(t *testing.T) {
+	want, _ := onNewCluster.inject(onlyMainWorks, withSidecar("name: istio-proxy, readinessProbe: "+probe))
+	for name, damage := range map[string]func(*corev1.Pod){
+		"dropped its restartPolicy": func(pod *corev1.Pod) { pod.Spec.InitContainers[0].RestartPolicy = nil },
+		"injected it again": func(pod *corev1.Pod) {
+			again := pod.Spec.InitContainers[0]
+			again.RestartPolicy, again.StartupProbe = nil, nil
+			pod.Spec.InitContainers[0].Image, pod.Spec.Containers = "stale", append(pod.Spec.Containers, again)
+		},
+	} {
+		pod := want.DeepCopy()
+		damage(pod)
+		if mended, _ := onNewCluster.reinject(pod); !equality.Semantic.DeepEqual(mended, want) {
+			t.Errorf("one %s, and we made %s", name, must(json.Marshal(mended)))
+		}
+	}
+}
+
+func TestNotesOnAPodThatCannotStart(t *testing.T) {
+	stripped, _ := onNewCluster.inject(onlyMainWorks, withSidecar("name: db"))
+	stripped.Spec.InitContainers[0].RestartPolicy = nil
+	unpulled, _ := injected(onlyMainWorks, withSidecar("name: db, command: [db]"))
+	unpulled.Status.InitContainerStatuses = []corev1.ContainerStatus{
+		{Name: installerName, Image: "ours", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}},
+	}
+	for pod, want := range map[*corev1.Pod]Note{stripped: {policy.NotWrapped, "removed its restartPolicy"}, unpulled: {policy.CannotPullInitd, `"ours"`}} {
+		pod.Status.Phase = corev1.PodPending
+		notes := onNewCluster.Notes(pod)
+		if len(notes) != 2 || notes[0].Reason != policy.MethodChosen || notes[1].Reason != want.Reason || !strings.Contains(notes[1].Message, want.Message) {
+			t.Errorf("got %q, want %q", notes, want)
+		}
+	}
+}
+
+func TestDefaultsReachThePlan(t *testing.T) {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{
+		"lastcall.dev/sidecars": "db,absent", "lastcall.dev/command.db": "db", "lastcall.dev/wrap-workload": "true",
+	}}}
+	pod, result := onNewCluster.With(policy.Cluster{}.DefaultsIn(namespace)).inject("",
+		"imagePullSecrets: [{name: theirs}], containers: [{name: main, command: [run]}, {name: no-command}, {name: db}]")
+	if len(result.Warnings()) > 0 || !strings.Contains(flagsOf(pod, "main"), "--tombstone") || fmt.Sprint(pod.Spec.ImagePullSecrets) != "[{theirs} {ours}]" {
+		t.Errorf("%q: %s", result.Warnings(), must(json.Marshal(pod)))
+	}
+}
+
+func TestReasonsForAMethodAreDocumented(t *testing.T) {
+	var reasons []string
+	for _, match := range regexp.MustCompile(`ChoiceReason = "(\w+)"`).FindAllSubmatch(must(os.ReadFile("method.go")), -1) {
+		reasons = append(reasons, string(match[1]))
+	}
+	var documented []string
+	for _, row := range doctable.Rows(t, "own-sidecar.md", "The two methods") {
+		if name := row[0][0]; unicode.IsUpper(rune(name[0])) {
+			documented = append(documented, name)
+		}
+	}
+	doctable.Same(t, documented, reasons)
+}

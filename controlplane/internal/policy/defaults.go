@@ -1,0 +1,83 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// Cluster is what an installation says about every pod.
+type Cluster struct {
+	// Defaults are values for the annotations that neither a pod nor its namespace has.
+	Defaults map[string]string
+	// OptIn leaves out each namespace whose label does not turn Lastcall on.
+	OptIn bool
+}
+
+// SetDefault takes KEY=VALUE, where the key may lack our prefix.
+func (c *Cluster) SetDefault(assignment string) error {
+	key, text, found := strings.Cut(assignment, "=")
+	if !found {
+		return fmt.Errorf("%s is not KEY=VALUE, such as grace=30s", human.Quote(assignment))
+	}
+	key = names.Prefix + strings.TrimPrefix(key, names.Prefix)
+	if err := new(Settings).read(key, text); err != nil {
+		return fmt.Errorf("%s: %w", human.Quote(key), err)
+	}
+	if c.Defaults == nil {
+		c.Defaults = map[string]string{}
+	}
+	c.Defaults[key] = text
+	return nil
+}
+
+// Defaults are what a pod is told from outside. Its own annotations win over them.
+type Defaults struct {
+	Cluster, Namespace map[string]string
+	// LeftOut is set if the namespace's label keeps Lastcall away, whatever its pods say.
+	LeftOut bool
+}
+
+// DefaultsIn returns the defaults of a namespace's pods.
+func (c Cluster) DefaultsIn(namespace *corev1.Namespace) Defaults {
+	_, labelled := namespace.Labels[names.Enabled]
+	return Defaults{
+		Cluster: c.Defaults, Namespace: Ours(&namespace.ObjectMeta),
+		LeftOut: optsOut(namespace.Labels) || c.OptIn && !labelled,
+	}
+}
+
+func (d Defaults) isZero() bool { return len(d.Cluster)+len(d.Namespace) == 0 && !d.LeftOut }
+
+// Ours returns the annotations that somebody meant for Lastcall, rightly spelt or not. The label
+// lastcall.dev/enabled counts as one.
+func Ours(object *metav1.ObjectMeta) (ours map[string]string) {
+	add := func(key, text string) {
+		if ours == nil {
+			ours = map[string]string{}
+		}
+		ours[key] = text
+	}
+	for key, text := range object.Annotations {
+		if isMeantForUs(key) && key != names.Stop && key != names.Injected {
+			add(key, text)
+		}
+	}
+	if text, labelled := object.Labels[names.Enabled]; labelled && !optsOut(ours) {
+		add(names.Enabled, text)
+	}
+	return ours
+}
+
+// optsOut reports whether labels or annotations ask Lastcall to keep away. So does an unclear
+// value, since leaving a pod alone is the safe mistake.
+func optsOut(metadata map[string]string) bool {
+	text, present := metadata[names.Enabled]
+	enabled, _ := human.Bool(text)
+	return present && !enabled
+}

@@ -1,0 +1,98 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// WithDefaults returns the pod as it is under those defaults. A summary outlasts a change to its
+// namespace, so they are applied at each use, and never to p itself.
+func (p *Pod) WithDefaults(defaults Defaults) *Pod {
+	if defaults.isZero() {
+		return p
+	}
+	applied := *p
+	applied.Containers = slices.Clone(p.Containers)
+	applied.assignRoles(defaults)
+	return &applied
+}
+
+// Asks reports whether the pod itself has the annotation, and did not only inherit it.
+func (p *Pod) Asks(key string) bool {
+	_, present := p.annotations[key]
+	return present
+}
+
+func (p *Pod) assignRoles(defaults Defaults) {
+	p.Settings = p.readSettings(defaults)
+	for i := range p.Containers {
+		p.Containers[i].assignRole(&p.Settings)
+	}
+}
+
+func (c *Container) assignRole(settings *Settings) {
+	c.Sidecar, c.Ignored = nil, false
+	if slices.Contains(settings.Workload, c.Name) {
+		return
+	}
+	named := slices.Contains(settings.Sidecars, c.Name)
+	if c.asSidecar.Selected && c.asSidecar.Profile.Ignore && !named {
+		c.Ignored = true
+	} else if named || len(settings.Workload) > 0 || c.asSidecar.Selected || c.asSidecar.Initd == InjectedInitd {
+		c.Sidecar = c.asSidecar
+	}
+}
+
+// checkNames holds the settings to the pod's containers. A default is for many pods, so it may name
+// a sidecar that this one lacks.
+func (p *Pod) checkNames(s *Settings) {
+	if absent := p.lacks(s.Sidecars); len(absent) > 0 && p.Asks(names.Sidecars) {
+		s.warn("annotation", names.Sidecars, noSuchContainer(absent...))
+	}
+	s.Sidecars = slices.DeleteFunc(s.Sidecars, func(name string) bool { return !p.hasContainer(name) })
+	for _, name := range p.lacks(slices.Sorted(maps.Keys(s.Commands))) {
+		if p.Asks(names.CommandPrefix + name) {
+			s.warn("annotation", names.CommandPrefix+name, noSuchContainer(name))
+		}
+	}
+	p.checkWorkload(s)
+}
+
+// checkWorkload drops the whole list over one wrong name. The container that was meant would be taken for a sidecar.
+func (p *Pod) checkWorkload(s *Settings) {
+	source := "annotation"
+	if !p.Asks(names.Workload) {
+		source = "default"
+	}
+	if absent := slices.DeleteFunc(slices.Clone(s.Workload), p.hasContainer); len(absent) > 0 {
+		s.Workload = nil
+		if p.Asks(names.Workload) || len(p.Containers) > 1 {
+			s.warn(source, names.Workload, fmt.Errorf("%w, so all of it is ignored", noSuchContainer(absent...)))
+		}
+	}
+	for _, name := range s.Workload {
+		if slices.Contains(s.Sidecars, name) && p.Asks(names.Sidecars) {
+			s.warn("annotation", names.Sidecars, fmt.Errorf("%s is also in %s, and stays part of the workload", human.Quote(name), names.Workload))
+		}
+	}
+}
+
+func (p *Pod) hasContainer(name string) bool {
+	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Name == name })
+}
+
+// lacks counts init containers too, where a sidecar is once it is native.
+func (p *Pod) lacks(containers []string) []string {
+	return slices.DeleteFunc(slices.Clone(containers), func(name string) bool {
+		return p.hasContainer(name) || slices.Contains(p.initContainers, name)
+	})
+}
+
+func noSuchContainer(absent ...string) error {
+	return fmt.Errorf("the pod has no container named %s", human.Quote(strings.Join(absent, ",")))
+}

@@ -1,0 +1,86 @@
+package cluster
+
+import (
+	"archive/tar"
+	"bytes"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// rootfs maps paths in an image to files of this machine, to the targets of links, and to content.
+type rootfs struct {
+	files, links, texts map[string]string
+	config              v1.Config
+	// unpacked is a directory of Debian packages, in which to look for libraries first.
+	unpacked string
+}
+
+// borrow adds a program of this machine, and its shared libraries.
+func (r rootfs) borrow(path, program string) error {
+	source, err := exec.LookPath(program)
+	if err != nil {
+		return err
+	}
+	r.files[path] = source
+	var directories []string
+	if r.unpacked != "" {
+		directories, _ = filepath.Glob(r.unpacked + "/usr/lib/*-linux-gnu")
+	}
+	libraries, _ := Run(nil, "env", "LD_LIBRARY_PATH="+strings.Join(directories, ":"), "ldd", source) // which fails for a static program
+	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(libraries, -1) {
+		r.files[strings.TrimPrefix(library, r.unpacked)] = library
+	}
+	return nil
+}
+
+// borrowTree adds the regular files under a directory of unpacked.
+func (r rootfs) borrowTree(directory string) error {
+	return filepath.WalkDir(directory, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			r.files[strings.TrimPrefix(path, r.unpacked)] = path
+		}
+		return err
+	})
+}
+
+func (r rootfs) archive() ([]byte, error) {
+	contents := map[string][]byte{}
+	for path, source := range r.files {
+		content, err := os.ReadFile(source)
+		if err != nil {
+			return nil, err
+		}
+		contents[path] = content
+	}
+	for path, text := range r.texts {
+		contents[path] = []byte(text)
+	}
+
+	headers := []tar.Header{{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777}}
+	for _, path := range slices.Sorted(maps.Keys(contents)) {
+		headers = append(headers, tar.Header{Name: path[1:], Mode: 0o555, Size: int64(len(contents[path]))})
+	}
+	for _, path := range slices.Sorted(maps.Keys(r.links)) {
+		headers = append(headers, tar.Header{Name: path[1:], Typeflag: tar.TypeSymlink, Linkname: r.links[path]})
+	}
+	var layer bytes.Buffer
+	archive := tar.NewWriter(&layer)
+	for _, header := range headers {
+		if err := archive.WriteHeader(&header); err != nil {
+			return nil, err
+		}
+		if _, err := archive.Write(contents["/"+header.Name]); err != nil {
+			return nil, err
+		}
+	}
+	err := archive.Close()
+	return layer.Bytes(), err
+}

@@ -1,0 +1,103 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/e2e/cluster"
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// shipper returns a sidecar whose entrypoint only its image knows.
+func shipper(name, flags string) corev1.Container {
+	return corev1.Container{Name: name, Image: pods.ShipperImage, Args: strings.Fields(flags), SecurityContext: pods.Restricted(1000)}
+}
+
+func TestMethods(t *testing.T) {
+	install(t)
+	t.Run("scenarios", func(t *testing.T) {
+		unknownEntrypoints(t)
+		oldWebhooks(t)
+	})
+}
+
+func unknownEntrypoints(t *testing.T) {
+	for _, r := range []route{injectedIstio, injectedLinkerd, {mesh: pods.Istio, order: cluster.MeshLast}} {
+		r.scenario(t, fmt.Sprint("a shipper starts after its proxy and stops before it, ", r.mesh, " ", r.order), func(s *stage) {
+			needsNative(s.T)
+			admin := s.mesh.Admin()
+			s.job("job", s.work("main", "-for=1s"), pods.With(shipper("shipper", "-drain=2s -needs="+admin+" -proxy="+admin)),
+				pods.Annotate(names.Sidecars, "shipper"), pods.Proxy("-ready-after=2s"))
+			pod := s.succeeds("job")
+			contains(s.T, s.log(pod, "shipper"), "stopped cleanly")
+			if native := nativeSidecars(pod); !slices.Equal(native, []string{s.mesh.Proxy(), "shipper"}) || pods.Status(pod, "shipper").RestartCount > 0 {
+				s.Errorf("%q are native, and the shipper is %v", native, pods.Status(pod, "shipper"))
+			}
+		})
+	}
+
+	unmeshed.scenario(t, "a container that only has a profile's name is made native, and the tools say so", func(s *stage) {
+		needsNative(s.T)
+		const why = `method native, because the entrypoint of "cloud-sql-proxy" is not certain`
+		s.job("job", pods.Work("main", "-until-released"), pods.With(shipper("cloud-sql-proxy", "-exit=143")))
+		contains(s.T, s.event(s.running("job"), "MethodChosen").Message, why)
+		s.lastcall("status", "job/job").printed("NativeSidecars", "cloud-sql-proxy", why)
+		s.lastcall("status", "-o", "json").printed(`"name": "native"`, `"reason": "EntrypointUncertain"`)
+		if sumOverReplicas(s.T, `lastcall_webhook_methods_total{method="native",reason="EntrypointUncertain"}`) == 0 {
+			s.Error("no replica has counted it")
+		}
+		s.release("job")
+		contains(s.T, s.log(s.succeeds("job"), "cloud-sql-proxy"), "stopped cleanly")
+	})
+
+	unmeshed.scenario(t, "where it cannot be, a wrong guess names the profile and the fix", func(s *stage) {
+		s.job("job", pods.Work("main", "-for=1s"), pods.With(shipper("cloud-sql-proxy", "")), pods.Annotate(names.KeepOnFailure, "true"))
+		pod := s.succeeds("job")
+		contains(s.T, s.event(pod, "EntrypointGuessed").Message, "kubectl lastcall profile "+pods.ShipperImage)
+		contains(s.T, s.log(pod, "cloud-sql-proxy"), "guessed this entrypoint from the profile cloud-sql-proxy", "kubectl lastcall profile")
+	})
+
+	injectedIstio.scenario(t, "a vault-agent with only args completes", func(s *stage) {
+		vault := shipper("vault-agent", "agent -proxy="+s.mesh.Admin())
+		vault.Image = pods.VaultImage
+		s.job("job", s.work("main", "-for=1s"), pods.With(vault))
+		contains(s.T, s.log(s.succeeds("job"), "vault-agent"), "Kill from", "stopped cleanly")
+	})
+
+	injectedIstio.scenario(t, "gcsfuse is left to end by itself, after the proxy", func(s *stage) {
+		proxyIsUp := "/standin work -call=" + s.mesh.Admin() + "/ready"
+		s.job("job", s.work("main", "-for=2s"),
+			shell("gke-gcsfuse-sidecar", "until "+proxyIsUp+"; do sleep 0.1; done; while "+proxyIsUp+"; do sleep 0.2; done"))
+		if fuse := s.succeeds("job").Spec.Containers[1]; fuse.Command[0] != "sh" || fuse.Lifecycle != nil {
+			s.Errorf("it was changed: %v", fuse)
+		}
+	})
+
+	unmeshed.natively(t, "Dapr's startup probe does not wait for the application", func(s *stage) {
+		daprd := corev1.Container{Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-start-after=2s"}}
+		daprd.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "exit 1"}}}}
+		daprd.LivenessProbe = tcpProbe(3501)
+		s.job("job", pods.Work("main", "-call=http://localhost:3500"), pods.With(daprd), pods.Annotate(names.HoldWorkload, "true"))
+		s.succeeds("job")
+	})
+}
+
+func oldWebhooks(t *testing.T) {
+	route{mesh: pods.OldWebhook, order: cluster.MeshLast}.natively(t, "a restartPolicy that a later webhook drops is put back", func(s *stage) {
+		s.job("job", pods.Work("main", ""), helper("-listen=:8201", func(c *corev1.Container) { c.ReadinessProbe = tcpProbe(8201) }))
+		s.succeeds("job")
+		s.lastcall("check").printed("kept its native sidecar")
+	})
+
+	route{mesh: pods.OldWebhook, order: cluster.MeshLastTwice}.natively(t, "one that has the last word is found out", func(s *stage) {
+		s.lastcall("check").fails(3, "1 check failed").printed("loses its restartPolicy", "nativeSidecars to false")
+		contains(s.T, s.event(s.pod("pod", pods.Work("main", ""), helper("")), "NotWrapped").Message, "removed its restartPolicy")
+	})
+}
