@@ -89,8 +89,8 @@ func TestRealServers(t *testing.T) {
 				}
 				s.job("job", options...)
 				pod := s.exited("job", "main")
-				if s.untouched(pod); pods.Status(pod, "main").State.Terminated.ExitCode != 0 {
-					s.Error("the workload failed")
+				if strings.Contains(pod.Spec.String(), "lastcall") || len(pod.Spec.Containers) != 2 || pods.Status(pod, "main").State.Terminated.ExitCode != 0 {
+					s.Errorf("the pod was changed, or its workload failed: %v", pod)
 				}
 				contains(s.T, s.event(pod, "NotWrapped").Message, "`kubectl lastcall profile "+v.image+"`")
 			})
