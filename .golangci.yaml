@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e]
+  build-tags: [e2e, meshes]
 linters:
   default: standard
   enable: [bodyclose, depguard, errorlint, gocritic, gocyclo, misspell, modernize, nilerr, nolintlint, revive, unconvert, unparam, wastedassign]

@@ -16,9 +16,11 @@ BUILD   := go build -ldflags '$(LDFLAGS)'
 build_initd = go build -tags grpcnotrace,nethttpomithttp2 -ldflags '$(LDFLAGS) $(if $(filter linux-amd64 linux-arm64,$1),-E initd_entry)'
 TOOLS := hack/tools.sh
 NODE  := e2e/node/node.sh with
-SUITE := go test -tags e2e -count 1 -v -exec '$(CURDIR)/$(NODE)'
+CONTAINERD_2 := $(CURDIR)/.tools/meshes/containerd/bin
+TAGS  := e2e
+SUITE = go test -tags $(TAGS) -count 1 -v -exec '$(CURDIR)/$(NODE)'
 
-.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own robustness bench standins node released servers clean FORCE
+.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own e2e-meshes robustness bench meshtools standins node released servers clean FORCE
 .SILENT: help demo
 
 help: ## List the targets
@@ -56,7 +58,7 @@ fuzz: ## Fuzz each parser for FUZZTIME=10s
 
 lint: ## Lint the Go code, the API, the chart and the alert rules
 	$(TOOLS) golangci-lint buf helm promtool
-	go vet -tags e2e ./...
+	go vet -tags e2e,meshes ./...
 	golangci-lint run
 	buf lint
 	buf format --diff --exit-code
@@ -83,6 +85,11 @@ e2e: node released servers ## Run the scenarios on a real node (root; K8S=1.25.3
 e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
 	go test -tags e2e -count 1 -v -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
 
+# Four scenarios at a time, because each runs real Envoys.
+e2e-meshes: TAGS := e2e,meshes
+e2e-meshes: meshtools node ## Run the scenarios on real Istio, Vault, Cloud SQL and Prometheus (root; ENVOY=path, RUN=pattern)
+	RUNTIME='$(CONTAINERD_2)' $(SUITE) -timeout 40m -parallel 4 -run 'TestMeshes/$(RUN)' ./e2e
+
 robustness: node ## Run JOBS=1000 Jobs under faults, from SEED=1 (root)
 	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args -jobs $(or $(JOBS),1000) -seed $(or $(SEED),1)
 
@@ -95,6 +102,9 @@ node: standins
 
 released:
 	hack/released.sh
+
+meshtools:
+	hack/meshtools.sh
 
 servers:
 	$(TOOLS) servers

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -180,26 +181,35 @@ func TestDryRun(t *testing.T) {
 	}
 }
 
-func TestMeshedController(t *testing.T) {
-	install(t)
+// meshControlplane gives Lastcall's namespace those labels until the test ends, and returns once every replica has the proxy.
+func meshControlplane(t *testing.T, proxy string, labels ...string) {
 	label := func(labels ...string) {
 		run(t, append([]string{"kubectl", "label", "--overwrite", "namespace", "lastcall"}, labels...)...)
 	}
-	// The stand-in's init container needs NET_ADMIN, as a real mesh's does without its CNI plugin.
-	label("standin/mesh=linkerd", "standin/order=mesh-first", "pod-security.kubernetes.io/enforce=privileged")
-	defer func() {
-		label("standin/mesh-", "standin/order-")
-		must(t, kube.Uninstall(t.Context()))
-	}()
-	run(t, "kubectl", "-n", "lastcall", "rollout", "restart", "deployment/controlplane")
+	// A mesh's init container needs NET_ADMIN, unless it has a CNI plugin.
+	label(append(labels, "pod-security.kubernetes.io/enforce=privileged")...)
+	t.Cleanup(func() {
+		for _, assignment := range labels {
+			key, _, _ := strings.Cut(assignment, "=")
+			label(key + "-")
+		}
+		must(t, kube.Uninstall(context.Background()))
+	})
 	must(t, kube.Scale(t.Context(), 0))
 	must(t, kube.Scale(t.Context(), 2))
 	must(t, kube.AwaitInjection(t.Context(), "default"))
 	replicas, err := kube.Replicas(t.Context())
 	must(t, err)
-	if pods.Status(&replicas[0], "linkerd-proxy").Name == "" {
-		t.Fatal("the controlplane has no proxy")
+	for _, replica := range replicas {
+		if pods.Status(&replica, proxy).Name == "" {
+			t.Fatalf("%s has no proxy", replica.Name)
+		}
 	}
+}
+
+func TestMeshedController(t *testing.T) {
+	install(t)
+	meshControlplane(t, "linkerd-proxy", "standin/mesh=linkerd", "standin/order=mesh-first")
 	s := injectedLinkerd.stage(t)
 	s.job("job", s.work("main", ""))
 	contains(t, s.log(s.succeeds("job"), "linkerd-proxy"), "Kill from")

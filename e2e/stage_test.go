@@ -25,6 +25,8 @@ type route struct {
 	// native has the kubelet run the sidecars, in place of initd. The webhook makes them so, unless the pod does it byHand.
 	native, byHand bool
 	options        []pods.Option
+	// labels are those of a namespace in a real mesh.
+	labels map[string]string
 }
 
 var (
@@ -47,7 +49,7 @@ type stage struct {
 
 func (r route) stage(t *testing.T) *stage {
 	t.Helper()
-	var labels map[string]string
+	labels := r.labels
 	if r.mesh != "" {
 		labels = cluster.Meshed(r.mesh, r.order)
 	}

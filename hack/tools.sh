@@ -94,6 +94,7 @@ for tool; do
   grpcurl) go_tool grpcurl 1.9.3 grpcurl github.com/fullstorydev/grpcurl/cmd/grpcurl ;;
   promtool) PATH=$tools/bin:$PATH command -v promtool >/dev/null || { say "fetching promtool"; from_deb prometheus promtool "$tools/bin"; } ;;
   servers) servers ;;
+  --) ;; # another script has sourced this one for its functions
   node) system_packages; kubernetes ;;
   *) say "unknown tool $tool"; exit 2 ;;
   esac

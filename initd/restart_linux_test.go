@@ -72,6 +72,11 @@ func TestRestart(t *testing.T) {
 		}
 	})
 
+	inBothRoles(t, "a child whose crash looks like a success comes back", func(t *testing.T, start starter) {
+		script := fmt.Sprintf("if mkdir %s/ran 2>/dev/null; then exit 0; fi%s", t.TempDir(), idle)
+		contains(t, start(script, "--restart", "--restart-on-zero").says("ready").kill(time.Hour).exits(0), "ended unasked")
+	})
+
 	inBothRoles(t, "a stop lands in a crash loop", func(t *testing.T, start starter) {
 		_, flag, message := terminationLog(t)
 		p := start("exit 7", "--restart", flag, `--pre-stop={"sleep":{"seconds":3600}}`)

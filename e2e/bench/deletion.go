@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
@@ -58,13 +56,6 @@ func startWorking(ctx context.Context, kube *cluster.Cluster, name string, v *va
 	pod := pods.New(name, append([]pods.Option{pods.Work("main", "-announce -stamp -for=1h -after-term=1ms")}, v.options...)...)
 	pod.Finalizers = []string{"e2e.test/keep"}
 	must(client.Create(ctx, pod, metav1.CreateOptions{}))
-	must(kube.AwaitPod(ctx, "default", named, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }))
-	check(cluster.Eventually(func() error {
-		log, err := client.GetLogs(name, &corev1.PodLogOptions{Container: "main"}).DoRaw(ctx)
-		if !strings.Contains(string(log), pods.Working) {
-			return cmp.Or(err, fmt.Errorf("%s is not at work", name))
-		}
-		return nil
-	}))
+	awaitWork(ctx, kube, "default", name)
 	return named
 }

@@ -57,7 +57,7 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 	)
 	random := rand.New(rand.NewPCG(1, 0))
 	for range 8 {
-		endTogether(ctx, kube, slices.Repeat(all, 4), random, 12*time.Second, func() {})
+		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat(all, 4), random, 12*time.Second, func() {})
 	}
 	for _, v := range all {
 		report("workload exit to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s ± %.2f, mean of %d; longest %.2f", v.times.standardError(), len(v.times), v.times.percentile(100)))
@@ -76,8 +76,8 @@ func measureReplicaLoss(ctx context.Context, kube *cluster.Cluster) {
 	const rounds = 4
 	missed := 0
 	for range rounds {
-		endTogether(ctx, kube, slices.Repeat([]*variant{usual}, 6), random, 3*time.Second, func() {})
-		endTogether(ctx, kube, slices.Repeat([]*variant{bereaved}, 6), random, 3*time.Second, func() {
+		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat([]*variant{usual}, 6), random, 3*time.Second, func() {})
+		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat([]*variant{bereaved}, 6), random, 3*time.Second, func() {
 			// The oldest replica is the one that the API server is most likely to be connected to.
 			victim := slices.MinFunc(must(kube.Replicas(ctx)), func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 			check(cluster.KillContainer(&victim, "controlplane"))
@@ -97,20 +97,23 @@ func measureReplicaLoss(ctx context.Context, kube *cluster.Cluster) {
 	report("pods admitted with no initd, right after a kill", float64(missed), fmt.Sprintf("of %d", 20*rounds))
 }
 
+func plainNamespace(ctx context.Context, kube *cluster.Cluster) string {
+	return must(kube.Namespace(ctx, "bench", nil))
+}
+
 // endTogether starts a pod of each variant. Once all are running it has them exit at random moments
 // within spread, and calls meanwhile.
-func endTogether(ctx context.Context, kube *cluster.Cluster, variants []*variant, random *rand.Rand, spread time.Duration, meanwhile func()) {
-	namespace := must(kube.Namespace(ctx, "bench", nil))
+func endTogether(ctx context.Context, kube *cluster.Cluster, namespace string, variants []*variant,
+	random *rand.Rand, spread time.Duration, meanwhile func(),
+) {
 	var running, ended sync.WaitGroup
 	var mu sync.Mutex
 	for i, v := range variants {
 		delay := time.Second + time.Duration(random.Int64N(int64(spread)))
-		pod := pods.New(fmt.Sprint("pod-", i), append([]pods.Option{pods.Work("main", "-stamp -until-released -for="+delay.String())}, v.options...)...)
+		pod := pods.New(fmt.Sprint("pod-", i), append([]pods.Option{pods.Work("main", "-announce -stamp -until-released -for="+delay.String())}, v.options...)...)
 		must(kube.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{}))
 		named := metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}
-		running.Go(func() {
-			must(kube.AwaitPod(ctx, namespace, named, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }))
-		})
+		running.Go(func() { awaitWork(ctx, kube, namespace, pod.Name) })
 		ended.Go(func() {
 			pod := must(kube.AwaitPod(ctx, namespace, named, succeeded))
 			elapsed := time.Since(stampOf(pod, "main"))
@@ -124,6 +127,19 @@ func endTogether(ctx context.Context, kube *cluster.Cluster, variants []*variant
 	meanwhile()
 	ended.Wait()
 	check(kube.CoreV1().Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+}
+
+// awaitWork returns once a workload with -announce is past the hold.
+func awaitWork(ctx context.Context, kube *cluster.Cluster, namespace, name string) {
+	named := metav1.ListOptions{FieldSelector: "metadata.name=" + name}
+	must(kube.AwaitPod(ctx, namespace, named, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }))
+	check(cluster.Eventually(func() error {
+		log, err := kube.CoreV1().Pods(namespace).GetLogs(name, &corev1.PodLogOptions{Container: "main"}).DoRaw(ctx)
+		if !strings.Contains(string(log), pods.Working) {
+			return cmp.Or(err, fmt.Errorf("%s is not at work", name))
+		}
+		return nil
+	}))
 }
 
 // stampOf returns the time that a stand-in with -stamp left in its termination message.

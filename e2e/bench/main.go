@@ -17,7 +17,7 @@ import (
 	"github.com/lastcall/lastcall/e2e/cluster"
 )
 
-// suites each get a new cluster: a whole node, only an API server, or none.
+// suites each get a new cluster: a whole node, one for real meshes, only an API server, or none.
 var suites = []struct {
 	name, needs string
 	run         func(context.Context, *cluster.Cluster)
@@ -27,6 +27,7 @@ var suites = []struct {
 	{"replica-loss", "node", measureReplicaLoss},
 	{"startup", "node", measureStartup},
 	{"deletion", "node", measureDeletion},
+	{"istio", "meshes", measureIstio},
 	{"burst", "api", measureBurst},
 	{"memory", "api", measureMemory},
 }
@@ -51,6 +52,12 @@ func main() {
 			cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 			if suite.needs == "api" {
 				cmd.Env = append(os.Environ(), "NO_NODE=1")
+			}
+			if suite.needs == "meshes" {
+				fetch := exec.Command(cluster.Path("hack/meshtools.sh"))
+				fetch.Stderr = os.Stderr
+				check(fetch.Run())
+				cmd.Env = append(os.Environ(), "RUNTIME="+cluster.MeshTool("containerd/bin"))
 			}
 			check(cmd.Run())
 		}

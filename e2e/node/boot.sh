@@ -7,8 +7,8 @@ else
   node_ip=10.244.0.1 api=10.244.0.1 pod_bits=16 pods=10.244.0.0/16 services=10.96.0.0/16 api_service=10.96.0.1 anywhere=0.0.0.0/0
 fi
 minor=$(kubelet --version | cut -d. -f2)
-# Restart rules and stop signals are alpha in 1.34.
-gates=$( ((minor == 34)) && echo ContainerRestartRules=true,ContainerStopSignals=true || true)
+# Restart rules, stop signals and image volumes are off by default in 1.34.
+gates=$( ((minor == 34)) && echo ContainerRestartRules=true,ContainerStopSignals=true,ImageVolume=true || true)
 
 # Starts a program, and starts it again whenever it dies, as systemd would.
 daemon() {
@@ -85,6 +85,7 @@ runtime() {
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "hairpinMode": true,
   "ipam": {"type": "host-local", "ranges": [[{"subnet": "$pods", "gateway": "$node_ip"}]], "routes": [{"dst": "$anywhere", "gw": "$node_ip"}]}}]}
 CONF
+  # containerd 2 reads this format too.
   cat >containerd.toml <<CONF
 version = 2
 root = "$PWD/containerd"

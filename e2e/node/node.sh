@@ -11,12 +11,13 @@
 #
 # K8S_BIN    the folder that holds Kubernetes and etcd
 # NO_NODE=1  start only etcd and the API server
+# RUNTIME    a folder that holds containerd 2 and its shim, to use in place of the machine's containerd
 # IPV6=1     give the node, pods and Services IPv6 addresses
 # NODE_STATE where its data and logs go
 set -euo pipefail
 self=$(readlink -f "$0")
 export NODE_STATE=${NODE_STATE:-${TMPDIR:-/tmp}/lastcall-node} E2E_NODE=$self E2E_LOAD_IMAGE="ctr images import"
-export PATH=${K8S_BIN:?set K8S_BIN}:$PATH KUBECONFIG=$NODE_STATE/admin.kubeconfig
+export PATH=${K8S_BIN:?set K8S_BIN}:${RUNTIME:+$RUNTIME:}$PATH KUBECONFIG=$NODE_STATE/admin.kubeconfig
 export CONTAINERD_ADDRESS=/run/containerd/containerd.sock CONTAINERD_NAMESPACE=k8s.io
 unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy
 
@@ -65,5 +66,5 @@ run) exec nsenter --target "$(node_pid)" --net --mount --pid --uts --cgroup --ip
 with) up; trap down EXIT; "$self" run "${@:2}" ;;
 restart) kill -KILL "$(cat "/run/lastcall-node/$2.pid")" ;; # this folder exists only inside
 boot) source "$(dirname "$self")/boot.sh" ;;
-*) sed -n '2,15s/^# \{0,1\}//p' "$self"; exit 2 ;;
+*) sed -n '2,16s/^# \{0,1\}//p' "$self"; exit 2 ;;
 esac

@@ -133,6 +133,15 @@ func netAdmin(name string) corev1.Container {
 	}
 }
 
+// Variables takes assignments such as A=b.
+func Variables(assignments ...string) (variables []corev1.EnvVar) {
+	for _, assignment := range assignments {
+		name, value, _ := strings.Cut(assignment, "=")
+		variables = append(variables, corev1.EnvVar{Name: name, Value: value})
+	}
+	return variables
+}
+
 // FieldVariable exposes a field of the pod.
 func FieldVariable(name, field string) corev1.EnvVar {
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}

@@ -36,6 +36,10 @@ func runAgent(args []string) {
 				http.Redirect(w, r, "http://login.invalid/", http.StatusFound) // which no probe follows
 				return
 			}
+			if namespace, ok := strings.CutPrefix(r.URL.Path, "/only-from/"); ok && !callerIsIn(r, namespace) {
+				http.Error(w, "another caller", http.StatusForbidden)
+				return
+			}
 			if r.URL.Path == "/hook" {
 				log.Print("the hook was called")
 			}
@@ -55,6 +59,11 @@ func runAgent(args []string) {
 	}
 	log.Print("stopped cleanly")
 	os.Exit(*exit)
+}
+
+// callerIsIn reads the identity that Istio's proxy has taken from the caller's certificate.
+func callerIsIn(r *http.Request, namespace string) bool {
+	return strings.Contains(r.Header.Get("X-Forwarded-Client-Cert"), ";URI=spiffe://cluster.local/ns/"+namespace+"/")
 }
 
 // serveHealth answers every gRPC call with SERVING. The gRPC library would double the size of each stand-in image.

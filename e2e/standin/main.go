@@ -38,6 +38,8 @@ func main() {
 		runAgent(append([]string{"-listen=:3500,:3501"}, args...))
 	case "agent":
 		runAgent(args)
+	case "cloudsql":
+		mockCloudSQL()
 	case "work":
 		work(args)
 	default:

@@ -41,6 +41,7 @@ func work(args []string) {
 	failures := flags.Int("failures", 1, "how many runs count as the first")
 	oom := flags.Bool("oom", false, "end by running out of memory")
 	crashProxy := flags.String("crash-proxy", "", "finally make the proxy exit with this code")
+	post := flags.String("post", "", "finally POST to this URL, as scuttle does")
 	text := flags.String("print", "", "all that it writes to its log")
 	stamp := flags.Bool("stamp", false, "write the time of its exit to the termination log")
 	exit := flags.Int("exit", 0, "its exit code")
@@ -92,6 +93,11 @@ func work(args []string) {
 	if *crashProxy != "" {
 		expectingCrash.Store(true)
 		_ = get(*proxy + "/crash/" + *crashProxy) // it dies before it answers
+	}
+	if *post != "" {
+		response, err := client.Post(*post, "", nil)
+		check(err)
+		check(response.Body.Close())
 	}
 	early := *firstRun != "" && countRun() <= *failures
 	switch {

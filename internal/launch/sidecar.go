@@ -41,6 +41,7 @@ type Sidecar struct {
 	Drain        time.Duration
 
 	Restart        bool
+	RestartOnZero  bool
 	TerminationLog string
 
 	Outlive      []string
@@ -88,6 +89,7 @@ func (s *Sidecar) flags() *flagSet {
 	f.duration(&s.Drain, "drain", "", names.MaxGrace, "wait at most this long for descendants that outlive the child")
 
 	f.bool(&s.Restart, "restart", "", "start the child again when it fails")
+	f.bool(&s.RestartOnZero, "restart-on-zero", "", "with --restart, also when the child exits 0 unasked")
 	f.text(&s.TerminationLog, "termination-log", "file in which to report restarts, and an exit code or a kill that ours would hide")
 
 	f.list("outlive", "container", "after SIGTERM, keep the child up until this container has ended", func() []string { return s.Outlive }, s.addOutlive)

@@ -48,7 +48,7 @@ func profileOf(c *corev1.Container) *profile.Profile {
 	p := &profile.Profile{
 		Name: profile.Custom.Name, Containers: []string{c.Name},
 		QuitURL: unescape(config.QuitURL), StopSignal: config.StopSignal,
-		SignalGroup: config.SignalGroup, CarriesTraffic: config.CarriesTraffic,
+		SignalGroup: config.SignalGroup, CarriesTraffic: config.CarriesTraffic, ExitsZeroOnCrash: config.RestartOnZero,
 	}
 	var urls []string
 	for _, probe := range config.Readiness.Probes {

@@ -131,9 +131,14 @@ func TestWhereTheMethodNativeIsNotToBeHad(t *testing.T) {
 	if len(pod.Spec.Containers) != 2 || result.Choice.Reason != nativeUnavailable || !strings.Contains(fmt.Sprint(result.NotWrapped), "nativeSidecars") {
 		t.Errorf("on an old cluster: %+v", result)
 	}
-	owned := decode([]byte("metadata: {ownerReferences: [{kind: Workflow}]}\nspec: {restartPolicy: Never, " + withSidecar("name: vault-agent") + "}"))
-	if result := onNewCluster.Plan(owned, keys); len(result.Patch) > 0 || !strings.Contains(fmt.Sprint(result.NotWrapped), "argo-workflows") {
-		t.Errorf("in Argo's pod: %+v", result)
+	for profile, metadata := range map[string]string{
+		"argo-workflows": "ownerReferences: [{kind: Workflow}]",
+		"jenkins-agents": "labels: {jenkins: slave}",
+	} {
+		owned := decode([]byte("metadata: {" + metadata + "}\nspec: {restartPolicy: Never, " + withSidecar("name: vault-agent") + "}"))
+		if result := onNewCluster.Plan(owned, keys); len(result.Patch) > 0 || !strings.Contains(fmt.Sprint(result.NotWrapped), profile) {
+			t.Errorf("in a pod of %s: %+v", profile, result)
+		}
 	}
 }
 

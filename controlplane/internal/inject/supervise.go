@@ -19,6 +19,7 @@ const exitAfterSIGTERM = 143
 func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	// A container with restart rules of its own means its exit codes to reach the kubelet.
 	config.Restart = p.summary.Settings.RestartSidecars && len(c.Restart.Rules) == 0
+	config.RestartOnZero = config.Restart && c.Sidecar.Profile.ExitsZeroOnCrash
 	config.TerminationLog = path.Join("/", cmp.Or(c.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault))
 	config.PreStop, _ = convertHook(c.spec) // a hook that we cannot run, the kubelet cannot run either
 	if lifecycle := c.spec.Lifecycle; lifecycle != nil && lifecycle.StopSignal != nil {

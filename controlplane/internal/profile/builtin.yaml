@@ -24,6 +24,7 @@
   probe: localhost # the proxy's own calls to the pod's IP are sent back through it
   readyURL: http://localhost:15021/healthz/ready
   quitURL: http://localhost:15020/quitquitquit
+  exitsZeroOnCrash: true # pilot-agent does when Envoy dies
   carriesTraffic: true
   skipPort:
     annotation: traffic.sidecar.istio.io/excludeInboundPorts

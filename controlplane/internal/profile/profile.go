@@ -43,6 +43,8 @@ type Profile struct {
 	StopSignal launch.Signal `json:"stopSignal"`
 	// SignalGroup is set if signals must reach the sidecar's children too.
 	SignalGroup bool `json:"signalGroup"`
+	// ExitsZeroOnCrash has initd restart the sidecar after any exit that it did not ask for.
+	ExitsZeroOnCrash bool `json:"exitsZeroOnCrash"`
 	// TermExitCode is what the sidecar exits with after SIGTERM.
 	TermExitCode int `json:"termExitCode"`
 

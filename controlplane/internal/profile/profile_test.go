@@ -111,6 +111,11 @@ func TestWhatTheBuiltInProfilesSelect(t *testing.T) {
 		{"envoy-sidecar", "envoyproxy/envoy", "osm-proxy-uuid", ""},
 		{"envoy-sidecar", "envoyproxy/envoy", consul, "consul-envoy"},
 		{"cloud-sql-proxy", "r.example/cloudsql-docker/gce-proxy:1", "", "cloud-sql-proxy-v1"},
+		{"db", "r.example/alloydb-connectors/alloydb-auth-proxy:1", "", "alloydb-auth-proxy"},
+		{"openbao-agent", "openbao/openbao", "", "openbao-agent"},
+		{"otc-container", "otel/opentelemetry-collector", "", "opentelemetry-collector"},
+		{"jaeger-agent", "jaegertracing/jaeger-agent", "", "jaeger-agent"},
+		{"linkerd-debug", "r.example/linkerd/debug", "", "linkerd-debug"},
 		{"backup", "hashicorp/vault:1", "", ""},
 		{"curl", "istio/proxyv2", "sidecar.istio.io/status", ""},
 	} {

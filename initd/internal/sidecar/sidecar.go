@@ -37,7 +37,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	s.child = supervisor.New(config.Command, supervisor.Options{
 		Log: log, Group: config.SignalGroup, Rewrite: config.Rewrites, StopSignal: config.StopSignal.Number(),
 		SuccessCodes: config.SuccessCodes, Drain: config.Drain, StartAdvice: startAdvice(config),
-		Restart: config.Restart, OnCrash: func() { ready.CreateWhenReady(s.child.Run) },
+		Restart: config.Restart, RestartOnZero: config.RestartOnZero, OnCrash: func() { ready.CreateWhenReady(s.child.Run) },
 		Intercepted: s.endSignals(), OnSignal: s.onEndSignal,
 	})
 

@@ -13,6 +13,8 @@ const (
 	longestBackoff = 10 * time.Second
 	// steadyRun is how long a child must run for the backoff to start again from the first.
 	steadyRun = time.Minute
+	// backoffAfterZero gives a stop time to arrive, in case a workload that was ending had told the child to quit.
+	backoffAfterZero = 3 * time.Second
 
 	leftoverPollInterval = 10 * time.Millisecond
 )
@@ -34,8 +36,12 @@ func nextBackoff(last, ranFor time.Duration) time.Duration {
 func (s *Supervisor) scheduleRestart(code int) {
 	s.restart.pending = true
 	s.restart.backoff = nextBackoff(s.restart.backoff, time.Since(s.restart.startedAt))
+	what := "failed"
+	if code == 0 {
+		what, s.restart.backoff = "ended unasked", max(s.restart.backoff, backoffAfterZero)
+	}
 	s.history.update(func(h *History) { h.Restarting = true })
-	s.options.Log.Warn().Int("code", code).Stringer("after", s.restart.backoff).Msg("the sidecar failed; restarting it")
+	s.options.Log.Warn().Int("code", code).Stringer("after", s.restart.backoff).Msgf("the sidecar %s; restarting it", what)
 	if s.options.OnCrash != nil {
 		go s.options.OnCrash()
 	}

@@ -31,6 +31,8 @@ type Options struct {
 	// Restart starts a child that fails again. OnCrash, if set, hears of each such failure.
 	Restart bool
 	OnCrash func()
+	// RestartOnZero is for a child that exits 0 even when it has failed.
+	RestartOnZero bool
 
 	// Intercepted signals go to OnSignal in place of the child, until a stop begins. It may block.
 	Intercepted []syscall.Signal
@@ -133,7 +135,7 @@ func (s *Supervisor) onChildExit(code int) {
 		return // a stop ends with 0, whatever the child says
 	}
 	s.outcome.Terminated = time.Now().Before(s.toldToEndUntil)
-	if failed && s.options.Restart && !s.outcome.Terminated {
+	if (failed || s.options.RestartOnZero) && s.options.Restart && !s.outcome.Terminated {
 		s.scheduleRestart(code)
 		return
 	}

@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// Images of the real programs that hack/meshtools.sh gets. Their names end as their makers' do, and so do their entrypoints.
+const (
+	IstiodImage     = "localhost/istio/pilot:real"
+	IstioProxyImage = "localhost/istio/proxyv2:real"
+	VaultImage      = "localhost/hashicorp/vault:real"
+	CloudSQLImage   = "localhost/cloud-sql-connectors/cloud-sql-proxy:real"
+)
+
+// MeshTool is the path of something that hack/meshtools.sh has got.
+func MeshTool(path string) string { return Path(".tools/meshes/" + path) }
+
+// Envoy is the path of the program that Istio's proxy runs.
+func Envoy() string { return cmp.Or(os.Getenv("ENVOY"), MeshTool("envoy/bin/envoy")) }
+
+// LoadIstioImages builds Istio's two images, with an upstream Envoy in place of Istio's own build.
+func (c *Cluster) LoadIstioImages() error {
+	const discovery, agent = "/usr/local/bin/pilot-discovery", "/usr/local/bin/pilot-agent"
+	istiod := rootfs{files: map[string]string{discovery: MeshTool("istio/bin/pilot-discovery")}, config: v1.Config{User: "1337:1337"}}
+	proxy := rootfs{links: map[string]string{}, files: map[string]string{
+		agent: MeshTool("istio/bin/pilot-agent"),
+		"/var/lib/istio/envoy/envoy_bootstrap_tmpl.json": MeshTool("istio/envoy_bootstrap.json"),
+	}}
+	for _, program := range []string{"iptables", "iptables-nft", "ip6tables", "ip6tables-nft"} {
+		for _, suffix := range []string{"", "-save", "-restore"} {
+			proxy.links["/bin/"+program+suffix] = "xtables-nft-multi"
+		}
+	}
+	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
+	for _, extension := range extensions {
+		proxy.files[extension] = extension
+	}
+	return cmp.Or(
+		proxy.borrow("/usr/local/bin/envoy", Envoy()),
+		proxy.borrow("/bin/xtables-nft-multi", "xtables-nft-multi"),
+		proxy.borrow("/bin/sh", "sh"),
+		c.load(istiod, IstiodImage, discovery),
+		c.load(proxy, IstioProxyImage, agent))
+}
+
+// LoadAgentImages builds the images of Vault and of the Cloud SQL proxy.
+func (c *Cluster) LoadAgentImages() error {
+	vault := rootfs{files: map[string]string{}, texts: map[string]string{"/bin/docker-entrypoint.sh": "#!/bin/sh\nexec vault \"$@\"\n"}}
+	cloudSQL := rootfs{files: map[string]string{"/cloud-sql-proxy": MeshTool("cloudsql/bin/cloud-sql-proxy")}}
+	return cmp.Or(
+		vault.borrow("/bin/vault", MeshTool("vault/bin/vault")),
+		vault.borrow("/bin/sh", "sh"),
+		c.load(vault, VaultImage, "docker-entrypoint.sh"),
+		c.load(cloudSQL, CloudSQLImage, "/cloud-sql-proxy"))
+}
+
+// Offline is the environment that keeps these programs from calling cloud metadata services, or their makers.
+var Offline = strings.Fields(`CLOUD_PLATFORM=none GCE_METADATA_HOST=127.0.0.1:9 AWS_EC2_METADATA_DISABLED=true
+	CHECKPOINT_DISABLE=1 SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true DBUS_SESSION_BUS_ADDRESS=disabled:`)
