@@ -64,6 +64,11 @@ func istioShapes(t *testing.T) {
 		elsewhere.wasCalled(elsewhere.succeeds("job"), "istio-proxy")
 	})
 
+	r.eachMethod(t, "a copy of a pod that both have injected", func(s *stage) {
+		s.job("job", copyOf(s.admitted(s.calls(""), helper(""))))
+		s.wasCalled(s.succeeds("job"), "istio-proxy")
+	})
+
 	r.scenario(t, "the fast path", func(s *stage) {
 		s.job("job", s.calls(""), pods.Annotate(names.WrapWorkload, "true"))
 		contains(s.T, s.log(s.succeeds("job"), "istio-proxy"), "tombstones")

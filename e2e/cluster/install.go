@@ -172,7 +172,7 @@ func (c *Cluster) AwaitInjection(ctx context.Context, namespace string) error {
 	probe := pods.New("probe", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(pods.Unmeshed, "true"))
 	return Eventually(func() error {
 		admitted, err := c.Admit(ctx, namespace, probe)
-		if err == nil && len(admitted.Spec.InitContainers) == 0 {
+		if err == nil && !strings.Contains(admitted.Spec.String(), "lastcall") {
 			return errors.New("the webhook did not inject a trial pod")
 		}
 		return err

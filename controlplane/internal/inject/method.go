@@ -35,6 +35,7 @@ const (
 	ownRestartPolicy     ChoiceReason = "OwnRestartPolicy"
 	mayWaitForWorkload   ChoiceReason = "MayWaitForWorkload"
 	mayNeedContainer     ChoiceReason = "MayNeedContainer"
+	declinedByPod        ChoiceReason = "DeclinedByPod"
 )
 
 // ChoiceOf returns the method that a pod was given, and the sidecars that were made native. It
@@ -67,6 +68,8 @@ func (c Choice) because() string {
 		return "only initd can honour " + subject
 	case ownerNeedsContainers:
 		return "the profile " + subject + " says that the pod's owner needs its sidecars in spec.containers"
+	case declinedByPod:
+		return "the pod sets " + subject + " to false"
 	case ownRestartPolicy:
 		return subject + " has a restart policy of its own"
 	case mayWaitForWorkload:
@@ -135,7 +138,13 @@ func (p *plan) doubtAboutNative() (Choice, bool) {
 		if c.Ignored {
 			return initdBecause(mayNeedContainer, c.Name), true
 		}
-		if c.Sidecar != nil && p.wouldBlockWorkload(c) {
+		if c.Sidecar == nil {
+			continue
+		}
+		if key := c.Sidecar.Profile.NativeAnnotation; p.pod.Annotations[key] == "false" {
+			return initdBecause(declinedByPod, key), true
+		}
+		if p.wouldBlockWorkload(c) {
 			return initdBecause(mayWaitForWorkload, c.Name), true
 		}
 	}

@@ -110,6 +110,8 @@ func TestTheChoiceOfMethod(t *testing.T) {
 		{"lastcall.dev/linger: '5', " + native, opaque, requested, true},
 		{native, opaque + ", restartPolicy: Never", ownRestartPolicy, false},
 		{"", opaque + "}, {name: gke-gcsfuse-sidecar", mayNeedContainer, false},
+		{"sidecar.istio.io/nativeSidecar: 'false'", opaque + "}, {name: istio-proxy", declinedByPod, false},
+		{"sidecar.istio.io/nativeSidecar: 'false', " + native, "name: istio-proxy", requested, true},
 
 		{"", opaque + ", startupProbe: " + probe, mayWaitForWorkload, false},
 		{"", opaque + ", " + hook, mayWaitForWorkload, false},
@@ -123,6 +125,13 @@ func TestTheChoiceOfMethod(t *testing.T) {
 		if result.Choice != recorded || recorded.Reason != tc.want || (len(moved) > 0) != tc.native {
 			t.Errorf("%+v: %s, and %q are native", tc, recorded, moved)
 		}
+	}
+}
+
+func TestIstioIsToldThatItsProxyIsNative(t *testing.T) {
+	pod, _ := onNewCluster.inject(onlyMainWorks+", lastcall.dev/method: native", withSidecar("name: istio-proxy"))
+	if got := pod.Annotations["sidecar.istio.io/nativeSidecar"]; got != "true" {
+		t.Errorf("the annotation is %q", got)
 	}
 }
 

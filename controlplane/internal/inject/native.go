@@ -25,6 +25,10 @@ func (p *plan) makeNative() {
 			if p.wantsHold(sidecar) {
 				p.addStartupProbe(sidecar)
 			}
+			// An injector that runs again after us would otherwise add a second, ordinary sidecar.
+			if key := sidecar.Sidecar.Profile.NativeAnnotation; key != "" && p.pod.Annotations[key] != "true" {
+				p.annotate(key, "true")
+			}
 			sidecar.spec.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 			p.pod.Spec.InitContainers = append(p.pod.Spec.InitContainers, *sidecar.spec)
 		}

@@ -31,6 +31,7 @@
     initContainers: [istio-init, istio-validation]
     flag: -d
   noHold: {annotation: proxy.istio.io/config, field: holdApplicationUntilProxyStarts, value: "false"}
+  nativeAnnotation: sidecar.istio.io/nativeSidecar
 
 - name: dapr
   containers: [daprd]

@@ -52,6 +52,8 @@ type Profile struct {
 	CarriesTraffic bool     `json:"carriesTraffic"`
 	SkipPort       SkipPort `json:"skipPort"`
 	NoHold         NoHold   `json:"noHold"`
+	// NativeAnnotation tells the sidecar's injector whether the sidecar is native: "true" or "false".
+	NativeAnnotation string `json:"nativeAnnotation"`
 
 	// LeaveAlone and NotNative make the profile one of a tool that owns pods. It then needs no other field.
 	// The first is for pods that must not be changed, the second for those whose sidecars must stay in spec.containers.

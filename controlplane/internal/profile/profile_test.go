@@ -69,6 +69,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"- {name: a, leaveAlone: {podSelector: ' '}}":                   "not a label selector",
 		"- {name: linkerd, skipPort: {pluginPorts: all}}":               "pluginPorts",
 		"- {name: kuma, noHold: {annotation: a}}":                       "noHold",
+		"- {name: kuma, nativeAnnotation: 'a b'}":                       "nativeAnnotation",
 		"- {name: kuma, stopSignal: QIUT}":                              `"QIUT"`,
 		"- {name: a, containers: [a], skipPort: {initContainers: [b]}}": "needs skipPort.flag",
 		"- {name: a, images: ['team/a:1.0']}":                           "no tag or digest",

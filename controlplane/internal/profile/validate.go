@@ -86,6 +86,8 @@ func (p *Profile) validateMesh() error {
 		return errors.New("skipPort.initContainers needs skipPort.flag, the flag that lists the ports")
 	case strings.Trim(skip.PluginPorts, "0123456789,-") != "":
 		return fmt.Errorf("skipPort.pluginPorts %s is not a list such as 4190,4191", human.Quote(skip.PluginPorts))
+	case p.NativeAnnotation != "" && !isKey(p.NativeAnnotation):
+		return fmt.Errorf("nativeAnnotation %s is not an annotation key", human.Quote(p.NativeAnnotation))
 	case p.NoHold.Annotation != "" && p.NoHold.Value == "":
 		return errors.New("noHold needs the value that its annotation has")
 	}
