@@ -25,7 +25,7 @@ linters:
           deny:
             - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto and internal}
         pure:
-          files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**", "**/internal/install/**", "**/internal/document/**"]
+          files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**", "**/internal/installation/**", "**/internal/yamldoc/**"]
           deny:
             - {pkg: k8s.io/client-go, desc: pure packages import only API types}
   exclusions:

@@ -10,14 +10,12 @@ import (
 	"github.com/rs/zerolog"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
-
-	"github.com/lastcall/lastcall/controlplane/internal/settings"
-
 	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/lastcall/lastcall/controlplane/internal/config"
 	"github.com/lastcall/lastcall/proto/version"
 )
 
@@ -33,31 +31,31 @@ type clients struct {
 func (c clients) CoreV1() coreclient.CoreV1Interface { return c.core }
 
 func connect(kubeconfig string) (c clients, err error) {
-	config, err := rest.InClusterConfig()
+	server, err := rest.InClusterConfig()
 	if kubeconfig != "" {
-		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+		server, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
 	}
 	if errors.Is(err, rest.ErrNotInCluster) {
 		return c, errors.New("not in a cluster: use --kubeconfig FILE")
 	} else if err != nil {
 		return c, fmt.Errorf("reading the cluster's configuration: %w", err)
 	}
-	config.UserAgent = "lastcall/" + version.Version
+	server.UserAgent = "lastcall/" + version.Version
 
-	config.QPS, config.Burst = 200, 400
-	if c.core, err = coreclient.NewForConfig(config); err != nil {
+	server.QPS, server.Burst = 200, 400
+	if c.core, err = coreclient.NewForConfig(server); err != nil {
 		return c, err
 	}
-	config.QPS, config.Burst = 50, 100
-	if c.events, err = coreclient.NewForConfig(config); err != nil {
+	server.QPS, server.Burst = 50, 100
+	if c.events, err = coreclient.NewForConfig(server); err != nil {
 		return c, err
 	}
-	c.admission, err = admissionclient.NewForConfig(config)
+	c.admission, err = admissionclient.NewForConfig(server)
 	return c, err
 }
 
 // hasNativeSidecars asks until the API server answers. Any client may read its version.
-func (c clients) hasNativeSidecars(ctx context.Context, wanted settings.NativeSidecars, log zerolog.Logger) bool {
+func (c clients) hasNativeSidecars(ctx context.Context, wanted config.NativeSidecars, log zerolog.Logger) bool {
 	var server struct{ GitVersion string }
 	_ = wait.PollUntilContextCancel(ctx, 2*time.Second, true, func(ctx context.Context) (bool, error) {
 		body, err := c.core.RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json").Timeout(10 * time.Second).DoRaw(ctx)

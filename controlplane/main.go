@@ -11,8 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
-
 	"github.com/go-logr/zerologr"
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
@@ -21,23 +19,26 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"github.com/lastcall/lastcall/controlplane/internal/config"
 	"github.com/lastcall/lastcall/controlplane/internal/controller"
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/keys"
+	"github.com/lastcall/lastcall/controlplane/internal/keysecret"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/controlplane/internal/settings"
+	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/controlplane/internal/webhook"
+	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
 	"github.com/lastcall/lastcall/proto/version"
 )
 
 func main() {
-	s, err := settings.Parse(os.Args[1:])
+	s, err := config.Parse(os.Args[1:])
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
-		fmt.Print("Usage: controlplane [flags]\n\nFlags:\n", new(settings.Settings).Flags().FlagUsages())
+		fmt.Print("Usage: controlplane [flags]\n\nFlags:\n", new(config.Config).Flags().FlagUsages())
 	case err != nil:
 		fmt.Fprintln(os.Stderr, "controlplane:", err)
 		os.Exit(2)
@@ -54,7 +55,7 @@ func main() {
 	}
 }
 
-func run(s *settings.Settings, log zerolog.Logger) (err error) {
+func run(s *config.Config, log zerolog.Logger) (err error) {
 	if s.Injector.Profiles, err = profile.LoadFile(s.ProfilesFile); err != nil {
 		return err
 	}
@@ -65,22 +66,25 @@ func run(s *settings.Settings, log zerolog.Logger) (err error) {
 
 	m := metrics.New()
 	recorder := events.NewRecorder(client.events, m, log)
-	keeper := &keys.Keeper{Core: client.core, Admission: client.admission, Namespace: s.Namespace, Metrics: m, Log: log}
-	courier := &delivery.Courier{Keys: func() []ed25519.PrivateKey { return keeper.Ring() }}
+	keys := &signing.Keys{Core: client.core, Namespace: s.Namespace, Metrics: m, Log: log}
+	secret := &keysecret.Keeper{Core: client.core, Namespace: s.Namespace, Keys: keys, Log: log}
+	courier := &delivery.Courier{Keys: func() []ed25519.PrivateKey { return keys.Ring() }}
 	if s.Injector.AnnotationRoute {
 		courier.Pods = client.core
 	}
-	config := controller.Config{
+	watching := controller.Config{
 		Client: client, Namespaces: s.WatchNamespaces, Profiles: s.Injector.Profiles, Cluster: s.Cluster, DryRun: s.DryRun,
 		Courier: courier, Record: recorder.Record, Metrics: m, Log: log,
 	}
 	if s.Webhook() {
-		keeper.CertificateDir, keeper.CertificateLifetime = s.CertificateDir, s.CertificateLifetime
-		config.Notes = func(pod *corev1.Pod, defaults policy.Defaults) []inject.Note {
-			return s.Injector.With(defaults).Notes(pod)
+		secret.Certificate = &webhookcert.Certificate{
+			Admission: client.admission, Namespace: s.Namespace, Dir: s.CertificateDir, Lifetime: s.CertificateLifetime, Metrics: m,
+		}
+		watching.Notes = func(pod *corev1.Pod, defaults policy.Defaults) []inject.Note {
+			return s.Injector.With(defaults).AdmissionNotes(pod)
 		}
 	}
-	pods := controller.New(config)
+	pods := controller.New(watching)
 	m.Observe(pods)
 
 	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
@@ -88,19 +92,20 @@ func run(s *settings.Settings, log zerolog.Logger) (err error) {
 	group, ctx := errgroup.WithContext(signalled)
 	log.Info().Str("version", version.Version).Bool("webhook", s.Webhook()).Msg("starting")
 
-	ready := func() bool { return keeper.Ready() && pods.Synced() && ctx.Err() == nil }
+	loaded := func() bool { return keys.Ring() != nil && (!s.Webhook() || secret.Certificate.Loaded()) }
+	ready := func() bool { return loaded() && pods.Synced() && ctx.Err() == nil }
 	group.Go(func() error { return serve(ctx, healthServer(s.HealthAddress, ready, m, log), 0) })
-	group.Go(func() error { keeper.Run(ctx); return nil })
-	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return keeper.Ready(), nil }) != nil {
+	group.Go(func() error { secret.Run(ctx); return nil })
+	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return loaded(), nil }) != nil {
 		return group.Wait()
 	}
 	if s.Webhook() {
 		s.Injector.NativeSidecars = client.hasNativeSidecars(ctx, s.NativeSidecars, log)
 		handler := webhook.New(func(ctx context.Context, namespace string, pod *corev1.Pod) inject.Result {
-			return s.Injector.With(pods.LookUpDefaults(ctx, namespace)).Plan(pod, keeper.Ring().Public())
+			return s.Injector.With(pods.LookUpDefaults(ctx, namespace)).Plan(pod, keys.Ring().Public())
 		}, s.DryRun, m, log)
 		group.Go(func() error {
-			return serve(ctx, webhookServer(s.WebhookAddress, handler, keeper, log), s.ShutdownDelay)
+			return serve(ctx, webhookServer(s.WebhookAddress, handler, secret.Certificate, log), s.ShutdownDelay)
 		})
 	}
 	// The recorder outlives the controller, to write the Events of its last stops.

@@ -11,8 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
-	"github.com/lastcall/lastcall/controlplane/internal/keys"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
 )
 
 func healthServer(address string, ready func() bool, m *metrics.Metrics, log zerolog.Logger) *http.Server {
@@ -27,12 +27,12 @@ func healthServer(address string, ready func() bool, m *metrics.Metrics, log zer
 	return newServer(address, mux, log)
 }
 
-func webhookServer(address string, handler http.Handler, keeper *keys.Keeper, log zerolog.Logger) *http.Server {
+func webhookServer(address string, handler http.Handler, certificate *webhookcert.Certificate, log zerolog.Logger) *http.Server {
 	mux := http.NewServeMux()
 	mux.Handle("POST /inject", handler)
 	mux.Handle("POST /warn", handler) // a path of its own, so that an older replica does not take a Job for a pod
 	server := newServer(address, mux, log)
-	server.TLSConfig = &tls.Config{GetCertificate: keeper.Certificate, MinVersion: tls.VersionTLS12}
+	server.TLSConfig = &tls.Config{GetCertificate: certificate.Get, MinVersion: tls.VersionTLS12}
 	// HTTP/1.1 alone lets us end a client's connection reuse before we go away.
 	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)

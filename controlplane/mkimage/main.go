@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/lastcall/lastcall/controlplane/internal/image"
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 )
 
 func main() {
@@ -26,7 +26,7 @@ func main() {
 func run(name, destination string, dirs []string) error {
 	programs := map[string]map[string][]byte{}
 	for _, dir := range dirs {
-		for _, path := range []string{install.InitdInImage, "/" + install.Controlplane} {
+		for _, path := range []string{installation.InitdInImage, "/" + installation.Controlplane} {
 			program, err := os.ReadFile(filepath.Join(dir, path))
 			if err != nil {
 				return err

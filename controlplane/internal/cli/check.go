@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
-	"github.com/lastcall/lastcall/controlplane/internal/keys"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/signing"
 )
 
 const reapply = "apply the manifests again, or run helm upgrade"
@@ -115,8 +115,8 @@ func (c *cluster) patchesPods() bool {
 func (c *cluster) checkReplicas(context.Context) checkResult {
 	wanted, ready := *c.deployment.Spec.Replicas, c.deployment.Status.ReadyReplicas
 	message := fmt.Sprintf("%d of %d ready", ready, wanted)
-	scale := fmt.Sprintf("kubectl -n %s scale deployment/%s --replicas 2", c.home, install.Controlplane)
-	look := fmt.Sprintf("find out why with kubectl -n %s describe pods, and kubectl -n %[1]s logs deployment/%s", c.home, install.Controlplane)
+	scale := fmt.Sprintf("kubectl -n %s scale deployment/%s --replicas 2", c.home, installation.Controlplane)
+	look := fmt.Sprintf("find out why with kubectl -n %s describe pods, and kubectl -n %[1]s logs deployment/%s", c.home, installation.Controlplane)
 	switch {
 	case wanted == 0:
 		return fail(message, scale)
@@ -151,11 +151,11 @@ func (c *cluster) checkRBAC(ctx context.Context) checkResult {
 			need(authorizationv1.ResourceAttributes{Resource: "pods", Namespace: namespace}, "patch")
 		}
 	}
-	need(authorizationv1.ResourceAttributes{Resource: "secrets", Namespace: c.home, Name: install.KeysSecret}, "get", "list", "watch", "create", "patch", "update")
-	need(authorizationv1.ResourceAttributes{Resource: "configmaps", Namespace: c.home, Name: install.PublicKeysConfigMap}, "get", "create", "patch")
+	need(authorizationv1.ResourceAttributes{Resource: "secrets", Namespace: c.home, Name: installation.KeysSecret}, "get", "list", "watch", "create", "patch", "update")
+	need(authorizationv1.ResourceAttributes{Resource: "configmaps", Namespace: c.home, Name: installation.PublicKeysConfigMap}, "get", "create", "patch")
 	if c.settings.Webhook() && c.settings.CertificateDir == "" {
 		need(authorizationv1.ResourceAttributes{
-			Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations", Name: install.WebhookConfiguration,
+			Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations", Name: installation.WebhookConfiguration,
 		}, "get", "list", "watch", "patch")
 	}
 
@@ -187,14 +187,14 @@ func (c *cluster) checkKeys(ctx context.Context) checkResult {
 	if err != nil {
 		return failure(err, start)
 	}
-	secret, err := c.CoreV1().Secrets(c.home).Get(ctx, install.KeysSecret, metav1.GetOptions{})
+	secret, err := c.CoreV1().Secrets(c.home).Get(ctx, installation.KeysSecret, metav1.GetOptions{})
 	if err != nil {
 		return failure(err, "restore the Secret from a backup before a replica starts, or it makes a new key")
 	}
-	ring, err := keys.DecodeRing(secret.Data[keys.SigningField])
+	ring, err := signing.DecodeRing(secret.Data[signing.Field])
 	if err != nil {
-		return fail(fmt.Sprintf("%s is damaged: %v", keys.SigningField, err),
-			fmt.Sprintf("restore Secret %s from a backup, or delete it while a replica is ready, which writes it back", install.KeysSecret))
+		return fail(fmt.Sprintf("%s is damaged: %v", signing.Field, err),
+			fmt.Sprintf("restore Secret %s from a backup, or delete it while a replica is ready, which writes it back", installation.KeysSecret))
 	}
 	if !slices.Equal(ring.Public(), public) {
 		return fail("the published keys are not those in the Secret", start)

@@ -4,13 +4,12 @@ import (
 	"context"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/proto/names"
 )
@@ -47,7 +46,7 @@ func (c *cluster) admitTrial(ctx context.Context, namespace string, method polic
 	trial.Annotations[names.Sidecars] = trialSidecar // for a controlplane that is older than we are
 	for _, name := range []string{"workload", trialSidecar} {
 		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
-			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: install.Restricted(trial),
+			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: installation.Restricted(trial),
 		})
 	}
 	return c.CoreV1().Pods(namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})

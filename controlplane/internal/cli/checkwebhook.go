@@ -13,12 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
 func (c *cluster) ourWebhook(ctx context.Context) (admissionv1.MutatingWebhook, error) {
-	configuration, err := c.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, install.WebhookConfiguration, metav1.GetOptions{})
+	configuration, err := c.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, installation.WebhookConfiguration, metav1.GetOptions{})
 	if err != nil {
 		return admissionv1.MutatingWebhook{}, err
 	}
@@ -59,7 +59,7 @@ func (c *cluster) checkWebhookOrder(ctx context.Context) checkResult {
 	}
 	var later []string
 	for _, configuration := range all.Items {
-		if configuration.Name > install.WebhookConfiguration && slices.ContainsFunc(configuration.Webhooks, mutatesPods) {
+		if configuration.Name > installation.WebhookConfiguration && slices.ContainsFunc(configuration.Webhooks, mutatesPods) {
 			later = append(later, configuration.Name)
 		}
 	}
@@ -83,9 +83,9 @@ func (c *cluster) checkAdmissionPolicy(ctx context.Context) checkResult {
 	if _, err := admission.ValidatingAdmissionPolicies().List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
 		return pass("this cluster has no ValidatingAdmissionPolicy")
 	}
-	_, err := admission.ValidatingAdmissionPolicies().Get(ctx, install.AdmissionPolicy, metav1.GetOptions{})
+	_, err := admission.ValidatingAdmissionPolicies().Get(ctx, installation.AdmissionPolicy, metav1.GetOptions{})
 	if err == nil {
-		_, err = admission.ValidatingAdmissionPolicyBindings().Get(ctx, install.AdmissionPolicy, metav1.GetOptions{})
+		_, err = admission.ValidatingAdmissionPolicyBindings().Get(ctx, installation.AdmissionPolicy, metav1.GetOptions{})
 	}
 	const fix = "apply admission-policy.yaml, or run helm upgrade"
 	if apierrors.IsNotFound(err) {

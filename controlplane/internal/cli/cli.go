@@ -16,7 +16,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/proto/version"
 )
 
@@ -90,7 +90,7 @@ failed, a stop was unsafe, or "status --exit-code" found a stuck pod).`,
 	flags.VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = !slices.Contains([]string{"namespace", "context", "kubeconfig", "as"}, flag.Name)
 	})
-	flags.StringVar(&a.home, "lastcall-namespace", install.DefaultNamespace, "Namespace that Lastcall is installed in")
+	flags.StringVar(&a.home, "lastcall-namespace", installation.DefaultNamespace, "Namespace that Lastcall is installed in")
 	_ = root.RegisterFlagCompletionFunc("namespace", a.completeNamespaces)
 	_ = root.RegisterFlagCompletionFunc("context", a.completeContexts)
 

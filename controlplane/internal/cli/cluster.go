@@ -9,18 +9,17 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/config"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/controlplane/internal/settings"
 	"github.com/lastcall/lastcall/proto/token"
 )
 
@@ -34,7 +33,7 @@ type cluster struct {
 
 	// deployment, settings and image are unset if deploymentErr is set.
 	deployment    *appsv1.Deployment
-	settings      *settings.Settings
+	settings      *config.Config
 	image         string
 	deploymentErr error
 	// profiles are only the built-in ones if profilesErr is set.
@@ -50,22 +49,22 @@ func (a *app) connect(ctx context.Context) (*cluster, error) {
 	if raw, err := loader.RawConfig(); err == nil && len(raw.Clusters) == 0 && *a.kube.APIServer == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
 		return nil, errors.New("no cluster is configured: set KUBECONFIG or use --kubeconfig")
 	}
-	config, err := a.kube.ToRESTConfig()
+	server, err := a.kube.ToRESTConfig()
 	if err != nil {
 		return nil, err
 	}
-	config.QPS, config.Burst = 50, 100
-	config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
-	config.WarningHandler = rest.NoWarnings{}
-	c := &cluster{config: config, home: a.home, profiles: profile.Builtin(), defaults: map[string]policy.Defaults{}}
+	server.QPS, server.Burst = 50, 100
+	server.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	server.WarningHandler = rest.NoWarnings{}
+	c := &cluster{config: server, home: a.home, profiles: profile.Builtin(), defaults: map[string]policy.Defaults{}}
 	if c.namespace, _, err = loader.Namespace(); err != nil {
 		return nil, err
 	}
-	if c.Interface, err = kubernetes.NewForConfig(config); err != nil {
+	if c.Interface, err = kubernetes.NewForConfig(server); err != nil {
 		return nil, err
 	}
 
-	deployment, err := c.AppsV1().Deployments(c.home).Get(ctx, install.Controlplane, metav1.GetOptions{})
+	deployment, err := c.AppsV1().Deployments(c.home).Get(ctx, installation.Controlplane, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
 		c.deploymentErr = err
@@ -79,11 +78,11 @@ func (a *app) connect(ctx context.Context) (*cluster, error) {
 }
 
 func (c *cluster) readSettings(deployment *appsv1.Deployment) {
-	c.deployment, c.settings = deployment, &settings.Settings{}
+	c.deployment, c.settings = deployment, &config.Config{}
 	flags := c.settings.Flags()
 	flags.ParseErrorsAllowlist.UnknownFlags = true // the controlplane may be newer than we are
 	for _, container := range deployment.Spec.Template.Spec.Containers {
-		if container.Name == install.Controlplane {
+		if container.Name == installation.Controlplane {
 			args := make([]string, len(container.Args))
 			for i, arg := range container.Args {
 				args[i] = strings.ReplaceAll(arg, "$$", "$") // as the kubelet does
@@ -95,13 +94,13 @@ func (c *cluster) readSettings(deployment *appsv1.Deployment) {
 }
 
 func (c *cluster) readProfiles(ctx context.Context) {
-	configMap, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, install.ProfilesConfigMap, metav1.GetOptions{})
+	configMap, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, installation.ProfilesConfigMap, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return
 	}
 	var profiles profile.Set
 	if err == nil {
-		profiles, err = profile.Load(strings.NewReader(configMap.Data[install.ProfilesField]))
+		profiles, err = profile.Load(strings.NewReader(configMap.Data[installation.ProfilesField]))
 	}
 	if c.profilesErr = err; err == nil {
 		c.profiles = profiles
@@ -111,15 +110,15 @@ func (c *cluster) readProfiles(ctx context.Context) {
 func (c *cluster) notInstalled() bool { return apierrors.IsNotFound(c.deploymentErr) }
 
 func (c *cluster) publicKeys(ctx context.Context) ([]token.PublicKey, error) {
-	configMap, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, install.PublicKeysConfigMap, metav1.GetOptions{})
+	configMap, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, installation.PublicKeysConfigMap, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("namespace %s has no public keys: is Lastcall installed there, and has it started?", c.home)
 	} else if err != nil {
 		return nil, err
 	}
-	keys, err := token.ParseKeys(configMap.Data[install.PublicKeysField])
+	keys, err := token.ParseKeys(configMap.Data[installation.PublicKeysField])
 	if err == nil && len(keys) == 0 {
-		err = fmt.Errorf("the ConfigMap %s is empty", install.PublicKeysConfigMap)
+		err = fmt.Errorf("the ConfigMap %s is empty", installation.PublicKeysConfigMap)
 	}
 	return keys, err
 }

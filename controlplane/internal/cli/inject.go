@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/document"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/manifest"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 	"github.com/lastcall/lastcall/proto/token"
 )
 
@@ -54,7 +54,7 @@ the sidecars that are in the file, so run the mesh's own inject command first.`,
 	flags.StringArrayVarP(&i.files, "filename", "f", nil, "File to read, or - for standard input; repeatable")
 	i.output.addFlag(command, "yaml", "json")
 	flags.BoolVar(&i.fromCluster, "from-cluster", false, "Take the settings below from the installation")
-	flags.StringVar(&i.injector.Image, "image", install.DefaultImage, "Lastcall's image")
+	flags.StringVar(&i.injector.Image, "image", installation.DefaultImage, "Lastcall's image")
 	flags.StringVar(&i.publicKeys, "public-key", "", "Comma-separated keys to trust")
 	flags.StringVar(&i.profilesFile, "profiles", "", "YAML file of further profiles")
 	flags.BoolVar(&i.injector.AnnotationRoute, "annotation-route", true, "Have initd watch the pod's annotations")
@@ -77,7 +77,7 @@ func (i *injectCommand) run(ctx context.Context) error {
 	plan := func(template manifest.Template) []inject.Operation { return i.plan(ctx, template, keys) }
 
 	// Nothing is printed until all is read, so that a pipe never gets half a result.
-	var documents []document.Document
+	var documents []yamldoc.Document
 	for _, file := range i.files {
 		read, err := i.read(file)
 		for n := 0; err == nil && n < len(read); n++ {
@@ -106,7 +106,7 @@ func (i *injectCommand) plan(ctx context.Context, template manifest.Template, ke
 	}
 	result := injector.Plan(template.Pod, keys)
 	warnings := result.Warnings()
-	if result.Decision != policy.LongRunning {
+	if result.Decision != inject.LongRunning {
 		warnings = append(warnings, policy.Misplaced(template.Kind, &template.Enclosing, &template.Pod.ObjectMeta)...)
 	}
 	for _, warning := range warnings {
@@ -120,7 +120,7 @@ func (i *injectCommand) plan(ctx context.Context, template manifest.Template, ke
 		say(fmt.Sprintf("%s, by %s", result.Decision, result.Choice))
 	case len(result.Patch) > 0:
 		say(fmt.Sprintf("%s, so an earlier injection is undone", result.Decision))
-	case result.Decision != policy.LongRunning:
+	case result.Decision != inject.LongRunning:
 		say(string(result.Decision))
 	}
 	return result.Patch
@@ -150,7 +150,7 @@ func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, 
 	return keys, err
 }
 
-func (i *injectCommand) read(path string) ([]document.Document, error) {
+func (i *injectCommand) read(path string) ([]yamldoc.Document, error) {
 	source := i.In
 	if path != "-" {
 		file, err := os.Open(path)
@@ -160,8 +160,8 @@ func (i *injectCommand) read(path string) ([]document.Document, error) {
 		defer file.Close()
 		source = file
 	}
-	documents, err := document.Read(source)
-	if err == nil && !slices.ContainsFunc(documents, func(d document.Document) bool { return d.JSON != nil }) {
+	documents, err := yamldoc.Read(source)
+	if err == nil && !slices.ContainsFunc(documents, func(d yamldoc.Document) bool { return d.JSON != nil }) {
 		return nil, errors.New("it holds no objects")
 	}
 	return documents, err

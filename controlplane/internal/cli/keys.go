@@ -9,8 +9,8 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
-	"github.com/lastcall/lastcall/controlplane/internal/keys"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/proto/token"
 )
 
@@ -43,37 +43,39 @@ func (a *app) keysCommand() *cobra.Command {
 		Use:   "rotate",
 		Short: "Add a signing key; the old ones keep signing",
 		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return a.editRing(command.Context(), keys.Ring.Rotate) },
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.editRing(command.Context(), signing.Ring.Rotate)
+		},
 	}, &cobra.Command{
 		Use:   "retire ID",
 		Short: "Remove a signing key; what holds no other will refuse to stop",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			return a.editRing(command.Context(), func(ring keys.Ring) (keys.Ring, error) { return ring.Retire(args[0]) })
+			return a.editRing(command.Context(), func(ring signing.Ring) (signing.Ring, error) { return ring.Retire(args[0]) })
 		},
 	})
 	return command
 }
 
-func (a *app) editRing(ctx context.Context, edit func(keys.Ring) (keys.Ring, error)) error {
+func (a *app) editRing(ctx context.Context, edit func(signing.Ring) (signing.Ring, error)) error {
 	c, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}
 	secrets := c.CoreV1().Secrets(c.home)
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		secret, err := secrets.Get(ctx, install.KeysSecret, metav1.GetOptions{})
+		secret, err := secrets.Get(ctx, installation.KeysSecret, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		ring, err := keys.DecodeRing(secret.Data[keys.SigningField])
+		ring, err := signing.DecodeRing(secret.Data[signing.Field])
 		if err != nil {
-			return fmt.Errorf("%s in Secret %s is damaged: %w", keys.SigningField, install.KeysSecret, err)
+			return fmt.Errorf("%s in Secret %s is damaged: %w", signing.Field, installation.KeysSecret, err)
 		}
 		if ring, err = edit(ring); err != nil {
 			return err
 		}
-		secret.Data[keys.SigningField] = ring.Encode()
+		secret.Data[signing.Field] = ring.Encode()
 		if _, err := secrets.Update(ctx, secret, metav1.UpdateOptions{}); err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/launch"
 )
@@ -33,7 +33,7 @@ func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace 
 			Name:            "lastcall-rescue-" + rand.String(5),
 			Image:           r.image,
 			ImagePullPolicy: corev1.PullIfNotPresent,
-			Command:         append([]string{install.InitdInImage}, config.Args()...),
+			Command:         append([]string{installation.InitdInImage}, config.Args()...),
 			SecurityContext: r.securityContext(pod, sidecar.Name),
 		},
 	}
@@ -77,7 +77,7 @@ func (r *rescueCommand) securityContext(pod *corev1.Pod, sidecar string) *corev1
 		user = &r.uid
 	}
 
-	security := install.Restricted(pod, pod.Spec.Containers[i])
+	security := installation.Restricted(pod, pod.Spec.Containers[i])
 	// If only its image knows the user, root with CAP_KILL will do, where the pod allows root.
 	if nonRoot := cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot); user == nil && (nonRoot == nil || !*nonRoot) {
 		user = new(int64(0))

@@ -83,7 +83,7 @@ func mayStop(pod policy.Pod, force bool) error {
 	if len(pod.Sidecars()) == 0 {
 		return fmt.Errorf("pod/%s has no sidecar that Lastcall can stop; unless it is native, name it in the annotation %s", pod.Name, names.Sidecars)
 	}
-	pod.Settings.Disabled, pod.Settings.KeepOnFailure, pod.Settings.Linger, pod.Deleting = false, false, 0, false
+	pod.Annotations.Disabled, pod.Annotations.KeepOnFailure, pod.Annotations.Linger, pod.Deleting = false, false, 0, false
 	pod.Manager = nil
 	if verdict := policy.Decide(&pod, time.Now()); !force && !verdict.WorkloadHasEnded() && verdict.Reason != policy.Finished {
 		return finding(fmt.Sprintf("pod/%s may still need its sidecars (%s); use --force to stop them anyway", pod.Name, verdict))

@@ -8,15 +8,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall/lastcall/controlplane/internal/inject"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -91,7 +91,7 @@ func (c *cluster) survey(ctx context.Context, pods *selection) (report, error) {
 		row := podReport{
 			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Created: pod.CreationTimestamp.UTC(), uid: pod.UID,
 			Sidecars: policy.Names(summary.Sidecars()), Reason: verdict.Reason, Message: verdict.String(),
-			Details: summary.Settings.Warnings, Stuck: verdict.Overdue(summary, time.Now()),
+			Details: summary.Annotations.Warnings, Stuck: verdict.Overdue(summary, time.Now()),
 		}
 		row.describeMethod(pod)
 		for _, container := range pod.Spec.Containers {
@@ -118,7 +118,7 @@ func (c *cluster) survey(ctx context.Context, pods *selection) (report, error) {
 // ourEvents is empty if the caller may not list Events. The verdict stands without them.
 func (c *cluster) ourEvents(ctx context.Context, namespace string) map[types.UID][]corev1.Event {
 	byPod := map[types.UID][]corev1.Event{}
-	if list, err := c.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=" + install.Component}); err == nil {
+	if list, err := c.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=" + installation.Component}); err == nil {
 		for _, event := range list.Items {
 			byPod[event.InvolvedObject.UID] = append(byPod[event.InvolvedObject.UID], event)
 		}
@@ -132,7 +132,7 @@ func (c *cluster) explainDelay(row *podReport, due []policy.Container, recorded 
 	bare := strings.Join(policy.Names(slices.DeleteFunc(slices.Clone(due), func(s policy.Container) bool { return s.Sidecar.Initd == policy.InjectedInitd })), ", ")
 	switch {
 	case c.notInstalled() && bare != "" && len(recorded) == 0:
-		stuck(policy.NoInitd, fmt.Sprintf("no initd in %s, and Lastcall is not installed", bare))
+		stuck(policy.Reason(delivery.NoInitd), fmt.Sprintf("no initd in %s, and Lastcall is not installed", bare))
 		return
 	case c.deployment == nil:
 	case c.deployment.Status.ReadyReplicas == 0:
@@ -142,14 +142,14 @@ func (c *cluster) explainDelay(row *podReport, due []policy.Container, recorded 
 		stuck(noController, "the controlplane does not watch this namespace")
 		return
 	case c.settings.DryRun:
-		stuck(policy.DryRun, "dry run: would be "+row.Message)
+		stuck(policy.Reason(events.DryRun), "dry run: would be "+row.Message)
 		return
 	}
 
 	problems := map[policy.Reason]string{
-		policy.NoInitd:     "no initd in %s",
-		policy.Unreachable: "cannot reach initd in %s",
-		policy.Refused:     "initd in %s refused the stop",
+		policy.Reason(delivery.NoInitd):     "no initd in %s",
+		policy.Reason(delivery.Unreachable): "cannot reach initd in %s",
+		policy.Reason(delivery.Refused):     "initd in %s refused the stop",
 	}
 	for _, sidecar := range due {
 		for _, event := range recorded {
@@ -161,6 +161,6 @@ func (c *cluster) explainDelay(row *podReport, due []policy.Container, recorded 
 		}
 	}
 	if row.Stuck && bare != "" { // Events expire after an hour
-		stuck(policy.NoInitd, fmt.Sprintf("no initd in %s, or none that answers", bare))
+		stuck(policy.Reason(delivery.NoInitd), fmt.Sprintf("no initd in %s, or none that answers", bare))
 	}
 }

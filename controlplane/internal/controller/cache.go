@@ -3,8 +3,6 @@ package controller
 import (
 	"context"
 
-	"github.com/lastcall/lastcall/controlplane/internal/inject"
-
 	corev1 "k8s.io/api/core/v1"
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +12,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -27,7 +26,8 @@ const pageSize = 100
 type entry struct {
 	pod             *policy.Pod
 	resourceVersion string
-	notes           []inject.Note
+	// admissionNotes is nil until they have been worked out. Each version of a pod then shares them.
+	admissionNotes, startNotes []inject.Note
 }
 
 func (e *entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }

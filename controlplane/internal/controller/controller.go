@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcall/lastcall/controlplane/internal/inject"
-
 	"github.com/rs/zerolog"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +17,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
@@ -120,9 +119,16 @@ func onChange[T *entry | *corev1.Namespace](informer cache.SharedIndexInformer, 
 func (c *Controller) summarize(pod *corev1.Pod) *entry {
 	e := &entry{pod: policy.Summarize(pod, c.Profiles), resourceVersion: pod.ResourceVersion}
 	if defaults, inScope := c.defaultsIn(pod.Namespace); inScope && c.Notes != nil {
-		e.notes = c.Notes(pod, defaults)
+		e.admissionNotes, e.startNotes = c.admissionNotes(pod, defaults), inject.StartNotes(pod)
 	}
 	return e
+}
+
+func (c *Controller) admissionNotes(pod *corev1.Pod, defaults policy.Defaults) []inject.Note {
+	if before := c.scopes.pod(cache.MetaObjectToName(pod)); before != nil && before.pod.UID == pod.UID && before.admissionNotes != nil {
+		return before.admissionNotes
+	}
+	return append([]inject.Note{}, c.Notes(pod, defaults)...)
 }
 
 // enqueue skips sidecars with nothing to do or to forget, which is nearly all of them at any time.
@@ -130,7 +136,7 @@ func (c *Controller) enqueue(e *entry) {
 	name := cache.NewObjectName(e.pod.Namespace, e.pod.Name)
 	defaults, _ := c.defaultsIn(name.Namespace)
 	pod := e.pod.WithDefaults(defaults)
-	if len(pod.Settings.Warnings)+len(e.notes) > 0 {
+	if len(pod.Annotations.Warnings)+len(e.admissionNotes)+len(e.startNotes) > 0 {
 		c.queue.Add(task{pod: name})
 	}
 	if verdict := policy.Decide(pod, time.Now()); verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {
@@ -189,8 +195,11 @@ func (c *Controller) Synced() bool { return c.scopes.synced() }
 func (c *Controller) QueueDepth() int { return c.queue.Len() }
 
 // Overdue counts the pods that should have ended by now.
-func (c *Controller) Overdue(now time.Time) map[policy.Reason]int {
-	counts := map[policy.Reason]int{}
+func (c *Controller) Overdue(now time.Time) map[string]int {
+	counts := map[string]int{
+		string(delivery.NoInitd): 0, string(delivery.Unreachable): 0, string(delivery.Refused): 0,
+		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
+	}
 	for _, one := range c.scopes {
 		for _, object := range one.pods.GetStore().List() {
 			pod := object.(*entry).pod
@@ -200,9 +209,10 @@ func (c *Controller) Overdue(now time.Time) map[policy.Reason]int {
 			if !inScope || !verdict.Overdue(pod, now) {
 				continue
 			}
-			reason := verdict.Reason
+			reason := string(verdict.Reason)
 			for _, sidecar := range verdict.Stop() {
-				reason = cmp.Or(c.progress.get(task{cache.NewObjectName(pod.Namespace, pod.Name), sidecar.Name}).problem, reason)
+				problem := c.progress.get(task{cache.NewObjectName(pod.Namespace, pod.Name), sidecar.Name}).problem
+				reason = cmp.Or(string(problem), reason)
 			}
 			counts[reason]++
 		}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
-
 	"github.com/rs/zerolog"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
@@ -32,7 +32,7 @@ type world struct {
 	*Controller
 	mu       sync.Mutex
 	calls    map[string]int
-	recorded []policy.Reason
+	recorded []events.Reason
 }
 
 func inWorld(t *testing.T, test func(*world)) {
@@ -61,9 +61,9 @@ func (w *world) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (bo
 	switch {
 	case strings.HasPrefix(pod.Name, "silent"):
 		time.Sleep(time.Second)
-		return false, &delivery.Failure{Reason: policy.Unreachable}
+		return false, &delivery.Failure{Reason: delivery.Unreachable}
 	case pod.Name == "bare":
-		return false, &delivery.Failure{Reason: policy.NoInitd}
+		return false, &delivery.Failure{Reason: delivery.NoInitd}
 	}
 	return pod.Name != "second", nil
 }
@@ -98,7 +98,7 @@ func annotated(key, value string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
 }
 
-func (w *world) after(d time.Duration, pod string) (calls int, recorded []policy.Reason) {
+func (w *world) after(d time.Duration, pod string) (calls int, recorded []events.Reason) {
 	time.Sleep(d)
 	synctest.Wait()
 	w.mu.Lock()
@@ -106,7 +106,7 @@ func (w *world) after(d time.Duration, pod string) (calls int, recorded []policy
 	return w.calls[pod], slices.Clone(w.recorded)
 }
 
-func (w *world) expect(d time.Duration, pod string, calls int, recorded ...policy.Reason) {
+func (w *world) expect(d time.Duration, pod string, calls int, recorded ...events.Reason) {
 	w.Helper()
 	if got, gotRecorded := w.after(d, pod); got != calls || !slices.Equal(gotRecorded, recorded) {
 		w.Errorf("%s was called %d times, with Events %q; want %d and %q", pod, got, gotRecorded, calls, recorded)
@@ -117,9 +117,9 @@ func TestEachRunOfASidecarIsStoppedOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.put("job")
 		w.put("job", annotated("unrelated", "change"))
-		w.expect(time.Hour, "job", 1, policy.WorkloadEnded)
+		w.expect(time.Hour, "job", 1, events.WorkloadEnded)
 		w.put("job", func(pod *corev1.Pod) { pod.Status.ContainerStatuses[1].ContainerID = "second" })
-		w.expect(0, "job", 2, policy.WorkloadEnded, policy.WorkloadEnded)
+		w.expect(0, "job", 2, events.WorkloadEnded, events.WorkloadEnded)
 
 		_ = w.Client.CoreV1().Pods("jobs").Delete(w.Context(), "job", metav1.DeleteOptions{})
 		if synctest.Wait(); len(w.progress.tasks) > 0 {
@@ -138,10 +138,10 @@ func TestOnlyTheFirstReplicaRecordsTheStop(t *testing.T) {
 func TestNoInitdGetsOneWarningAndNoHotLoop(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.put("bare")
-		if calls, recorded := w.after(10*time.Minute, "bare"); calls < 20 || calls > 32 || !slices.Equal(recorded, []policy.Reason{policy.NoInitd}) {
+		if calls, recorded := w.after(10*time.Minute, "bare"); calls < 20 || calls > 32 || !slices.Equal(recorded, []events.Reason{"NoInitd"}) {
 			t.Errorf("%d calls in ten minutes, with Events %q", calls, recorded)
 		}
-		if overdue := w.Overdue(time.Now()); overdue[policy.NoInitd] != 1 {
+		if overdue := w.Overdue(time.Now()); overdue["NoInitd"] != 1 {
 			t.Errorf("overdue: %v", overdue)
 		}
 	})
@@ -163,7 +163,7 @@ func TestSilentPodsHoldNobodyUp(t *testing.T) {
 			w.put(fmt.Sprint("silent-", i))
 		}
 		w.put("job")
-		w.expect(10*workerPatience, "job", 1, policy.WorkloadEnded) // before the first of them has timed out
+		w.expect(10*workerPatience, "job", 1, events.WorkloadEnded) // before the first of them has timed out
 	})
 }
 
@@ -171,7 +171,7 @@ func TestLingerEndsWithNoFurtherUpdate(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.put("job", annotated(names.Linger, "30"))
 		w.expect(30*time.Second, "job", 0)
-		w.expect(time.Second, "job", 1, policy.WorkloadEnded)
+		w.expect(time.Second, "job", 1, events.WorkloadEnded)
 	})
 }
 
@@ -183,7 +183,7 @@ func TestAPodWaitsUntilItsNamespaceIsKnown(t *testing.T) {
 		w.expect(time.Hour, "job", 0)
 		namespace.Labels = nil
 		_, _ = w.Client.CoreV1().Namespaces().Update(w.Context(), namespace, metav1.UpdateOptions{})
-		w.expect(0, "job", 1, policy.WorkloadEnded)
+		w.expect(0, "job", 1, events.WorkloadEnded)
 	})
 }
 
@@ -198,7 +198,7 @@ func TestANamespacesAnnotationReachesAPodThatIsStuckAlready(t *testing.T) {
 		w.put("job")
 		w.expect(time.Hour, "job", 0)
 		annotate(nil)
-		w.expect(0, "job", 1, policy.WorkloadEnded)
+		w.expect(0, "job", 1, events.WorkloadEnded)
 	})
 }
 
@@ -238,4 +238,17 @@ func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
 	if !slices.Equal(counts, []float64{5, 1, 1, 1}) {
 		t.Errorf("restarts, kills, failures and stops are %v", counts)
 	}
+}
+
+func TestAnInjectionIsPlannedOnceForEachPod(t *testing.T) {
+	inWorld(t, func(w *world) {
+		plans := 0
+		w.Notes = func(*corev1.Pod, policy.Defaults) []inject.Note { plans++; return nil }
+		w.put("job")
+		w.put("job", annotated("unrelated", "change"))
+		w.put("job", func(pod *corev1.Pod) { pod.UID = "a new pod" })
+		if plans != 2 {
+			t.Errorf("%d plans for two pods", plans)
+		}
+	})
 }

@@ -66,26 +66,26 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 func (c *Controller) eventsFor(sidecar string, r report.Report) (list []events.Event) {
 	if r.FastPath {
 		list = append(list, events.Event{
-			Reason: policy.WorkloadEnded, Message: sidecar + " stopped by itself, on the workload's tombstones",
+			Reason: events.WorkloadEnded, Message: sidecar + " stopped by itself, on the workload's tombstones",
 			Count: c.Metrics.Stops.WithLabelValues(metrics.RouteTombstone, metrics.ResultStopped).Inc,
 		})
 	}
 	if r.Restarts > 0 {
 		list = append(list, events.Event{
-			Reason: policy.SidecarRestarted, Warning: true,
+			Reason: events.SidecarRestarted, Warning: true,
 			Message: fmt.Sprintf("%s failed and was restarted by initd (restarts: %d, last failure: exit code %d)", sidecar, r.Restarts, r.LastCrash),
 			Count:   func() { c.Metrics.SidecarRestarts.Add(float64(r.Restarts)) },
 		})
 	}
 	if r.Killed {
 		list = append(list, events.Event{
-			Reason: policy.SidecarKilled, Warning: true, Message: sidecar + " had not stopped when its grace was over, and was killed",
+			Reason: events.SidecarKilled, Warning: true, Message: sidecar + " had not stopped when its grace was over, and was killed",
 			Count: c.Metrics.SidecarKills.Inc,
 		})
 	} else if r.ExitCode != 0 {
 		// Not a Warning, because many programs answer SIGTERM with 143.
 		list = append(list, events.Event{
-			Reason: policy.SidecarExitCode, Message: fmt.Sprintf("%s itself exited %d, which initd did not pass on", sidecar, r.ExitCode),
+			Reason: events.SidecarExitCode, Message: fmt.Sprintf("%s itself exited %d, which initd did not pass on", sidecar, r.ExitCode),
 			Count: c.Metrics.SidecarFailures.Inc,
 		})
 	}

@@ -4,9 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 // progress only spares repeated work. A replica that starts without it does the same things again,
@@ -17,7 +16,7 @@ type progress struct {
 	done bool
 
 	failingSince time.Time
-	problem      policy.Reason
+	problem      delivery.Reason
 	annotated    bool
 	warned       bool
 

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastcall/lastcall/controlplane/internal/inject"
-
 	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/proto/names"
@@ -27,7 +26,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 	}
 	pod := e.pod.WithDefaults(defaults)
 	if t.container == "" {
-		c.recordNotes(t, pod, e.notes)
+		c.recordNotes(t, pod, slices.Concat(e.admissionNotes, e.startNotes))
 		return
 	}
 
@@ -59,8 +58,8 @@ func (c *Controller) forget(t task) {
 
 func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject.Note) {
 	var notes []inject.Note
-	for _, warning := range pod.Settings.Warnings {
-		notes = append(notes, inject.Note{Reason: policy.BadAnnotation, Message: warning})
+	for _, warning := range pod.Annotations.Warnings {
+		notes = append(notes, inject.Note{Reason: inject.NoteBadAnnotation, Message: warning})
 	}
 	notes = append(notes, fromInjection...)
 	if len(notes) == 0 {
@@ -70,8 +69,8 @@ func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject
 	before := c.progress.get(t)
 	for _, note := range notes {
 		if before.run != string(pod.UID) || !slices.Contains(before.notes, note) {
-			warning := note.Reason != policy.MethodChosen
-			c.Record(events.Event{Pod: pod, Reason: note.Reason, Occasion: note.Message, Warning: warning, Message: note.Message})
+			warning := note.Reason != inject.NoteMethodChosen
+			c.Record(events.Event{Pod: pod, Reason: events.Reason(note.Reason), Occasion: note.Message, Warning: warning, Message: note.Message})
 		}
 	}
 	c.progress.put(t, progress{run: string(pod.UID), notes: notes})
@@ -91,7 +90,7 @@ func (s *stop) attempt(ctx context.Context) {
 	if s.DryRun {
 		s.state.done = true
 		s.count(metrics.RouteCall, metrics.ResultDryRun)
-		s.record(policy.DryRun, false, fmt.Sprintf("would stop %s: the workload has ended", s.sidecar.Name))
+		s.record(events.DryRun, false, fmt.Sprintf("would stop %s: the workload has ended", s.sidecar.Name))
 		return
 	}
 
@@ -122,7 +121,7 @@ func (s *stop) attempt(ctx context.Context) {
 		s.queue.AddAfter(s.task, left)
 	} else if !s.state.warned {
 		s.state.warned = true
-		s.record(failure.Reason, true, failure.Message)
+		s.record(events.Reason(failure.Reason), true, failure.Message)
 	}
 }
 
@@ -142,11 +141,11 @@ func (s *stop) announce(route string) {
 	if !s.verdict.Due.IsZero() {
 		s.Metrics.StopDelay.Observe(max(0, time.Since(s.verdict.Due).Seconds()))
 	}
-	s.record(policy.WorkloadEnded, false, fmt.Sprintf("asked %s to stop, %s", s.sidecar.Name, route))
+	s.record(events.WorkloadEnded, false, fmt.Sprintf("asked %s to stop, %s", s.sidecar.Name, route))
 }
 
 func (s *stop) count(route, result string) { s.Metrics.Stops.WithLabelValues(route, result).Inc() }
 
-func (s *stop) record(reason policy.Reason, warning bool, message string) {
+func (s *stop) record(reason events.Reason, warning bool, message string) {
 	s.Record(events.Event{Pod: s.pod, Container: s.sidecar.Name, Reason: reason, Occasion: s.sidecar.ID, Warning: warning, Message: message})
 }

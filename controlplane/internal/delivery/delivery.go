@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/proto/client"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
@@ -52,7 +52,7 @@ func (c *Courier) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 		if err == nil {
 			return first, nil
 		}
-		if next := diagnose(err, address, sidecar); failure == nil || next.Reason == policy.Refused {
+		if next := diagnose(err, address, sidecar); failure == nil || next.Reason == Refused {
 			failure = next
 		}
 		if ctx.Err() != nil {
@@ -89,7 +89,7 @@ func (c *Courier) Annotate(ctx context.Context, pod *policy.Pod, sidecars []poli
 	body, _ := json.Marshal(patch) // cannot fail for this type
 	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
-	if _, err := c.Pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: install.Component}); err != nil {
+	if _, err := c.Pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: installation.Component}); err != nil {
 		return false, fmt.Errorf("writing %s: %w", names.Stop, err)
 	}
 	return true, nil

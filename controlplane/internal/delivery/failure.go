@@ -11,9 +11,19 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
-// Failure is why a call did not get through.
+// Reason is why a call did not get through. Events, metrics and the CLI use these names.
+type Reason string
+
+// The reasons.
+const (
+	NoInitd     Reason = "NoInitd"
+	Unreachable Reason = "Unreachable"
+	Refused     Reason = "Refused"
+)
+
+// Failure is a call that did not get through.
 type Failure struct {
-	Reason policy.Reason
+	Reason Reason
 	// Message names the cause and the fix.
 	Message string
 }
@@ -26,19 +36,19 @@ func diagnose(err error, address string, sidecar policy.Container) *Failure {
 	code := status.Code(err)
 	switch {
 	case code == codes.Unauthenticated:
-		return &Failure{policy.Refused, fmt.Sprintf(
+		return &Failure{Refused, fmt.Sprintf(
 			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, and check that its image holds a key from `kubectl lastcall keys`",
 			sidecar.Name, cause)}
 	case sidecar.Sidecar.Initd == policy.InjectedInitd:
 	case errors.Is(err, syscall.ECONNREFUSED), code == codes.PermissionDenied, code == codes.Unimplemented:
-		return &Failure{policy.NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, addInitd)}
+		return &Failure{NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, addInitd)}
 	case code == codes.Unavailable:
 		// A proxy takes the connection and drops it, whether or not there is an initd behind it.
-		return &Failure{policy.NoInitd, fmt.Sprintf(
+		return &Failure{NoInitd, fmt.Sprintf(
 			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. If not: %s",
 			sidecar.Name, address, addInitd)}
 	}
-	return &Failure{policy.Unreachable, fmt.Sprintf(
+	return &Failure{Unreachable, fmt.Sprintf(
 		"cannot reach initd in %s at %s: %s. Let the controlplane reach that port, or turn on the annotation route; `kubectl lastcall stop` ends this pod",
 		sidecar.Name, address, cause)}
 }

@@ -20,7 +20,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
@@ -33,12 +33,28 @@ const (
 	flushTime = 2 * time.Second
 )
 
+// Reason is that of an Event. A delivery's failure and an injection's note are recorded under their own.
+type Reason string
+
+// What became of a stop.
+const (
+	WorkloadEnded        = Reason(policy.WorkloadEnded)
+	DryRun        Reason = "DryRun"
+)
+
+// What initd's exit code of 0 would hide.
+const (
+	SidecarRestarted Reason = "SidecarRestarted"
+	SidecarKilled    Reason = "SidecarKilled"
+	SidecarExitCode  Reason = "SidecarExitCode"
+)
+
 // Event is something that happened to a pod.
 type Event struct {
 	Pod *policy.Pod
 	// Container is empty for an Event about the whole pod.
 	Container string
-	Reason    policy.Reason
+	Reason    Reason
 	// Occasion tells apart Events with the same pod, container and reason.
 	Occasion string
 	Warning  bool
@@ -138,7 +154,7 @@ func (e *Event) object() *corev1.Event {
 		Type:           corev1.EventTypeNormal,
 		Reason:         string(e.Reason),
 		Message:        strings.ToValidUTF8(e.Message[:min(len(e.Message), maxMessage)], ""),
-		Source:         corev1.EventSource{Component: install.Component},
+		Source:         corev1.EventSource{Component: installation.Component},
 		FirstTimestamp: metav1.NewTime(e.at),
 		LastTimestamp:  metav1.NewTime(e.at),
 		Count:          1,

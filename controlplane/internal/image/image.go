@@ -19,7 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 )
 
 // Artifact is one image or an index of them: exactly one of the two is set.
@@ -53,7 +53,7 @@ func Build(programs map[string]map[string][]byte) (Artifact, error) {
 	for _, architecture := range slices.Sorted(maps.Keys(programs)) {
 		base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 			OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"},
-			Config: v1.Config{Entrypoint: []string{"/" + install.Controlplane}, User: strconv.Itoa(install.ImageUser)},
+			Config: v1.Config{Entrypoint: []string{"/" + installation.Controlplane}, User: strconv.Itoa(installation.ImageUser)},
 		})
 		if err != nil {
 			return Artifact{}, err
@@ -99,7 +99,7 @@ func addLayer(base v1.Image, programs map[string][]byte) (v1.Image, error) {
 	if id, _ := layer.DiffID(); len(config.RootFS.DiffIDs) > 0 && config.RootFS.DiffIDs[len(config.RootFS.DiffIDs)-1] == id {
 		return base, nil
 	}
-	return mutate.Append(base, mutate.Addendum{Layer: layer, History: v1.History{CreatedBy: install.Component}})
+	return mutate.Append(base, mutate.Addendum{Layer: layer, History: v1.History{CreatedBy: installation.Component}})
 }
 
 func writeFile(archive *tar.Writer, name string, mode int64, content []byte) error {

@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
@@ -103,9 +103,9 @@ func (w Wrapper) wrapImage(source v1.Image, name string) (v1.Image, error) {
 	config := *file.Config.DeepCopy()
 	wrapped := launch.RunsInitd(config.Entrypoint)
 	flags, entrypoint := launch.Split(config.Entrypoint)
-	config.Entrypoint = slices.Concat([]string{install.InitdInImage}, flags, []string{"--"}, entrypoint)
+	config.Entrypoint = slices.Concat([]string{installation.InitdInImage}, flags, []string{"--"}, entrypoint)
 	if wrapped && !slices.Contains(file.Config.Entrypoint, "--") {
-		config.Entrypoint = slices.Concat([]string{install.InitdInImage}, flags) // the command is among these
+		config.Entrypoint = slices.Concat([]string{installation.InitdInImage}, flags) // the command is among these
 	}
 	chosen := cmp.Or(w.Profile, w.Profiles.ByEntrypoint(entrypoint), w.Profiles.ByImage(name), profile.Custom)
 	settings := chosen.Launch(w.Keys, names.DefaultGrace)
@@ -125,7 +125,7 @@ func (w Wrapper) wrapImage(source v1.Image, name string) (v1.Image, error) {
 	} else {
 		fmt.Fprintf(w.Progress, "%s: adding initd before %q, with the %s profile\n", platform, entrypoint, chosen.Name)
 	}
-	layered, err := addLayer(source, map[string][]byte{install.InitdInImage: initd})
+	layered, err := addLayer(source, map[string][]byte{installation.InitdInImage: initd})
 	if err != nil {
 		return nil, err
 	}

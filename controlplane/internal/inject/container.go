@@ -37,7 +37,7 @@ func (p *plan) readContainers() {
 		p.containers = append(p.containers, c)
 		if c.Sidecar != nil {
 			p.readSidecar(c)
-		} else if p.summary.Settings.Commands[c.Name] != nil && p.summary.Asks(names.CommandPrefix+c.Name) {
+		} else if p.summary.Annotations.Commands[c.Name] != nil && p.summary.Asks(names.CommandPrefix+c.Name) {
 			p.warn("%s%s is ignored, because %s is not a sidecar; if it is one, add it to %s",
 				names.CommandPrefix, c.Name, c.Name, names.Sidecars)
 		}

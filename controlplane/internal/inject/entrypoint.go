@@ -26,7 +26,7 @@ func (p *plan) entrypointOf(c *container) ([]string, certainty) {
 	if len(c.spec.Command) > 0 {
 		return c.spec.Command, certain
 	}
-	if given := p.summary.Settings.Commands[c.Name]; given != nil {
+	if given := p.summary.Annotations.Commands[c.Name]; given != nil {
 		return literal(given...), certain
 	}
 	byImage := p.Profiles.ByImage(c.spec.Image)

@@ -34,7 +34,7 @@ func (p *plan) planHold() {
 }
 
 func (p *plan) wantsHold(sidecar *container) bool {
-	if asked := p.summary.Settings.HoldWorkload; asked != nil {
+	if asked := p.summary.Annotations.HoldWorkload; asked != nil {
 		return *asked
 	}
 	return sidecar.isProxy() && !sidecar.Sidecar.Profile.NoHold.AskedIn(p.pod.Annotations)

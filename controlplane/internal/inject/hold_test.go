@@ -118,11 +118,11 @@ func TestTheSidecarsProbesDecideWhenItIsReady(t *testing.T) {
 
 func TestAHookThatWasMovedBehindTheWorkloadIsReported(t *testing.T) {
 	pod, _ := injected("", "containers: [{name: main}, {name: istio-proxy}]")
-	if warnings := injector.Notes(pod); slices.Contains(warnings, Note{policy.NotWrapped, lostHoldWarning}) {
+	if warnings := injector.AdmissionNotes(pod); slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
 		t.Errorf("got %q before the move", warnings)
 	}
 	slices.Reverse(pod.Spec.Containers)
-	if warnings := injector.Notes(pod); !slices.Contains(warnings, Note{policy.NotWrapped, lostHoldWarning}) {
+	if warnings := injector.AdmissionNotes(pod); !slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
 		t.Errorf("got %q", warnings)
 	}
 }

@@ -19,10 +19,18 @@ import (
 	"github.com/lastcall/lastcall/proto/token"
 )
 
-// Decisions, beside the reasons for which policy exempts a pod.
+// Decision is what the webhook makes of a pod. It is a label of a metric too.
+type Decision string
+
+// A pod that policy exempts has that verdict's reason for its decision.
 const (
-	Injected        policy.Reason = "Injected"
-	AlreadyInjected policy.Reason = "AlreadyInjected"
+	Injected        Decision = "Injected"
+	AlreadyInjected Decision = "AlreadyInjected"
+	NotWrapped      Decision = "NotWrapped"
+
+	LongRunning      = Decision(policy.LongRunning)
+	OptedOut         = Decision(policy.OptedOut)
+	ManagedElsewhere = Decision(policy.ManagedElsewhere)
 )
 
 // DefaultHoldTimeout is how long a workload waits for its proxy, unless the operator says otherwise.
@@ -48,7 +56,7 @@ type Injector struct {
 
 // Result is what to do with one pod.
 type Result struct {
-	Decision policy.Reason
+	Decision Decision
 	// Patch, under any decision but Injected, only takes an earlier injection out.
 	Patch []Operation
 	// Choice is set if the pod is injected.
@@ -82,18 +90,18 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 	profiles := slices.Concat(in.Profiles, earlier.profiles)
 	summary := policy.Summarize(clean, profiles).WithDefaults(in.Defaults)
 	if summary.LongRunning {
-		return clean, Result{Decision: policy.LongRunning}
+		return clean, Result{Decision: LongRunning}
 	}
 	if in.Defaults.LeftOut {
-		return clean, Result{Decision: policy.OptedOut}
+		return clean, Result{Decision: OptedOut}
 	}
-	result := Result{BadAnnotations: summary.Settings.Warnings}
+	result := Result{BadAnnotations: summary.Annotations.Warnings}
 	if verdict, exempt := policy.Exempt(summary); exempt {
-		result.Decision = verdict.Reason
+		result.Decision = Decision(verdict.Reason)
 		return clean, result
 	}
 	if summary.Manager != nil { // policy exempts such a pod only if it has no initd to stop
-		result.Decision = policy.ManagedElsewhere
+		result.Decision = ManagedElsewhere
 		return clean, result
 	}
 
@@ -106,7 +114,7 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 	}
 	result.Decision = AlreadyInjected // by its author
 	if len(p.warnings) > 0 {
-		result.Decision = policy.NotWrapped
+		result.Decision = NotWrapped
 	}
 	return clean, result
 }
@@ -167,7 +175,7 @@ func (p *plan) addInitd() bool {
 			p.wrapWorkload(c)
 		}
 	}
-	if p.summary.Settings.OrderShutdown {
+	if p.summary.Annotations.OrderShutdown {
 		p.orderShutdown(sidecars) // after the wrapping, which must see only the containers' own hooks
 	}
 	p.supplyInitd(sidecars)

@@ -91,23 +91,23 @@ func TestFixtures(t *testing.T) {
 func TestWhatIsLeftAlone(t *testing.T) {
 	const finishes = "spec: {restartPolicy: Never, "
 	for text, want := range map[string]struct {
-		decision policy.Reason
+		decision Decision
 		warning  string
 	}{
-		"spec: {containers: [{name: main}, {name: istio-proxy}]}":                                                            {decision: policy.LongRunning},
-		finishes + "containers: [{name: main}]}":                                                                             {decision: policy.NoSidecar},
-		finishes + "containers: [{name: istio-proxy}]}":                                                                      {decision: policy.NoWorkload},
-		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}":               {decision: policy.NoSidecar},
+		"spec: {containers: [{name: main}, {name: istio-proxy}]}":                                                            {decision: Decision(policy.LongRunning)},
+		finishes + "containers: [{name: main}]}":                                                                             {decision: Decision(policy.NoSidecar)},
+		finishes + "containers: [{name: istio-proxy}]}":                                                                      {decision: Decision(policy.NoWorkload)},
+		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}":               {decision: Decision(policy.NoSidecar)},
 		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}":                    {decision: AlreadyInjected},
-		finishes + "containers: [{name: main}, {name: istio-proxy}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {decision: policy.OptedOut},
-		finishes + "containers: [{name: main}, {name: vault-agent}]}":                                                        {policy.NotWrapped, "lastcall.dev/command.vault-agent"},
-		finishes + "containers: [{name: main}, {name: daprd}]}":                                                              {policy.NotWrapped, "cannot wrap daprd"},
-		finishes + "os: {name: windows}, containers: [{name: main}, {name: daprd, args: [daprd]}]}":                          {policy.NotWrapped, "only on Linux"},
-		finishes + meshed + "}\nmetadata: {labels: {tekton.dev/taskRun: build}}":                                             {decision: policy.ManagedElsewhere},
-		finishes + meshed + "}\nmetadata: {annotations: {a: " + strings.Repeat("a", 256<<10-9) + "}}":                        {policy.NotWrapped, "256 KiB"},
-		finishes + meshed + ", volumes: [{name: lastcall-bin}]}":                                                             {policy.NotWrapped, "volume name"},
-		finishes + meshed + ", initContainers: [{name: lastcall-install}]}":                                                  {policy.NotWrapped, "container name"},
-		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy}]}":              {policy.NotWrapped, "/.lastcall"},
+		finishes + "containers: [{name: main}, {name: istio-proxy}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {decision: Decision(policy.OptedOut)},
+		finishes + "containers: [{name: main}, {name: vault-agent}]}":                                                        {NotWrapped, "lastcall.dev/command.vault-agent"},
+		finishes + "containers: [{name: main}, {name: daprd}]}":                                                              {NotWrapped, "cannot wrap daprd"},
+		finishes + "os: {name: windows}, containers: [{name: main}, {name: daprd, args: [daprd]}]}":                          {NotWrapped, "only on Linux"},
+		finishes + meshed + "}\nmetadata: {labels: {tekton.dev/taskRun: build}}":                                             {decision: Decision(policy.ManagedElsewhere)},
+		finishes + meshed + "}\nmetadata: {annotations: {a: " + strings.Repeat("a", 256<<10-9) + "}}":                        {NotWrapped, "256 KiB"},
+		finishes + meshed + ", volumes: [{name: lastcall-bin}]}":                                                             {NotWrapped, "volume name"},
+		finishes + meshed + ", initContainers: [{name: lastcall-install}]}":                                                  {NotWrapped, "container name"},
+		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy}]}":              {NotWrapped, "/.lastcall"},
 	} {
 		result := injector.Plan(decode([]byte(text)), keys)
 		if warnings := strings.Join(result.NotWrapped, "\n"); len(result.Patch) > 0 || result.Decision != want.decision || !strings.Contains(warnings, want.warning) {

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/lastcall/lastcall/controlplane/internal/install"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -33,16 +33,16 @@ func (p *plan) installer(sidecars []*container) corev1.Container {
 	for _, sidecar := range sidecars {
 		specs = append(specs, *sidecar.spec)
 	}
-	security := install.Restricted(p.pod, specs...)
+	security := installation.Restricted(p.pod, specs...)
 	// Otherwise the user is left open, for platforms that assign one.
 	if pod := p.pod.Spec.SecurityContext; pod != nil && pod.RunAsUser != nil && *pod.RunAsUser == 0 {
-		security.RunAsUser = new(int64(install.ImageUser))
+		security.RunAsUser = new(int64(installation.ImageUser))
 	}
 	return corev1.Container{
 		Name:            installerName,
 		Image:           p.Image,
 		ImagePullPolicy: p.PullPolicy,
-		Command:         append([]string{install.InitdInImage}, launch.Install{Directory: binMount.MountPath}.Args()...),
+		Command:         append([]string{installation.InitdInImage}, launch.Install{Directory: binMount.MountPath}.Args()...),
 		VolumeMounts:    []corev1.VolumeMount{{Name: binMount.Name, MountPath: binMount.MountPath}},
 		Resources:       resources,
 		SecurityContext: security,

@@ -83,7 +83,7 @@ func (c Choice) because() string {
 // chooseMethod prefers initd, which ends a pod sooner and can do more. It gives all the sidecars one
 // method: a native log shipper would start before an ordinary proxy, and stop after it.
 func (p *plan) chooseMethod() Choice {
-	asked, bare := p.summary.Settings.Method, p.sidecarsWithoutInitd()
+	asked, bare := p.summary.Annotations.Method, p.sidecarsWithoutInitd()
 	uncertain := slices.IndexFunc(bare, func(c *container) bool { return c.certainty != certain })
 	if asked == policy.MethodInitd {
 		return initdBecause(requested, "")
@@ -152,14 +152,14 @@ func (p *plan) doubtAboutNative() (Choice, bool) {
 }
 
 func (p *plan) settingsThatNeedInitd() (keys []string) {
-	settings := p.summary.Settings
-	if settings.Linger > 0 {
+	asked := p.summary.Annotations
+	if asked.Linger > 0 {
 		keys = append(keys, names.Linger)
 	}
-	if settings.KeepOnFailure {
+	if asked.KeepOnFailure {
 		keys = append(keys, names.KeepOnFailure)
 	}
-	if !settings.RestartSidecars {
+	if !asked.RestartSidecars {
 		keys = append(keys, names.RestartSidecars)
 	}
 	return keys

@@ -10,14 +10,13 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/lastcall/lastcall/hack/doctable"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/hack/doctable"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -198,10 +197,10 @@ func TestNotesOnAPodThatCannotStart(t *testing.T) {
 	unpulled.Status.InitContainerStatuses = []corev1.ContainerStatus{
 		{Name: installerName, Image: "ours", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}},
 	}
-	for pod, want := range map[*corev1.Pod]Note{stripped: {policy.NotWrapped, "removed its restartPolicy"}, unpulled: {policy.CannotPullInitd, `"ours"`}} {
+	for pod, want := range map[*corev1.Pod]Note{stripped: {NoteNotWrapped, "removed its restartPolicy"}, unpulled: {NoteCannotPullInitd, `"ours"`}} {
 		pod.Status.Phase = corev1.PodPending
-		notes := onNewCluster.Notes(pod)
-		if len(notes) != 2 || notes[0].Reason != policy.MethodChosen || notes[1].Reason != want.Reason || !strings.Contains(notes[1].Message, want.Message) {
+		notes := StartNotes(pod)
+		if len(notes) != 2 || notes[0].Reason != NoteMethodChosen || notes[1].Reason != want.Reason || !strings.Contains(notes[1].Message, want.Message) {
 			t.Errorf("got %q, want %q", notes, want)
 		}
 	}

@@ -10,42 +10,64 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
-// Note is something that a pod's author should be told.
+// Note is something that a pod's author should be told. The webhook had no pod yet to put an Event on.
 type Note struct {
-	Reason  policy.Reason
+	Reason  NoteReason
 	Message string
 }
 
-// Notes are for a pod that has been admitted. The webhook had no pod yet to put an Event on.
-func (in Injector) Notes(pod *corev1.Pod) (notes []Note) {
-	add := func(reason policy.Reason, messages ...string) {
-		for _, message := range messages {
-			notes = append(notes, Note{reason, message})
-		}
+// NoteReason is the reason of that Event.
+type NoteReason string
+
+// All but NoteMethodChosen are warnings.
+const (
+	NoteBadAnnotation     NoteReason = "BadAnnotation"
+	NoteNotWrapped        NoteReason = "NotWrapped"
+	NoteEntrypointGuessed NoteReason = "EntrypointGuessed"
+	NoteCannotPullInitd   NoteReason = "CannotPullInitd"
+	NoteMethodChosen      NoteReason = "MethodChosen"
+)
+
+type noteList []Note
+
+func (l *noteList) add(reason NoteReason, messages ...string) {
+	for _, message := range messages {
+		*l = append(*l, Note{reason, message})
 	}
+}
+
+// AdmissionNotes repeats what the webhook had to say of a pod. It plans the injection again, so call it once for each pod.
+func (in Injector) AdmissionNotes(pod *corev1.Pod) []Note {
+	var notes noteList
 	wanted, result := in.wanted(pod, nil)
-	add(policy.NotWrapped, result.NotWrapped...)
+	notes.add(NoteNotWrapped, result.NotWrapped...)
 	if result.Decision == Injected && result.Choice.Method == policy.MethodInitd && holdWasLost(pod, wanted) {
-		add(policy.NotWrapped, lostHoldWarning)
+		notes.add(NoteNotWrapped, lostHoldWarning)
 	}
+	if _, _, injected := ChoiceOf(pod); injected {
+		notes.add(NoteEntrypointGuessed, result.Guesses...)
+	}
+	return notes
+}
+
+// StartNotes are about a pod that has yet to start. A running pod has none, so that a new replica does not repeat them.
+func StartNotes(pod *corev1.Pod) []Note {
+	if pod.Status.Phase != corev1.PodPending {
+		return nil
+	}
+	var notes noteList
 	choice, native, injected := ChoiceOf(pod)
 	if injected {
-		add(policy.EntrypointGuessed, result.Guesses...)
-	}
-	if pod.Status.Phase != corev1.PodPending {
-		return notes // so that a replica that starts does not say it again of every pod
-	}
-	if injected {
-		add(policy.MethodChosen, choice.String())
+		notes.add(NoteMethodChosen, choice.String())
 	}
 	for _, name := range native {
 		if !IsNative(&pod.Spec.InitContainers[indexOf(pod.Spec.InitContainers, name)]) {
-			add(policy.NotWrapped, name+" blocks the pod, because another webhook removed its restartPolicy after our last pass; "+
+			notes.add(NoteNotWrapped, name+" blocks the pod, because another webhook removed its restartPolicy after our last pass; "+
 				"update that webhook, or set the chart value nativeSidecars to false")
 		}
 	}
 	if image, failed := CannotPullInitd(pod); failed {
-		add(policy.CannotPullInitd, fmt.Sprintf("the pod cannot start, because its node cannot pull %.200q, which holds initd; "+
+		notes.add(NoteCannotPullInitd, fmt.Sprintf("the pod cannot start, because its node cannot pull %.200q, which holds initd; "+
 			"let this namespace pull it, or name a pull Secret in the chart value webhook.imagePullSecrets", image))
 	}
 	return notes

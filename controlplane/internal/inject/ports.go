@@ -25,7 +25,7 @@ func (p *plan) assignPorts() {
 		}
 	}
 	// The proxy gets the first port, so that the documented manual stop reaches it.
-	first := cmp.Or(p.summary.Settings.Port, names.FirstPort)
+	first := cmp.Or(p.summary.Annotations.Port, names.FirstPort)
 	for _, proxies := range []bool{true, false} {
 		for _, c := range p.wrappedSidecars() {
 			if c.port == 0 && c.isProxy() == proxies {

@@ -18,7 +18,7 @@ const exitAfterSIGTERM = 143
 // supervise has initd do for a sidecar what the kubelet does for a native one.
 func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	// A container with restart rules of its own means its exit codes to reach the kubelet.
-	config.Restart = p.summary.Settings.RestartSidecars && len(c.Restart.Rules) == 0
+	config.Restart = p.summary.Annotations.RestartSidecars && len(c.Restart.Rules) == 0
 	config.RestartOnZero = config.Restart && c.Sidecar.Profile.ExitsZeroOnCrash
 	config.TerminationLog = path.Join("/", cmp.Or(c.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault))
 	config.PreStop, _ = convertHook(c.spec) // a hook that we cannot run, the kubelet cannot run either
@@ -34,7 +34,7 @@ func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	if c.Restart.Restarts(exitAfterSIGTERM) {
 		config.TermExitCode = new(exitAfterSIGTERM)
 	}
-	if p.summary.Settings.OrderShutdown {
+	if p.summary.Annotations.OrderShutdown {
 		config.Tombstone, config.Outlive, config.ProbeGrace = sharedPath(c.Name), p.outlivedBy(c), p.probeGrace(c.spec)
 	}
 	config.OwnNetwork = !p.pod.Spec.HostNetwork && slices.ContainsFunc(c.spec.VolumeMounts, isHostsFile)

@@ -9,10 +9,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
@@ -64,7 +63,7 @@ func TestAProxyThatWasMadeNativeIsUnwrapped(t *testing.T) {
 	want := decode([]byte(`
 metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
 spec: {restartPolicy: Never, containers: [{name: main, command: [run]}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}`))
-	if result.Decision != policy.NoSidecar || !equality.Semantic.DeepEqual(pod, want) {
+	if result.Decision != Decision(policy.NoSidecar) || !equality.Semantic.DeepEqual(pod, want) {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(pod)))
 	}
 }

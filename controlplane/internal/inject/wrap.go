@@ -20,7 +20,7 @@ var (
 )
 
 func (p *plan) wrapSidecar(c *container) {
-	settings := p.summary.Settings
+	asked := p.summary.Annotations
 	config := c.Sidecar.Profile.Launch(p.keys, p.summary.GraceOnceInjected(c.Container))
 	config.Container, config.Port, config.Hold = c.Name, c.port, c.hold
 	if c.certainty == guessed {
@@ -29,7 +29,7 @@ func (p *plan) wrapSidecar(c *container) {
 	p.supervise(c, &config)
 	if p.pod.Spec.HostNetwork {
 		config.TrustLoopback, config.QuitURL = false, ""
-		config.FirstPort = cmp.Or(settings.Port, config.FirstPort)
+		config.FirstPort = cmp.Or(asked.Port, config.FirstPort)
 	}
 
 	c.mount(binMount)
@@ -44,9 +44,9 @@ func (p *plan) wrapSidecar(c *container) {
 	if c.readiness.File != "" {
 		c.setVariable(corev1.EnvVar{Name: launch.ReadinessVariable, Value: literal(c.readiness.String())[0]})
 	}
-	if settings.WrapWorkload {
+	if asked.WrapWorkload {
 		config.Tombstone, config.StopAfter = sharedPath(c.Name), p.dependents(c)
-		config.Linger, config.KeepOnFailure = settings.Linger, settings.KeepOnFailure
+		config.Linger, config.KeepOnFailure = asked.Linger, asked.KeepOnFailure
 	}
 	if p.usesSharedVolume(c) {
 		c.mount(sharedMount)
@@ -57,8 +57,8 @@ func (p *plan) wrapSidecar(c *container) {
 }
 
 func (p *plan) usesSharedVolume(sidecar *container) bool {
-	settings := p.summary.Settings
-	return settings.WrapWorkload || settings.OrderShutdown || sidecar.readiness.File != "" || len(sidecar.hold.Files) > 0
+	asked := p.summary.Annotations
+	return asked.WrapWorkload || asked.OrderShutdown || sidecar.readiness.File != "" || len(sidecar.hold.Files) > 0
 }
 
 func (p *plan) recordSidecar(c *container) {
@@ -99,7 +99,7 @@ func restartsUnseen(container *corev1.Container, policy restart.Policy) bool {
 
 // wrapWorkload adds no variable, so that the workload's environment stays its own.
 func (p *plan) wrapWorkload(c *container) {
-	fastPath := p.summary.Settings.WrapWorkload
+	fastPath := p.summary.Annotations.WrapWorkload
 	if fastPath && len(c.spec.Command) == 0 {
 		if p.summary.Asks(names.WrapWorkload) { // a default is for the containers that it suits
 			p.warn("%s cannot wrap %s, because its command is not in the spec; set it, or leave the stop to the controller",
@@ -118,7 +118,7 @@ func (p *plan) wrapWorkload(c *container) {
 		config.Tombstone = sharedPath(c.Name)
 	}
 	shared := sharedMount
-	shared.ReadOnly = !fastPath && !p.summary.Settings.OrderShutdown
+	shared.ReadOnly = !fastPath && !p.summary.Annotations.OrderShutdown
 	c.mount(binMount)
 	c.mount(shared)
 	c.spec.Command = underInitd(append(config.Args(), "--"), c.spec.Command)

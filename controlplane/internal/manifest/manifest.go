@@ -11,16 +11,14 @@ import (
 	"slices"
 	"strings"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
-
-	jsonpatch "github.com/evanphx/json-patch/v5"
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/lastcall/lastcall/controlplane/internal/document"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
 
 // maxDepth is deeper than any kind keeps a pod template. Deeper content passes through unread.
@@ -39,7 +37,7 @@ type Template struct {
 type Planner func(Template) []inject.Operation
 
 // Patch applies plan to each pod in d. A document that needs no change comes back as it is.
-func Patch(d document.Document, plan Planner) (document.Document, error) {
+func Patch(d yamldoc.Document, plan Planner) (yamldoc.Document, error) {
 	if d.JSON == nil {
 		return d, nil
 	}

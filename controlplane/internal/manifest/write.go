@@ -10,7 +10,7 @@ import (
 	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
 	"sigs.k8s.io/yaml"
 
-	"github.com/lastcall/lastcall/controlplane/internal/document"
+	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
 
 // restyle writes patched as YAML, with the key order and the comments of the original where it can.
@@ -45,7 +45,7 @@ func toYAML(text []byte) ([]byte, error) {
 }
 
 // WriteYAML writes a stream of documents.
-func WriteYAML(out io.Writer, documents []document.Document) (err error) {
+func WriteYAML(out io.Writer, documents []yamldoc.Document) (err error) {
 	var texts [][]byte
 	for _, d := range documents {
 		if json.Valid(d.Text) {
@@ -62,7 +62,7 @@ func WriteYAML(out io.Writer, documents []document.Document) (err error) {
 }
 
 // WriteJSON writes one object, or a List of several, as kubectl does.
-func WriteJSON(out io.Writer, documents []document.Document) error {
+func WriteJSON(out io.Writer, documents []yamldoc.Document) error {
 	list := struct {
 		APIVersion string            `json:"apiVersion"`
 		Kind       string            `json:"kind"`

@@ -7,11 +7,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
-// The routes and results of a stop. A call that fails has its policy.Reason as the result.
+// The routes and results of a stop. A call that fails has its delivery.Reason as the result.
 const (
 	RouteCall       = "grpc"
 	RouteAnnotation = "annotation"
@@ -89,7 +87,8 @@ func New() *Metrics {
 // Controller is asked for its state at each scrape.
 type Controller interface {
 	QueueDepth() int
-	Overdue(now time.Time) map[policy.Reason]int
+	// Overdue has a count for every reason, even if it is 0.
+	Overdue(now time.Time) map[string]int
 }
 
 // Observe adds the controller's gauges.
@@ -100,12 +99,8 @@ func (m *Metrics) Observe(controller Controller) {
 
 	overdue := prometheus.NewDesc("lastcall_pods_overdue", "Pods that should have ended by now.", []string{"reason"}, nil)
 	m.Registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
-		counts := controller.Overdue(time.Now())
-		for _, reason := range []policy.Reason{
-			policy.NoInitd, policy.Unreachable, policy.Refused,
-			policy.WorkloadEnded, policy.SidecarNotRunning, policy.NoPodIP, policy.SidecarsEnded,
-		} {
-			out <- prometheus.MustNewConstMetric(overdue, prometheus.GaugeValue, float64(counts[reason]), string(reason))
+		for reason, count := range controller.Overdue(time.Now()) {
+			out <- prometheus.MustNewConstMetric(overdue, prometheus.GaugeValue, float64(count), reason)
 		}
 	}))
 }

@@ -9,14 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/hack/doctable"
 )
 
 type idle struct{}
 
-func (idle) QueueDepth() int                         { return 0 }
-func (idle) Overdue(time.Time) map[policy.Reason]int { return nil }
+func (idle) QueueDepth() int                  { return 0 }
+func (idle) Overdue(time.Time) map[string]int { return map[string]int{"NoInitd": 0} }
 
 // exported maps each metric of ours to its labels.
 func exported(t *testing.T) map[string][]string {

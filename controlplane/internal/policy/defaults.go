@@ -26,7 +26,7 @@ func (c *Cluster) SetDefault(assignment string) error {
 		return fmt.Errorf("%s is not KEY=VALUE, such as grace=30s", human.Quote(assignment))
 	}
 	key = names.Prefix + strings.TrimPrefix(key, names.Prefix)
-	if err := new(Settings).read(key, text); err != nil {
+	if err := new(Annotations).read(key, text); err != nil {
 		return fmt.Errorf("%s: %w", human.Quote(key), err)
 	}
 	if c.Defaults == nil {

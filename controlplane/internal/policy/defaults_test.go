@@ -43,7 +43,7 @@ func TestTheNarrowestSettingWins(t *testing.T) {
 		{chart: "grace=1", namespace: "grace=soon"}:                 `1s [namespace annotation "lastcall.dev/grace"`,
 		{namespace: "sidecars=absent command.absent=/x"}:            "10s []",
 	} {
-		if s := l.summarize(done, proxy).Settings; !strings.HasPrefix(fmt.Sprint(s.Grace, s.Warnings), want) {
+		if s := l.summarize(done, proxy).Annotations; !strings.HasPrefix(fmt.Sprint(s.Grace, s.Warnings), want) {
 			t.Errorf("%+v: got %s and %q", l, s.Grace, s.Warnings)
 		}
 	}
@@ -61,7 +61,7 @@ func TestWhoIsLeftOut(t *testing.T) {
 		{optIn: true, label: "enabled=maybe"}: true,
 		{optIn: true, label: "enabled=true"}:  false,
 	} {
-		if got := l.summarize(done, proxy).Settings.Disabled; got != want {
+		if got := l.summarize(done, proxy).Annotations.Disabled; got != want {
 			t.Errorf("%+v: disabled is %v", l, got)
 		}
 	}

@@ -29,21 +29,21 @@ func (p *Pod) GraceFor(sidecar Container) time.Duration {
 	if sidecar.Sidecar.Initd == InjectedInitd {
 		return p.GraceOnceInjected(sidecar)
 	}
-	return p.Settings.Grace
+	return p.Annotations.Grace
 }
 
 // GraceOnceInjected passes on a termination grace that the pod has raised. A mesh proxy does not get it:
 // it has nothing to flush, and one that waits out its grace would hold the pod for all that time.
 func (p *Pod) GraceOnceInjected(sidecar Container) time.Duration {
-	if p.Settings.GraceGiven || p.TerminationGrace <= defaultTerminationGrace || sidecar.Stage() == stoporder.Proxies {
-		return p.Settings.Grace
+	if p.Annotations.GraceGiven || p.TerminationGrace <= defaultTerminationGrace || sidecar.Stage() == stoporder.Proxies {
+		return p.Annotations.Grace
 	}
 	return min(p.TerminationGrace, names.MaxGrace)
 }
 
 // longestGrace is that of the sidecar that has the most.
 func (p *Pod) longestGrace() time.Duration {
-	longest := p.Settings.Grace
+	longest := p.Annotations.Grace
 	for _, sidecar := range p.Sidecars() {
 		longest = max(longest, p.GraceFor(sidecar))
 	}

@@ -18,7 +18,7 @@ type Pod struct {
 	Namespace, Name string
 	UID             types.UID
 	IP              string
-	Settings        Settings
+	Annotations     Annotations
 	// Containers are spec.containers, in order. Init and ephemeral containers play no part.
 	Containers []Container
 	// Manager is set if the pod belongs to a tool that must not have it changed.
@@ -31,8 +31,8 @@ type Pod struct {
 	// CanRestartAll is set if a rule can make every container run again, RestartingAll if one is.
 	CanRestartAll, RestartingAll bool
 
-	// annotations are ours alone. The names of initContainers are kept only if there are any to check.
-	annotations    map[string]string
+	// written are our annotations, as the pod itself has them. The names of initContainers are kept only if there are any to check.
+	written        map[string]string
 	initContainers []string
 }
 
@@ -79,7 +79,7 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		Name:             pod.Name,
 		UID:              pod.UID,
 		IP:               pod.Status.PodIP,
-		annotations:      Ours(&pod.ObjectMeta),
+		written:          Ours(&pod.ObjectMeta),
 		Containers:       make([]Container, len(pod.Spec.Containers)),
 		Manager:          profiles.Manager(&pod.ObjectMeta),
 		StopTokens:       pod.Annotations[names.Stop],
@@ -100,7 +100,7 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	}
 	for i := range pod.Spec.InitContainers {
 		observe(&pod.Spec.InitContainers[i], pod.Status.InitContainerStatuses)
-		if summary.annotations != nil {
+		if summary.written != nil {
 			summary.initContainers = append(summary.initContainers, pod.Spec.InitContainers[i].Name)
 		}
 	}

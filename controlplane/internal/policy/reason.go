@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Reason names a verdict or a problem. Events, metrics and the CLI all use these names.
+// Reason names a verdict. Metrics and the CLI use these names.
 type Reason string
 
 // Why a pod is left alone.
@@ -34,35 +34,6 @@ const (
 
 // WorkloadEnded is the only reason to stop a sidecar.
 const WorkloadEnded Reason = "WorkloadEnded"
-
-// DryRun is a stop that the controller was told not to send.
-const DryRun Reason = "DryRun"
-
-// Why a stop did not get through.
-const (
-	NoInitd     Reason = "NoInitd"
-	Unreachable Reason = "Unreachable"
-	Refused     Reason = "Refused"
-)
-
-// What initd's exit code of 0 would hide.
-const (
-	SidecarRestarted Reason = "SidecarRestarted"
-	SidecarKilled    Reason = "SidecarKilled"
-	SidecarExitCode  Reason = "SidecarExitCode"
-)
-
-// What is wrong with a pod's spec.
-const (
-	BadAnnotation Reason = "BadAnnotation"
-	NotWrapped    Reason = "NotWrapped"
-
-	EntrypointGuessed Reason = "EntrypointGuessed"
-	CannotPullInitd   Reason = "CannotPullInitd"
-)
-
-// MethodChosen says how injection has arranged for a pod's sidecars to stop.
-const MethodChosen Reason = "MethodChosen"
 
 // String puts the verdict in plain words.
 func (v Verdict) String() string {

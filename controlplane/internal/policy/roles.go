@@ -24,60 +24,60 @@ func (p *Pod) WithDefaults(defaults Defaults) *Pod {
 
 // Asks reports whether the pod itself has the annotation, and did not only inherit it.
 func (p *Pod) Asks(key string) bool {
-	_, present := p.annotations[key]
+	_, present := p.written[key]
 	return present
 }
 
 func (p *Pod) assignRoles(defaults Defaults) {
-	p.Settings = p.readSettings(defaults)
+	p.Annotations = p.readAnnotations(defaults)
 	for i := range p.Containers {
-		p.Containers[i].assignRole(&p.Settings)
+		p.Containers[i].assignRole(&p.Annotations)
 	}
 }
 
-func (c *Container) assignRole(settings *Settings) {
+func (c *Container) assignRole(asked *Annotations) {
 	c.Sidecar, c.Ignored = nil, false
-	if slices.Contains(settings.Workload, c.Name) {
+	if slices.Contains(asked.Workload, c.Name) {
 		return
 	}
-	named := slices.Contains(settings.Sidecars, c.Name)
+	named := slices.Contains(asked.Sidecars, c.Name)
 	if c.asSidecar.Selected && c.asSidecar.Profile.Ignore && !named {
 		c.Ignored = true
-	} else if named || len(settings.Workload) > 0 || c.asSidecar.Selected || c.asSidecar.Initd == InjectedInitd {
+	} else if named || len(asked.Workload) > 0 || c.asSidecar.Selected || c.asSidecar.Initd == InjectedInitd {
 		c.Sidecar = c.asSidecar
 	}
 }
 
 // checkNames holds the settings to the pod's containers. A default is for many pods, so it may name
 // a sidecar that this one lacks.
-func (p *Pod) checkNames(s *Settings) {
-	if absent := p.lacks(s.Sidecars); len(absent) > 0 && p.Asks(names.Sidecars) {
-		s.warn("annotation", names.Sidecars, noSuchContainer(absent...))
+func (p *Pod) checkNames(a *Annotations) {
+	if absent := p.lacks(a.Sidecars); len(absent) > 0 && p.Asks(names.Sidecars) {
+		a.warn("annotation", names.Sidecars, noSuchContainer(absent...))
 	}
-	s.Sidecars = slices.DeleteFunc(s.Sidecars, func(name string) bool { return !p.hasContainer(name) })
-	for _, name := range p.lacks(slices.Sorted(maps.Keys(s.Commands))) {
+	a.Sidecars = slices.DeleteFunc(a.Sidecars, func(name string) bool { return !p.hasContainer(name) })
+	for _, name := range p.lacks(slices.Sorted(maps.Keys(a.Commands))) {
 		if p.Asks(names.CommandPrefix + name) {
-			s.warn("annotation", names.CommandPrefix+name, noSuchContainer(name))
+			a.warn("annotation", names.CommandPrefix+name, noSuchContainer(name))
 		}
 	}
-	p.checkWorkload(s)
+	p.checkWorkload(a)
 }
 
 // checkWorkload drops the whole list over one wrong name. The container that was meant would be taken for a sidecar.
-func (p *Pod) checkWorkload(s *Settings) {
+func (p *Pod) checkWorkload(a *Annotations) {
 	source := "annotation"
 	if !p.Asks(names.Workload) {
 		source = "default"
 	}
-	if absent := slices.DeleteFunc(slices.Clone(s.Workload), p.hasContainer); len(absent) > 0 {
-		s.Workload = nil
+	if absent := slices.DeleteFunc(slices.Clone(a.Workload), p.hasContainer); len(absent) > 0 {
+		a.Workload = nil
 		if p.Asks(names.Workload) || len(p.Containers) > 1 {
-			s.warn(source, names.Workload, fmt.Errorf("%w, so all of it is ignored", noSuchContainer(absent...)))
+			a.warn(source, names.Workload, fmt.Errorf("%w, so all of it is ignored", noSuchContainer(absent...)))
 		}
 	}
-	for _, name := range s.Workload {
-		if slices.Contains(s.Sidecars, name) && p.Asks(names.Sidecars) {
-			s.warn("annotation", names.Sidecars, fmt.Errorf("%s is also in %s, and stays part of the workload", human.Quote(name), names.Workload))
+	for _, name := range a.Workload {
+		if slices.Contains(a.Sidecars, name) && p.Asks(names.Sidecars) {
+			a.warn("annotation", names.Sidecars, fmt.Errorf("%s is also in %s, and stays part of the workload", human.Quote(name), names.Workload))
 		}
 	}
 }

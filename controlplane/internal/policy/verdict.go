@@ -39,7 +39,7 @@ func Exempt(pod *Pod) (Verdict, bool) {
 	switch {
 	case pod.LongRunning:
 		return Verdict{Reason: LongRunning}, true
-	case pod.Settings.Disabled:
+	case pod.Annotations.Disabled:
 		return Verdict{Reason: OptedOut}, true
 	case len(sidecars) == 0:
 		return Verdict{Reason: NoSidecar}, true
@@ -72,12 +72,12 @@ func Decide(pod *Pod, now time.Time) Verdict {
 	if retried := filter(workload, func(c Container) bool { return !c.Ended() || pod.RestartingAll }); len(retried) > 0 {
 		return Verdict{Reason: WorkloadRetrying, Containers: retried}
 	}
-	if failed := filter(workload, func(c Container) bool { return c.ExitCode != 0 }); len(failed) > 0 && pod.Settings.KeepOnFailure {
+	if failed := filter(workload, func(c Container) bool { return c.ExitCode != 0 }); len(failed) > 0 && pod.Annotations.KeepOnFailure {
 		return Verdict{Reason: KeptOnFailure, Containers: failed}
 	}
 
-	due := dueTime(workload, pod.Settings.Linger)
-	if pod.Settings.Linger > 0 && now.Before(due) {
+	due := dueTime(workload, pod.Annotations.Linger)
+	if pod.Annotations.Linger > 0 && now.Before(due) {
 		return Verdict{Reason: Lingering, Due: due}
 	}
 	next := pod.nextToStop()
@@ -108,5 +108,5 @@ func dueTime(workload []Container, linger time.Duration) (due time.Time) {
 // Overdue reports whether the pod should have ended by now: it has had time for two rounds of
 // stops, and for the kubelet to notice each.
 func (v Verdict) Overdue(pod *Pod, now time.Time) bool {
-	return !v.Due.IsZero() && now.After(v.Due.Add(pod.longestGrace()+pod.Settings.Grace+10*time.Second))
+	return !v.Due.IsZero() && now.After(v.Due.Add(pod.longestGrace()+pod.Annotations.Grace+10*time.Second))
 }

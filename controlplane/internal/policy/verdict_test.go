@@ -1,9 +1,6 @@
 package policy
 
 import (
-	"go/ast"
-	"go/parser"
-	"go/token"
 	"slices"
 	"strings"
 	"testing"
@@ -13,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/hack/doctable"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
@@ -163,18 +159,4 @@ func TestANodeWhoseClockIsAheadDelaysNothing(t *testing.T) {
 	if got := Decide(Summarize(newPod(done, proxy), profiles), now.Add(-time.Hour)); got.Reason != WorkloadEnded {
 		t.Errorf("got %s", got.Reason)
 	}
-}
-
-func TestReasonsAreDocumented(t *testing.T) {
-	file, err := parser.ParseFile(token.NewFileSet(), "reason.go", nil, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	var reasons []string
-	for node := range ast.Preorder(file) {
-		if constant, ok := node.(*ast.ValueSpec); ok {
-			reasons = append(reasons, constant.Names[0].Name)
-		}
-	}
-	doctable.Check(t, "troubleshooting.md", "Reasons", reasons)
 }

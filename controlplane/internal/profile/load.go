@@ -13,7 +13,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/lastcall/lastcall/controlplane/internal/document"
+	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 	"github.com/lastcall/lastcall/proto/human"
 )
 
@@ -72,7 +72,7 @@ func (s Set) with(source io.Reader) (Set, error) {
 }
 
 func readEntries(source io.Reader) (entries []json.RawMessage, err error) {
-	documents, err := document.Read(source)
+	documents, err := yamldoc.Read(source)
 	if err != nil {
 		return nil, err
 	}

@@ -10,14 +10,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 const (
 	// maxObjects bounds decoding, where three bytes of JSON can become a 400-byte container.
 	maxObjects = 20_000
 
-	unreadable policy.Reason = "Unreadable"
+	unreadable inject.Decision = "Unreadable"
+	dryRun     inject.Decision = "DryRun"
 )
 
 func (h *Handler) reviewPod(ctx context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
@@ -28,7 +28,7 @@ func (h *Handler) reviewPod(ctx context.Context, request *admissionv1.AdmissionR
 			action = "would inject this pod, by " + result.Choice.String()
 		}
 		h.log.Info().Str("namespace", request.Namespace).Int("changes", len(result.Patch)).Msg(action)
-		result.Decision, result.Patch = policy.DryRun, nil
+		result.Decision, result.Patch = dryRun, nil
 		result.NotWrapped = append(result.NotWrapped, "dry run: "+action)
 	}
 	h.metrics.Admissions.WithLabelValues(string(result.Decision)).Inc()

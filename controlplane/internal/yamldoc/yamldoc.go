@@ -1,5 +1,5 @@
-// Package document reads YAML and JSON files as editors really save them.
-package document
+// Package yamldoc reads YAML and JSON files as editors really save them.
+package yamldoc
 
 import (
 	"bufio"

@@ -1,4 +1,4 @@
-package keys
+package webhookcert
 
 import (
 	"crypto/ecdsa"

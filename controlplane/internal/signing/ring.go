@@ -1,4 +1,4 @@
-package keys
+package signing
 
 import (
 	"bytes"
@@ -12,8 +12,8 @@ import (
 	"github.com/lastcall/lastcall/proto/token"
 )
 
-// SigningField is the field of the Secret that holds the ring, as PKCS #8 blocks in PEM.
-const SigningField = "signing-keys.pem"
+// Field is the field of the Secret that holds the ring, as PKCS #8 blocks in PEM.
+const Field = "signing-keys.pem"
 
 // Ring is the signing keys, newest first. Every key in it signs every token, so adding one strands
 // nothing that was built with another.

@@ -1,6 +1,6 @@
-// Package install names the objects of an installation, for the controlplane and the CLI alike.
+// Package installation names the objects of an installation, for the controlplane and the CLI alike.
 // The chart creates them under the same names.
-package install
+package installation
 
 import (
 	"slices"

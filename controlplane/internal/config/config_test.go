@@ -1,4 +1,4 @@
-package settings
+package config
 
 import (
 	"strings"
@@ -18,7 +18,7 @@ func TestABadFlagIsNamed(t *testing.T) {
 }
 
 func TestFlagsAreDocumented(t *testing.T) {
-	doctable.Check(t, "configuration.md", "controlplane", doctable.Flags(new(Settings).Flags().FlagUsages()))
+	doctable.Check(t, "configuration.md", "controlplane", doctable.Flags(new(Config).Flags().FlagUsages()))
 }
 
 func TestWhenSidecarsMayBeNative(t *testing.T) {

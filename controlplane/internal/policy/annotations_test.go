@@ -12,9 +12,9 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-func settingsOf(pod *corev1.Pod) Settings { return Summarize(pod, profiles).Settings }
+func settingsOf(pod *corev1.Pod) Annotations { return Summarize(pod, profiles).Annotations }
 
-func TestSettingsAsPeopleTypeThem(t *testing.T) {
+func TestAnnotationsAsPeopleTypeThem(t *testing.T) {
 	s := settingsOf(newPod(done, container("a", nil), container("b", nil),
 		annotated(names.Sidecars, " a, b ,a,"), annotated(names.Grace, "30"), annotated(names.HoldWorkload, "False"),
 		annotated(names.CommandPrefix+"a", `/bin/a --name 'two words' $HOME`), annotated(names.CommandPrefix+"b", ` ["/bin/b", "x y"]`),
@@ -57,7 +57,7 @@ func TestAnnotationsAreDocumented(t *testing.T) {
 	doctable.Check(t, "configuration.md", "Pod annotations", knownKeys)
 }
 
-func FuzzSettings(f *testing.F) {
+func FuzzAnnotations(f *testing.F) {
 	f.Add("sidecars", " a, b ,")
 	f.Add("command.main", `["/x"]`)
 	f.Add("grace", "30s")
@@ -71,7 +71,7 @@ func FuzzSettings(f *testing.F) {
 		if len(Decide(pod, now).Stop()) > 0 {
 			t.Fatal("a stop while the workload runs")
 		}
-		for _, warning := range pod.Settings.Warnings {
+		for _, warning := range pod.Annotations.Warnings {
 			if len(warning) > 1024 || strings.ContainsAny(warning, "\n\r\x1b") {
 				t.Fatalf("unsafe warning %q", warning)
 			}

@@ -31,8 +31,8 @@ const (
 	MethodNative Method = "native"
 )
 
-// Settings is what a pod's annotations ask for, and the defaults behind them.
-type Settings struct {
+// Annotations are what a pod's annotations ask for, and the defaults behind them.
+type Annotations struct {
 	Disabled      bool
 	KeepOnFailure bool
 	WrapWorkload  bool
@@ -55,62 +55,62 @@ type Settings struct {
 	Warnings []string
 }
 
-// readSettings never fails: a value that is unclear keeps its default and adds a warning.
-func (p *Pod) readSettings(defaults Defaults) Settings {
-	s := Settings{Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true, Method: MethodAuto}
-	s.readAll("default", defaults.Cluster)
-	s.readAll("namespace annotation", defaults.Namespace)
-	s.readAll("annotation", p.annotations)
-	s.Disabled = s.Disabled || defaults.LeftOut
-	p.checkNames(&s)
-	return s
+// readAnnotations never fails: a value that is unclear keeps its default and adds a warning.
+func (p *Pod) readAnnotations(defaults Defaults) Annotations {
+	a := Annotations{Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true, Method: MethodAuto}
+	a.readAll("default", defaults.Cluster)
+	a.readAll("namespace annotation", defaults.Namespace)
+	a.readAll("annotation", p.written)
+	a.Disabled = a.Disabled || defaults.LeftOut
+	p.checkNames(&a)
+	return a
 }
 
-func (s *Settings) readAll(source string, annotations map[string]string) {
+func (a *Annotations) readAll(source string, annotations map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if err := s.read(key, annotations[key]); err != nil {
-			s.warn(source, key, err)
+		if err := a.read(key, annotations[key]); err != nil {
+			a.warn(source, key, err)
 		}
 	}
 }
 
-func (s *Settings) warn(source, key string, err error) {
-	if len(s.Warnings) < maxWarnings {
-		s.Warnings = append(s.Warnings, fmt.Sprintf("%s %s: %v", source, human.Quote(key), err))
+func (a *Annotations) warn(source, key string, err error) {
+	if len(a.Warnings) < maxWarnings {
+		a.Warnings = append(a.Warnings, fmt.Sprintf("%s %s: %v", source, human.Quote(key), err))
 	}
 }
 
-func (s *Settings) read(key, text string) error {
+func (a *Annotations) read(key, text string) error {
 	switch key {
 	case names.Enabled:
-		return s.readEnabled(text)
+		return a.readEnabled(text)
 	case names.KeepOnFailure:
-		return set(&s.KeepOnFailure, human.Bool, text)
+		return set(&a.KeepOnFailure, human.Bool, text)
 	case names.WrapWorkload:
-		return set(&s.WrapWorkload, human.Bool, text)
+		return set(&a.WrapWorkload, human.Bool, text)
 	case names.HoldWorkload:
-		return set(&s.HoldWorkload, readOptionalBool, text)
+		return set(&a.HoldWorkload, readOptionalBool, text)
 	case names.RestartSidecars:
-		return set(&s.RestartSidecars, human.Bool, text)
+		return set(&a.RestartSidecars, human.Bool, text)
 	case names.OrderShutdown:
-		return set(&s.OrderShutdown, human.Bool, text)
+		return set(&a.OrderShutdown, human.Bool, text)
 	case names.Grace:
-		return s.readGrace(text)
+		return a.readGrace(text)
 	case names.Linger:
-		return set(&s.Linger, readLinger, text)
+		return set(&a.Linger, readLinger, text)
 	case names.Port:
-		return set(&s.Port, readPort, text)
+		return set(&a.Port, readPort, text)
 	case names.Method:
-		return set(&s.Method, readMethod, text)
+		return set(&a.Method, readMethod, text)
 	case names.Sidecars:
-		s.Sidecars = readNames(text)
+		a.Sidecars = readNames(text)
 		return nil
 	case names.Workload:
-		s.Workload = readNames(text)
+		a.Workload = readNames(text)
 		return nil
 	}
 	if container, ok := strings.CutPrefix(key, names.CommandPrefix); ok {
-		return s.readCommand(container, text)
+		return a.readCommand(container, text)
 	}
 	return unknownKey(key)
 }
@@ -124,19 +124,19 @@ func set[T bool | *bool | int | time.Duration | Method](field *T, read func(stri
 	return err
 }
 
-func (s *Settings) readEnabled(text string) error {
+func (a *Annotations) readEnabled(text string) error {
 	enabled, err := human.Bool(text)
-	s.Disabled = !enabled
+	a.Disabled = !enabled
 	if err != nil {
 		return fmt.Errorf("%w, so the pod is left alone", err)
 	}
 	return nil
 }
 
-func (s *Settings) readGrace(text string) error {
+func (a *Annotations) readGrace(text string) error {
 	grace, err := human.Duration(text, names.MaxGrace)
 	if err == nil {
-		s.Grace, s.GraceGiven = grace, true
+		a.Grace, a.GraceGiven = grace, true
 	}
 	return err
 }
@@ -169,7 +169,7 @@ func readPort(text string) (int, error) {
 }
 
 // readCommand takes a JSON list, or words with a shell's quoting. It expands nothing.
-func (s *Settings) readCommand(container, text string) (err error) {
+func (a *Annotations) readCommand(container, text string) (err error) {
 	var command []string
 	if text = strings.TrimSpace(text); strings.HasPrefix(text, "[") {
 		err = json.Unmarshal([]byte(text), &command)
@@ -179,9 +179,9 @@ func (s *Settings) readCommand(container, text string) (err error) {
 	if err != nil || len(command) == 0 || command[0] == "" {
 		return fmt.Errorf(`%s is not a command such as /bin/agent or ["/bin/agent", "run"]`, human.Quote(text))
 	}
-	if s.Commands == nil {
-		s.Commands = map[string][]string{}
+	if a.Commands == nil {
+		a.Commands = map[string][]string{}
 	}
-	s.Commands[container] = command
+	a.Commands[container] = command
 	return nil
 }

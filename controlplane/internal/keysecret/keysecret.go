@@ -1,0 +1,148 @@
+// Package keysecret keeps the one Secret that the replicas share: the signing keys, and the webhook's certificate.
+package keysecret
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/rs/zerolog"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	applycore "k8s.io/client-go/applyconfigurations/core/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/signing"
+	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
+)
+
+const (
+	syncTimeout = 20 * time.Second
+	retryDelay  = 2 * time.Second
+)
+
+// Keeper is one replica's view of the Secret. Replicas agree because each writes it only with the
+// resource version that it read.
+type Keeper struct {
+	Core      coreclient.CoreV1Interface
+	Namespace string
+	Keys      *signing.Keys
+	// Certificate is nil if the webhook is off.
+	Certificate *webhookcert.Certificate
+	Log         zerolog.Logger
+
+	// remembered is the last sound content of the Secret, with which to restore it.
+	remembered map[string][]byte
+}
+
+// Run keeps everything current until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	changed := k.watch(ctx)
+	for {
+		next := time.Minute
+		if k.Certificate != nil {
+			next = k.Certificate.Period()
+		}
+		if err := k.sync(ctx); err != nil && ctx.Err() == nil {
+			next = min(next, retryDelay)
+			if !apierrors.IsConflict(err) { // another replica was first, and the watch will say so
+				k.Log.Error().Err(err).Msg("cannot keep the keys current")
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-time.After(next):
+		}
+	}
+}
+
+func (k *Keeper) watch(ctx context.Context) <-chan struct{} {
+	changed := make(chan struct{}, 1)
+	notify := func(any) {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	watchOne := func(client cache.Getter, resource, namespace, name string, kind runtime.Object) {
+		_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+			ListerWatcher: cache.NewListWatchFromClient(client, resource, namespace, fields.OneTermEqualSelector("metadata.name", name)),
+			ObjectType:    kind,
+			Handler:       cache.ResourceEventHandlerFuncs{AddFunc: notify, UpdateFunc: func(_, after any) { notify(after) }, DeleteFunc: notify},
+		})
+		go informer.RunWithContext(ctx)
+	}
+	watchOne(k.Core.RESTClient(), "secrets", k.Namespace, installation.KeysSecret, &corev1.Secret{})
+	if k.Certificate != nil && k.Certificate.SelfIssued() {
+		watchOne(k.Certificate.Admission.RESTClient(), "mutatingwebhookconfigurations", "",
+			installation.WebhookConfiguration, &admissionv1.MutatingWebhookConfiguration{})
+	}
+	return changed
+}
+
+func (k *Keeper) sync(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	data, err := k.fillSecret(ctx)
+	if err != nil {
+		return fmt.Errorf("keeping Secret %s/%s: %w", k.Namespace, installation.KeysSecret, err)
+	}
+	if _, err := signing.DecodeRing(data[signing.Field]); err == nil {
+		k.remembered = data
+	}
+	err = k.Keys.Load(ctx, data)
+	if k.Certificate != nil {
+		err = errors.Join(err, k.Certificate.Load(ctx, data))
+	}
+	return err
+}
+
+// fillSecret adds what the Secret lacks, and returns its content.
+func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
+	secret, err := k.getOrCreate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	data := map[string][]byte{}
+	if len(secret.Data[signing.Field]) == 0 && k.remembered != nil {
+		k.Log.Warn().Msg("the signing keys were deleted; restoring them from memory")
+		maps.Copy(data, k.remembered)
+	} else {
+		maps.Copy(data, secret.Data)
+	}
+	if err := signing.Fill(data); err != nil {
+		return nil, err
+	}
+	if k.Certificate != nil {
+		if err := k.Certificate.Fill(data); err != nil {
+			return nil, err
+		}
+	}
+	if !maps.EqualFunc(data, secret.Data, bytes.Equal) {
+		secret.Data = data
+		_, err = k.Core.Secrets(k.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: installation.Component})
+	}
+	return data, err
+}
+
+// getOrCreate creates by server-side apply because, unlike a POST, RBAC can limit that to one name.
+// No manifest lists the Secret, so no upgrade or uninstall touches it.
+func (k *Keeper) getOrCreate(ctx context.Context) (*corev1.Secret, error) {
+	secrets := k.Core.Secrets(k.Namespace)
+	secret, err := secrets.Get(ctx, installation.KeysSecret, metav1.GetOptions{})
+	if !apierrors.IsNotFound(err) {
+		return secret, err
+	}
+	return secrets.Apply(ctx, applycore.Secret(installation.KeysSecret, k.Namespace), metav1.ApplyOptions{FieldManager: installation.Component})
+}

@@ -1,0 +1,33 @@
+package signing
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/lastcall/lastcall/proto/token"
+)
+
+func TestRing(t *testing.T) {
+	var ring Ring
+	for range token.MaxKeys {
+		ring, _ = ring.Rotate()
+	}
+	if _, err := ring.Rotate(); err == nil {
+		t.Error("rotated past the limit")
+	}
+	encoded := ring.Encode()
+	if decoded, err := DecodeRing(encoded); err != nil || !slices.Equal(decoded.Public(), ring.Public()) {
+		t.Errorf("round trip: %v", err)
+	}
+	for name, damaged := range map[string][]byte{"text": []byte("rubbish"), "cut short": encoded[:len(encoded)-40], "first key cut": slices.Concat(encoded[:40], encoded[70:])} {
+		if _, err := DecodeRing(damaged); err == nil {
+			t.Errorf("%s: accepted", name)
+		}
+	}
+	if left, err := ring[:2].Retire(ring.Public()[1].ID()); err != nil || !slices.Equal(left.Public(), ring.Public()[:1]) {
+		t.Errorf("retiring: %v", err)
+	}
+	if _, err := ring[:1].Retire(ring.Public()[0].ID()); err == nil {
+		t.Error("retired the only key")
+	}
+}
