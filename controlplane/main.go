@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"os"
@@ -68,7 +67,7 @@ func run(s *config.Config, log zerolog.Logger) (err error) {
 	recorder := events.NewRecorder(client.events, m, log)
 	keys := &signing.Keys{Core: client.core, Namespace: s.Namespace, Metrics: m, Log: log}
 	secret := &keysecret.Keeper{Core: client.core, Namespace: s.Namespace, Keys: keys, Log: log}
-	courier := &delivery.Courier{Keys: func() []ed25519.PrivateKey { return keys.Ring() }}
+	courier := &delivery.Courier{Keys: keys.Ring, Webhook: s.Webhook(), DryRun: s.DryRun}
 	if s.Injector.AnnotationRoute {
 		courier.Pods = client.core
 	}
@@ -92,11 +91,14 @@ func run(s *config.Config, log zerolog.Logger) (err error) {
 	group, ctx := errgroup.WithContext(signalled)
 	log.Info().Str("version", version.Version).Bool("webhook", s.Webhook()).Msg("starting")
 
-	loaded := func() bool { return keys.Ring() != nil && (!s.Webhook() || secret.Certificate.Loaded()) }
-	ready := func() bool { return loaded() && pods.Synced() && ctx.Err() == nil }
+	// With no certificate a replica is not ready, so that it gets no review. It stops sidecars all the same.
+	ready := func() bool {
+		return keys.Ring() != nil && (!s.Webhook() || secret.Certificate.Loaded()) && pods.Synced() && ctx.Err() == nil
+	}
 	group.Go(func() error { return serve(ctx, healthServer(s.HealthAddress, ready, m, log), 0) })
 	group.Go(func() error { secret.Run(ctx); return nil })
-	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return loaded(), nil }) != nil {
+	canSign := func(context.Context) (bool, error) { return keys.Ring() != nil, nil }
+	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, canSign) != nil {
 		return group.Wait()
 	}
 	if s.Webhook() {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,12 @@ func TestAnnotationRoute(t *testing.T) {
 			pod := s.succeeds("job")
 			contains(s.T, s.log(pod, "custom"), "token in lastcall.dev/stop", "stopped cleanly")
 			contains(s.T, s.log(pod, "linkerd-proxy"), "token in lastcall.dev/stop")
+			eventually(s.T, func() error {
+				if credits := s.events(pod, "WorkloadEnded"); len(credits) != 3 || strings.Count(fmt.Sprint(credits), "through the annotation") != 3 {
+					return fmt.Errorf("want one stop for each sidecar, by the annotation: %v", credits)
+				}
+				return nil
+			})
 		})
 	}
 

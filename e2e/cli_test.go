@@ -23,6 +23,8 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
+const metricsPath = "/api/v1/namespaces/lastcall/services/controlplane:http-metrics/proxy/metrics"
+
 type result struct {
 	t              *testing.T
 	code           int
@@ -182,7 +184,7 @@ func TestCLI(t *testing.T) {
 	t.Run("check", func(t *testing.T) {
 		s := unmeshed.stage(t)
 		contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "runs again after zzz-standin")
-		metrics := run(t, "kubectl", "get", "--raw", "/api/v1/namespaces/lastcall/services/controlplane:http-metrics/proxy/metrics")
+		metrics := run(t, "kubectl", "get", "--raw", metricsPath)
 		contains(t, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue", "lastcall_certificate_expiry_timestamp_seconds")
 
 		must(t, kube.Scale(t.Context(), 0))

@@ -25,6 +25,7 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
 )
 
 func TestShippedManifests(t *testing.T) {
@@ -105,13 +106,15 @@ func TestFailurePolicyFailCannotDeadlock(t *testing.T) {
 	must(t, kube.AwaitInjection(t.Context(), "default"))
 }
 
+func helm(t *testing.T, args ...string) string {
+	t.Helper()
+	return run(t, slices.Concat([]string{"helm"}, args, []string{"-n", "lastcall", "--wait"})...)
+}
+
 func TestHelm(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
-	helm := func(args ...string) {
-		run(t, slices.Concat([]string{"helm"}, args, []string{"-n", "lastcall", "--wait"})...)
-	}
-	helm("install", "lastcall", cluster.Path("deploy/chart"), "--create-namespace")
-	uninstall := sync.OnceFunc(func() { helm("uninstall", "lastcall") })
+	helm(t, "install", "lastcall", cluster.Path("deploy/chart"), "--create-namespace")
+	uninstall := sync.OnceFunc(func() { helm(t, "uninstall", "lastcall") })
 	defer uninstall()
 	must(t, kube.AwaitInjection(t.Context(), "default"))
 	key := signingKeys(t)
@@ -124,7 +127,7 @@ func TestHelm(t *testing.T) {
 
 	t.Log("an upgrade, which adds a profile and shortens the hold")
 	stop := s.admitWithoutPause()
-	helm("upgrade", "lastcall", cluster.Path("deploy/chart"), "--set", "webhook.holdTimeout=2s,profiles[0].name=logs,profiles[0].containers={shipper}")
+	helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--set", "webhook.holdTimeout=2s,profiles[0].name=logs,profiles[0].containers={shipper}")
 	must(t, kube.Scale(t.Context(), 2))
 	stop()
 	s.release("across")
@@ -146,9 +149,20 @@ func TestHelm(t *testing.T) {
 }
 
 func TestListedNamespaces(t *testing.T) {
+	must(t, kube.Uninstall(t.Context()))
 	listed, other := injectedIstio.stage(t), injectedIstio.stage(t)
-	install(t, "namespaces={"+listed.namespace+"}")
-	must(t, kube.AwaitInjection(t.Context(), listed.namespace))
+	doomed, err := kube.Namespace(t.Context(), "doomed", nil)
+	must(t, err)
+	helm(t, "install", "lastcall", cluster.Path("deploy/chart"), "--create-namespace", "--set=namespaces={"+listed.namespace+","+doomed+"}")
+	defer helm(t, "uninstall", "lastcall")
+
+	t.Log("a listed namespace is deleted, and an upgrade replaces the replicas")
+	run(t, "kubectl", "delete", "namespace", doomed)
+	contains(t, helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--reuse-values", "--set=logLevel=warn"), doomed+" does not exist")
+	listed.lastcall("check").printed("warn  rbac", doomed+" is gone", "ok    injection")
+	must(t, kube.Scale(t.Context(), 2))
+	contains(t, run(t, "kubectl", "get", "--raw", metricsPath), "lastcall_namespaces_unwatched 1")
+
 	listed.job("job", listed.work("main", ""), pods.Firewall("REJECT"))
 	other.untouched(other.pod("pod", pods.Work("main", "")))
 	listed.succeeds("job")
@@ -158,7 +172,6 @@ func TestListedNamespaces(t *testing.T) {
 	}
 	other.exited("pod", "main")
 	contains(t, other.lastcall("status").succeeds(), "does not watch this namespace")
-	must(t, kube.Uninstall(t.Context()))
 }
 
 func TestDryRun(t *testing.T) {
@@ -173,9 +186,15 @@ func TestDryRun(t *testing.T) {
 		return nil
 	})
 	s.job("job", s.work("main", ""))
+	s.job("bare", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(pods.Unmeshed, "true"))
 	pod := s.exited("job", "main")
 	contains(t, s.event(pod, "DryRun").Message, "would stop istio-proxy")
-	contains(t, s.lastcall("status").succeeds(), "dry run")
+	bare := s.exited("bare", "main")
+	contains(t, s.event(bare, "NoInitd").Message, "dry run: no initd in agent")
+	if promises := s.events(bare, "DryRun"); len(promises) > 0 {
+		t.Errorf("of a pod with no initd it says: %s", promises[0].Message)
+	}
+	contains(t, s.lastcall("status").succeeds(), "dry run: would be stopping istio-proxy", "no initd in agent")
 	if strings.Contains(pod.Spec.String(), "lastcall") || strings.Contains(s.log(pod, "istio-proxy"), "stopping") {
 		t.Error("the dry run changed or stopped the pod")
 	}
@@ -226,13 +245,33 @@ func TestCertificateFromElsewhere(t *testing.T) {
 	manifests := strings.Replace(strings.Join(documents, "\n---\n"), "clientConfig:\n", "clientConfig:\n      caBundle: "+base64.StdEncoding.EncodeToString(certificate)+"\n", 1)
 	must(t, kube.Apply(t.Context(), []byte(manifests)))
 
+	t.Log("with no certificate no replica is ready, and sidecars are stopped all the same")
+	s := unmeshed.stage(t)
+	eventually(t, func() error {
+		_, err := cluster.Run(nil, "kubectl", "-n", "lastcall", "get", "configmap", "lastcall-public-keys")
+		return err
+	})
+	key := strings.Fields(s.lastcall("keys").succeeds())[4]
+	manifest, err := json.Marshal(s.spec("pod", pods.Work("main", ""), helper(""), func(pod *corev1.Pod) { pod.APIVersion, pod.Kind = "v1", "Pod" }))
+	must(t, err)
+	injected, err := cluster.Run(manifest, cluster.Program("kubectl-lastcall"), "inject", "-f", "-", "--public-key", key)
+	must(t, err)
+	_, err = cluster.Run([]byte(injected), "kubectl", "-n", s.namespace, "create", "-f", "-")
+	must(t, err)
+	contains(t, s.log(s.succeeds("pod"), "helper"), "Kill from")
+	if ready := run(t, "kubectl", "-n", "lastcall", "get", "deployment/controlplane", "-o", "jsonpath={.status.readyReplicas}"); ready != "" {
+		t.Errorf("%s replicas are ready", ready)
+	}
+
 	secrets := kube.CoreV1().Secrets("lastcall")
 	_, err = secrets.Create(t.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "lastcall-webhook-tls"}, Data: map[string][]byte{"tls.crt": certificate, "tls.key": key},
 	}, metav1.CreateOptions{})
 	must(t, err)
+	// A change to a pod has the kubelet update its volumes now, and not within the minute.
+	run(t, "kubectl", "-n", "lastcall", "annotate", "pods", "--all", "e2e.test/certificate=issued")
 	must(t, kube.AwaitLastcall(t.Context(), true))
-	unmeshed.stage(t).lastcall("check").succeeds()
+	s.lastcall("check").succeeds()
 	must(t, kube.Uninstall(t.Context()))
 	must(t, secrets.Delete(t.Context(), "lastcall-webhook-tls", metav1.DeleteOptions{}))
 }

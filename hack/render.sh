@@ -15,3 +15,7 @@ mkdir -p "$dir"
   echo "# Generated from the chart by \`make generate\`. Apply it beside install.yaml on Kubernetes 1.30 and later."
   render --kube-version 1.30.0 --show-only templates/admission-policy.yaml "$@"
 } >"$dir/admission-policy.yaml"
+{
+  echo "# Generated from the chart by \`make generate\`. Optional: bind these roles to teams that use kubectl lastcall."
+  render --kube-version 1.25.0 --set readerRole=true --show-only templates/reader-role.yaml "$@"
+} >"$dir/reader-role.yaml"

@@ -84,6 +84,9 @@ monitoring:
   # Labels by which your Prometheus selects the first two.
   labels: {}
 
+# Add the roles lastcall-reader, which let a team use kubectl lastcall. Nobody is bound to them.
+readerRole: false
+
 # Render the Namespace too, as install.yaml does. Leave this off with Helm:
 # uninstalling would delete the namespace, and the signing key in it.
 createNamespace: false

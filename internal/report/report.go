@@ -18,8 +18,9 @@ type Report struct {
 	ExitCode uint8 `json:"exitCode,omitempty"`
 	// Killed is set if the grace ran out.
 	Killed bool `json:"killed,omitempty"`
-	// FastPath is set if tombstones stopped the sidecar, which the controller cannot see otherwise.
-	FastPath bool `json:"fastPath,omitempty"`
+	// FastPath is set if tombstones stopped the sidecar, and ByAnnotation if a token did. The controller cannot see either.
+	FastPath     bool `json:"fastPath,omitempty"`
+	ByAnnotation bool `json:"byAnnotation,omitempty"`
 }
 
 // String returns the line, with no newline.

@@ -18,9 +18,7 @@ const maxReplyBytes = 16 << 10
 // Kill asks the initd at address to stop its sidecar. The token may be empty over loopback.
 // An error is a *net.OpError if nothing took the connection, and a gRPC status otherwise.
 func Kill(ctx context.Context, address, token string, request *initdv1.KillRequest) (first bool, err error) {
-	if token != "" {
-		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
-	}
+	ctx = withToken(ctx, token)
 	err = call(ctx, address, func(initd initdv1.InitdServiceClient) error {
 		response, err := initd.Kill(ctx, request)
 		first = response.GetFirst()
@@ -30,12 +28,25 @@ func Kill(ctx context.Context, address, token string, request *initdv1.KillReque
 }
 
 // Status describes the initd at a loopback address.
-func Status(ctx context.Context, address string) (response *initdv1.StatusResponse, err error) {
+func Status(ctx context.Context, address string) (*initdv1.StatusResponse, error) {
+	return StatusWithToken(ctx, address, "")
+}
+
+// StatusWithToken describes the initd at any address. It takes the same token as Kill.
+func StatusWithToken(ctx context.Context, address, token string) (response *initdv1.StatusResponse, err error) {
+	ctx = withToken(ctx, token)
 	err = call(ctx, address, func(initd initdv1.InitdServiceClient) (err error) {
 		response, err = initd.Status(ctx, &initdv1.StatusRequest{})
 		return err
 	})
 	return response, err
+}
+
+func withToken(ctx context.Context, token string) context.Context {
+	if token == "" {
+		return ctx
+	}
+	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 }
 
 // call dials before it involves gRPC. A pod that does not answer then costs only a socket, the

@@ -2,8 +2,10 @@ package controller
 
 import (
 	"context"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -40,11 +42,37 @@ func (e *entry) GetObjectMeta() metav1.Object {
 
 // scope is the informers for one namespace, or for all.
 type scope struct {
-	pods, namespaces cache.SharedIndexInformer
+	pods, namespaces *informer
 }
 
+// informer also knows whether the API server refused its latest request.
+type informer struct {
+	cache.SharedIndexInformer
+	forbidden atomic.Bool
+}
+
+func newInformer(client Client, source cache.ListWatch, kind runtime.Object, indexers cache.Indexers) *informer {
+	i := &informer{}
+	i.SharedIndexInformer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			list, err := source.ListWithContextFunc(ctx, options)
+			i.forbidden.Store(apierrors.IsForbidden(err))
+			return list, err
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			watcher, err := source.WatchFuncWithContext(ctx, options)
+			i.forbidden.Store(apierrors.IsForbidden(err))
+			return watcher, err
+		},
+	}, client), kind, 0, indexers)
+	return i
+}
+
+// forbidden is also what becomes of a namespace that is deleted, since our Role goes with it.
+func (s scope) forbidden() bool { return s.pods.forbidden.Load() || s.namespaces.forbidden.Load() }
+
 func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entry) scope {
-	pods := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+	pods := newInformer(client, cache.ListWatch{
 		// For API servers that cannot stream a list. client-go's own would hold every pod whole
 		// before it trimmed the first.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
@@ -58,7 +86,7 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 			options.FieldSelector = canFinish
 			return client.CoreV1().Pods(namespace).Watch(ctx, options)
 		},
-	}, client), &corev1.Pod{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	}, &corev1.Pod{}, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	_ = pods.SetTransform(func(object any) (any, error) { // fails only once started
 		if pod, ok := object.(*corev1.Pod); ok {
 			return summarize(pod), nil
@@ -70,7 +98,7 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 	if namespace != metav1.NamespaceAll {
 		only = "metadata.name=" + namespace
 	}
-	namespaces := cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+	namespaces := newInformer(client, cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.FieldSelector = only
 			return client.CoreV1().Namespaces().List(ctx, options)
@@ -79,7 +107,7 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 			options.FieldSelector = only
 			return client.CoreV1().Namespaces().Watch(ctx, options)
 		},
-	}, client), &corev1.Namespace{}, 0, nil)
+	}, &corev1.Namespace{}, nil)
 	_ = namespaces.SetTransform(func(object any) (any, error) {
 		if namespace, ok := object.(*corev1.Namespace); ok {
 			namespace.Annotations, namespace.ManagedFields = policy.Ours(&namespace.ObjectMeta), nil
@@ -103,55 +131,4 @@ func ListPods(ctx context.Context, pods coreclient.PodInterface, labels string, 
 			return page.ResourceVersion, nil
 		}
 	}
-}
-
-// scopes maps a namespace to its informers. The empty key stands for all of them.
-type scopes map[string]scope
-
-func (s scopes) of(namespace string) (scope, bool) {
-	if all, ok := s[metav1.NamespaceAll]; ok {
-		return all, true
-	}
-	one, ok := s[namespace]
-	return one, ok
-}
-
-func (s scopes) run(ctx context.Context) {
-	for _, one := range s {
-		go one.namespaces.RunWithContext(ctx)
-		go func() {
-			// A pod's notes depend on its namespace.
-			if cache.WaitFor(ctx, "", one.namespaces.HasSyncedChecker()) {
-				one.pods.RunWithContext(ctx)
-			}
-		}()
-	}
-}
-
-func (s scopes) synced() bool {
-	for _, one := range s {
-		if !one.pods.HasSynced() || !one.namespaces.HasSynced() {
-			return false
-		}
-	}
-	return true
-}
-
-// pod returns nil for a pod that is gone, or final.
-func (s scopes) pod(name cache.ObjectName) *entry {
-	one, _ := s.of(name.Namespace)
-	object, _, _ := one.pods.GetStore().GetByKey(name.String())
-	found, _ := object.(*entry)
-	return found
-}
-
-// namespace returns nil for one that we have not seen yet, or do not watch.
-func (s scopes) namespace(name string) *corev1.Namespace {
-	one, ok := s.of(name)
-	if !ok {
-		return nil
-	}
-	object, _, _ := one.namespaces.GetStore().GetByKey(name)
-	found, _ := object.(*corev1.Namespace)
-	return found
 }

@@ -30,6 +30,10 @@ const (
 
 	firstRetry   = 100 * time.Millisecond
 	longestRetry = 30 * time.Second
+	// A sidecar that has not answered for hopelessAfter is called and annotated only at these intervals.
+	hopelessAfter      = 10 * time.Minute
+	hopelessCall       = 5 * time.Minute
+	hopelessAnnotation = time.Hour
 )
 
 // Client is the part of the API that we use.
@@ -40,8 +44,9 @@ type Client interface {
 // Courier delivers stops.
 type Courier interface {
 	Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *delivery.Failure)
+	Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *delivery.Failure
 	CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool
-	Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) (wrote bool, err error)
+	Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error
 }
 
 // Config is what a Controller works with.
@@ -153,9 +158,7 @@ func (c *Controller) Run(ctx context.Context) {
 	defer c.queue.ShutDown()
 	// Not in the group: an informer that is backing off can be slow to notice the end.
 	c.scopes.run(ctx)
-	if !cache.WaitForCacheSync(ctx.Done(), c.Synced) {
-		return
-	}
+	// Nothing waits for all the caches: a task comes only from a namespace whose own are in use.
 	c.Log.Info().Bool("dryRun", c.DryRun).Msg("watching pods")
 	for namespace, one := range c.scopes {
 		go c.watchFinished(ctx, namespace, one.pods)
@@ -191,6 +194,17 @@ func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) {
 // Synced reports whether the caches are full.
 func (c *Controller) Synced() bool { return c.scopes.synced() }
 
+// Unwatched counts the namespaces that we were told to watch, and may not.
+func (c *Controller) Unwatched() int {
+	count := 0
+	for _, one := range c.scopes {
+		if one.forbidden() {
+			count++
+		}
+	}
+	return count
+}
+
 // QueueDepth counts the tasks that wait for a worker.
 func (c *Controller) QueueDepth() int { return c.queue.Len() }
 
@@ -201,6 +215,9 @@ func (c *Controller) Overdue(now time.Time) map[string]int {
 		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
 	}
 	for _, one := range c.scopes {
+		if one.forbidden() {
+			continue // its cache no longer changes
+		}
 		for _, object := range one.pods.GetStore().List() {
 			pod := object.(*entry).pod
 			defaults, inScope := c.defaultsIn(pod.Namespace)

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,9 +14,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/rs/zerolog"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
@@ -36,10 +41,14 @@ type world struct {
 }
 
 func inWorld(t *testing.T, test func(*world)) {
+	inWorldOf(t, fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), nil, test)
+}
+
+func inWorldOf(t *testing.T, client Client, namespaces []string, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, calls: map[string]int{}}
 		w.Controller = New(Config{
-			Client: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), Profiles: profile.Builtin(),
+			Client: client, Namespaces: namespaces, Profiles: profile.Builtin(),
 			Courier: w, Metrics: metrics.New(), Log: zerolog.Nop(),
 			Record: func(event events.Event) {
 				w.mu.Lock()
@@ -68,10 +77,20 @@ func (w *world) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (bo
 	return pod.Name != "second", nil
 }
 
-func (w *world) CanAnnotate(*policy.Pod, policy.Container) bool { return false }
+func (w *world) Probe(_ context.Context, pod *policy.Pod, _ policy.Container) *delivery.Failure {
+	if pod.Name == "bare" {
+		return &delivery.Failure{Reason: delivery.NoInitd}
+	}
+	return nil
+}
 
-func (w *world) Annotate(context.Context, *policy.Pod, []policy.Container) (bool, error) {
-	panic("the route is off")
+func (w *world) CanAnnotate(pod *policy.Pod, _ policy.Container) bool { return pod.Name == "silent" }
+
+func (w *world) Annotate(context.Context, *policy.Pod, []policy.Container) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.calls["annotations"]++
+	return nil
 }
 
 // put creates or replaces a pod whose workload has just ended.
@@ -224,19 +243,21 @@ func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
 	c.recordReports(&corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{
 		{Name: "main", State: run("a", "its own words")},
 		{Name: "proxy", LastTerminationState: run("b", `initd: {"restarts":2}`), State: run("c", `initd: {"restarts":3,"exitCode":143,"fastPath":true}`)},
-		{Name: "agent", State: run("d", "its own words\n"+`initd: {"exitCode":137,"killed":true}`)},
+		{Name: "agent", State: run("d", "its own words\n"+`initd: {"exitCode":137,"killed":true,"byAnnotation":true}`)},
 	}}})
 
-	want := []string{"proxy b SidecarRestarted", "proxy c WorkloadEnded", "proxy c SidecarRestarted", "proxy c SidecarExitCode", "agent d SidecarKilled"}
+	want := []string{"proxy b SidecarRestarted", "proxy c WorkloadEnded", "proxy c SidecarRestarted", "proxy c SidecarExitCode", "agent d SidecarKilled", "agent d WorkloadEnded"}
 	if !slices.Equal(recorded, want) {
 		t.Errorf("got %q", recorded)
 	}
 	counts := []float64{
 		testutil.ToFloat64(c.Metrics.SidecarRestarts), testutil.ToFloat64(c.Metrics.SidecarKills),
-		testutil.ToFloat64(c.Metrics.SidecarFailures), testutil.ToFloat64(c.Metrics.Stops),
+		testutil.ToFloat64(c.Metrics.SidecarFailures),
+		testutil.ToFloat64(c.Metrics.Stops.WithLabelValues(metrics.RouteTombstone, metrics.ResultStopped)),
+		testutil.ToFloat64(c.Metrics.Stops.WithLabelValues(metrics.RouteAnnotation, metrics.ResultStopped)),
 	}
-	if !slices.Equal(counts, []float64{5, 1, 1, 1}) {
-		t.Errorf("restarts, kills, failures and stops are %v", counts)
+	if !slices.Equal(counts, []float64{5, 1, 1, 1, 1}) {
+		t.Errorf("restarts, kills, failures, and the stops on each route are %v", counts)
 	}
 }
 
@@ -251,4 +272,49 @@ func TestAnInjectionIsPlannedOnceForEachPod(t *testing.T) {
 			t.Errorf("%d plans for two pods", plans)
 		}
 	})
+}
+
+func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.put("silent")
+		callsBefore, _ := w.after(time.Hour, "silent")
+		annotationsBefore, _ := w.after(0, "annotations")
+		calls, recorded := w.after(10*time.Hour, "silent")
+		annotations, _ := w.after(0, "annotations")
+		if calls, annotations := calls-callsBefore, annotations-annotationsBefore; calls < 100 || calls > 120 || annotations < 9 || annotations > 10 {
+			t.Errorf("%d calls and %d annotations in ten hours", calls, annotations)
+		}
+		// Nothing says that it was stopped.
+		if !slices.Equal(recorded, []events.Reason{events.StopWritten, "Unreachable"}) {
+			t.Errorf("the Events are %q", recorded)
+		}
+	})
+}
+
+func TestADryRunPromisesOnlyWhatItCouldDo(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.DryRun = true
+		w.put("bare")
+		w.expect(time.Minute, "bare", 0, "NoInitd")
+		w.put("job")
+		w.expect(time.Minute, "job", 0, "NoInitd", events.DryRun)
+	})
+}
+
+func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
+	utilruntime.ErrorHandlers = nil // they keep the real time, and would sleep until the fake clock gets there
+	for _, resource := range []string{"pods", "namespaces"} {
+		client := fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}})
+		client.PrependReactor("list", resource, func(action clienttesting.Action) (bool, runtime.Object, error) {
+			name, _ := action.(clienttesting.ListAction).GetListRestrictions().Fields.RequiresExactMatch("metadata.name")
+			return action.GetNamespace() == "gone" || name == "gone", nil, apierrors.NewForbidden(corev1.Resource(resource), "", errors.New("no Role"))
+		})
+		inWorldOf(t, client, []string{"gone", "jobs"}, func(w *world) {
+			w.put("job")
+			w.expect(0, "job", 1, events.WorkloadEnded)
+			if !w.Synced() || w.Unwatched() != 1 {
+				w.Errorf("with no %s, synced is %v, and %d namespaces are unwatched", resource, w.Synced(), w.Unwatched())
+			}
+		})
+	}
 }

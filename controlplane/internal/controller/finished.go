@@ -16,6 +16,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/report"
+	"github.com/lastcall/lastcall/proto/names"
 )
 
 // hasFinished selects the pods that have left canFinish. A field selector has no "or".
@@ -25,6 +26,9 @@ const hasFinished = "spec.restartPolicy!=Always,status.phase!=Pending,status.pha
 // leaves its selector, it is shown the version before. Nothing is listed or cached, so the pods that
 // finished earlier cost nothing.
 func (c *Controller) watchFinished(ctx context.Context, namespace string, informer cache.SharedIndexInformer) {
+	if !cache.WaitFor(ctx, "", informer.HasSyncedChecker()) {
+		return
+	}
 	source := &cache.ListWatch{WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 		options.FieldSelector = hasFinished
 		return c.Client.CoreV1().Pods(namespace).Watch(ctx, options)
@@ -46,7 +50,8 @@ func (c *Controller) watchFinished(ctx context.Context, namespace string, inform
 }
 
 func (c *Controller) recordReports(pod *corev1.Pod) {
-	if defaults, _ := c.defaultsIn(pod.Namespace); defaults.LeftOut {
+	defaults, _ := c.defaultsIn(pod.Namespace)
+	if defaults.LeftOut {
 		return
 	}
 	for _, status := range pod.Status.ContainerStatuses {
@@ -54,12 +59,29 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 			if run == nil {
 				continue
 			}
-			for _, event := range c.eventsFor(status.Name, report.Find(run.Message)) {
+			reported := report.Find(run.Message)
+			list := c.eventsFor(status.Name, reported)
+			if reported.ByAnnotation {
+				due := policy.Summarize(pod, c.Profiles).WithDefaults(defaults).Due()
+				list = append(list, c.stoppedByAnnotation(status.Name, run.FinishedAt.Sub(due)))
+			}
+			for _, event := range list {
 				event.Pod = &policy.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 				event.Container, event.Occasion = status.Name, run.ContainerID
 				c.Record(event)
 			}
 		}
+	}
+}
+
+// stoppedByAnnotation goes by initd's word. That we wrote a token does not show that it was the token that worked.
+func (c *Controller) stoppedByAnnotation(sidecar string, delay time.Duration) events.Event {
+	return events.Event{
+		Reason: events.WorkloadEnded, Message: sidecar + " was stopped through the annotation " + names.Stop,
+		Count: func() {
+			c.Metrics.Stops.WithLabelValues(metrics.RouteAnnotation, metrics.ResultStopped).Inc()
+			c.Metrics.StopDelay.Observe(max(0, delay.Seconds()))
+		},
 	}
 }
 

@@ -18,7 +18,9 @@ type progress struct {
 	failingSince time.Time
 	problem      delivery.Reason
 	annotated    bool
-	warned       bool
+	// lastAnnotation is when we last tried to write one, or found it there.
+	lastAnnotation time.Time
+	warned         bool
 
 	// notes have been recorded.
 	notes []inject.Note

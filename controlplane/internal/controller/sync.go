@@ -2,19 +2,13 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/proto/names"
 )
-
-// warnAfter gives initd time to start listening, and the kubelet time to report an exit.
-const warnAfter = 5 * time.Second
 
 // sync looks at the pod as it is now. It trusts nothing that was true when the task was queued.
 func (c *Controller) sync(ctx context.Context, t task) {
@@ -74,78 +68,4 @@ func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject
 		}
 	}
 	c.progress.put(t, progress{run: string(pod.UID), notes: notes})
-}
-
-// stop is one attempt to stop one sidecar.
-type stop struct {
-	*Controller
-	task    task
-	pod     *policy.Pod
-	verdict policy.Verdict
-	sidecar policy.Container
-	state   progress
-}
-
-func (s *stop) attempt(ctx context.Context) {
-	if s.DryRun {
-		s.state.done = true
-		s.count(metrics.RouteCall, metrics.ResultDryRun)
-		s.record(events.DryRun, false, fmt.Sprintf("would stop %s: the workload has ended", s.sidecar.Name))
-		return
-	}
-
-	first, failure := s.Courier.Call(ctx, s.pod, s.sidecar)
-	if failure == nil {
-		s.state.done, s.state.problem = true, ""
-		if first {
-			s.count(metrics.RouteCall, metrics.ResultStopped)
-			s.announce("over gRPC")
-		} else {
-			s.count(metrics.RouteCall, metrics.ResultDuplicate)
-		}
-		return
-	}
-	s.count(metrics.RouteCall, string(failure.Reason))
-	s.Log.Debug().Stringer("pod", s.task.pod).Str("reason", string(failure.Reason)).Msg(failure.Message)
-	if s.state.problem = failure.Reason; s.state.failingSince.IsZero() {
-		s.state.failingSince = time.Now()
-	}
-
-	patience := warnAfter
-	if s.Courier.CanAnnotate(s.pod, s.sidecar) {
-		s.annotate(ctx)
-		patience += s.pod.GraceFor(s.sidecar) // nothing acknowledges an annotation but the sidecar's exit
-	}
-	s.queue.AddRateLimited(s.task)
-	if left := patience - time.Since(s.state.failingSince); left > 0 {
-		s.queue.AddAfter(s.task, left)
-	} else if !s.state.warned {
-		s.state.warned = true
-		s.record(events.Reason(failure.Reason), true, failure.Message)
-	}
-}
-
-func (s *stop) annotate(ctx context.Context) {
-	switch wrote, err := s.Courier.Annotate(ctx, s.pod, s.verdict.Stop()); {
-	case err != nil:
-		s.count(metrics.RouteAnnotation, metrics.ResultFailed)
-		s.Log.Warn().Err(err).Stringer("pod", s.task.pod).Msg("cannot use the annotation route")
-	case wrote && !s.state.annotated:
-		s.state.annotated = true
-		s.count(metrics.RouteAnnotation, metrics.ResultWritten)
-		s.announce("through the annotation " + names.Stop)
-	}
-}
-
-func (s *stop) announce(route string) {
-	if !s.verdict.Due.IsZero() {
-		s.Metrics.StopDelay.Observe(max(0, time.Since(s.verdict.Due).Seconds()))
-	}
-	s.record(events.WorkloadEnded, false, fmt.Sprintf("asked %s to stop, %s", s.sidecar.Name, route))
-}
-
-func (s *stop) count(route, result string) { s.Metrics.Stops.WithLabelValues(route, result).Inc() }
-
-func (s *stop) record(reason events.Reason, warning bool, message string) {
-	s.Record(events.Event{Pod: s.pod, Container: s.sidecar.Name, Reason: reason, Occasion: s.sidecar.ID, Warning: warning, Message: message})
 }

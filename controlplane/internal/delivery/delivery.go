@@ -3,10 +3,10 @@ package delivery
 
 import (
 	"context"
-	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,6 +18,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/proto/client"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 	"github.com/lastcall/lastcall/proto/names"
@@ -27,39 +28,60 @@ import (
 const (
 	callTimeout  = time.Second
 	patchTimeout = 10 * time.Second
-	// A token lives for one to two windows. Within a window every replica signs the same bytes, so
-	// they do not overwrite each other's annotation.
+	// A token lives for one to two windows. Within a window every replica signs the same bytes.
 	tokenWindow = 5 * time.Minute
+	// renewBefore leaves the kubelet time to show initd the new token before the old one expires.
+	renewBefore = 2 * time.Minute
 )
 
 // Courier delivers stops.
 type Courier struct {
-	Keys func() []ed25519.PrivateKey
+	Keys func() signing.Ring
 	// Pods is nil if the annotation route is off.
 	Pods coreclient.PodsGetter
+	// Webhook and DryRun say how the installation runs, so that a failure can give advice that fits.
+	Webhook, DryRun bool
 }
 
 // Call sends Kill, and reports whether it was the first.
 func (c *Courier) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *Failure) {
+	request := &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: "the workload has ended"}
+	failure = c.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) (err error) {
+		first, err = client.Kill(ctx, address, signed, request)
+		return err
+	})
+	return first, failure
+}
+
+// Probe fails wherever Call would, but stops nothing.
+func (c *Courier) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *Failure {
+	return c.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) error {
+		_, err := client.StatusWithToken(ctx, address, signed)
+		return err
+	})
+}
+
+type sendFunc func(ctx context.Context, address, signed string) error
+
+// send tries each port. An initd that chose its own is the one that accepts the token.
+func (c *Courier) send(ctx context.Context, pod *policy.Pod, sidecar policy.Container, try sendFunc) (failure *Failure) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	signed := c.sign(pod, sidecar)
-	request := &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: "the workload has ended"}
-	// An initd that chose its own port is the one that accepts the token.
 	for _, port := range sidecar.Sidecar.Ports() {
 		address := net.JoinHostPort(pod.IP, strconv.Itoa(port))
-		first, err := client.Kill(ctx, address, signed, request)
+		err := try(ctx, address, signed)
 		if err == nil {
-			return first, nil
+			return nil
 		}
-		if next := diagnose(err, address, sidecar); failure == nil || next.Reason == Refused {
+		if next := c.explain(err, address, sidecar); failure == nil || next.Reason == Refused {
 			failure = next
 		}
 		if ctx.Err() != nil {
 			break
 		}
 	}
-	return false, failure
+	return failure
 }
 
 // CanAnnotate reports whether the annotation could reach the sidecar, and reach it safely: a token
@@ -68,15 +90,15 @@ func (c *Courier) CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool {
 	return c.Pods != nil && sidecar.Sidecar.ReadsAnnotations && !pod.CanRestartAll
 }
 
-// Annotate leaves a token for each of the sidecars on the pod, unless they are there already.
-func (c *Courier) Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) (wrote bool, err error) {
+// Annotate leaves a token for each of the sidecars on the pod, unless each has one that is still good.
+func (c *Courier) Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error {
+	// It need not be the one that we would sign. Replicas whose clocks differ would overwrite each other's without end.
+	if !slices.ContainsFunc(sidecars, func(sidecar policy.Container) bool { return !c.hasToken(pod, sidecar) }) {
+		return nil
+	}
 	tokens := make([]string, len(sidecars))
 	for i, sidecar := range sidecars {
 		tokens[i] = c.sign(pod, sidecar)
-	}
-	value := strings.Join(tokens, ",")
-	if value == pod.StopTokens {
-		return false, nil
 	}
 
 	var patch struct {
@@ -85,17 +107,33 @@ func (c *Courier) Annotate(ctx context.Context, pod *policy.Pod, sidecars []poli
 			Annotations map[string]string `json:"annotations"`
 		} `json:"metadata"`
 	}
-	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, map[string]string{names.Stop: value}
+	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, map[string]string{names.Stop: strings.Join(tokens, ",")}
 	body, _ := json.Marshal(patch) // cannot fail for this type
 	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
-	if _, err := c.Pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: installation.Component}); err != nil {
-		return false, fmt.Errorf("writing %s: %w", names.Stop, err)
+	options := metav1.PatchOptions{FieldManager: installation.Component}
+	if _, err := c.Pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, options); err != nil {
+		return fmt.Errorf("writing %s: %w", names.Stop, err)
 	}
-	return true, nil
+	return nil
+}
+
+func (c *Courier) hasToken(pod *policy.Pod, sidecar policy.Container) bool {
+	keys := c.Keys().Public()
+	// Anyone who can edit the pod can write this, so it gets no more checks than it could hold tokens of ours.
+	for _, candidate := range strings.SplitN(pod.StopTokens, ",", len(pod.Containers)) {
+		if token.Verify(candidate, keys, targetOf(pod, sidecar), time.Now().Add(renewBefore)) == nil {
+			return true
+		}
+	}
+	return false
+}
+
+func targetOf(pod *policy.Pod, sidecar policy.Container) token.Target {
+	return token.Target{PodUID: string(pod.UID), Container: sidecar.Name}
 }
 
 func (c *Courier) sign(pod *policy.Pod, sidecar policy.Container) string {
 	expiry := time.Now().Truncate(tokenWindow).Add(2 * tokenWindow)
-	return token.Sign(c.Keys(), token.Target{PodUID: string(pod.UID), Container: sidecar.Name}, expiry)
+	return token.Sign(c.Keys(), targetOf(pod, sidecar), expiry)
 }

@@ -28,9 +28,20 @@ type Failure struct {
 	Message string
 }
 
-const addInitd = "Run `kubectl lastcall rescue` to end this pod. For new pods, turn on the webhook or swap the image with `kubectl lastcall wrap-image`"
+// adviceForNoInitd says how to end this pod, and how to spare the next.
+func (c *Courier) adviceForNoInitd() string {
+	const thisPod = "`kubectl lastcall status` says how to end this pod. "
+	switch {
+	case !c.Webhook:
+		return thisPod + "For new pods, turn on the webhook or swap the image with `kubectl lastcall wrap-image`"
+	case c.DryRun:
+		return thisPod + "Outside a dry run the webhook would inject a new pod like this one, unless a NotWrapped Event says why not"
+	}
+	return thisPod + "It has a NotWrapped Event if the webhook could not wrap it. " +
+		"Otherwise it is older than Lastcall, or the webhook missed it: run `kubectl lastcall check`"
+}
 
-func diagnose(err error, address string, sidecar policy.Container) *Failure {
+func (c *Courier) explain(err error, address string, sidecar policy.Container) *Failure {
 	// Whatever listens on the port wrote this text.
 	cause := fmt.Sprintf("%.160q", status.Convert(err).Message())
 	code := status.Code(err)
@@ -41,12 +52,12 @@ func diagnose(err error, address string, sidecar policy.Container) *Failure {
 			sidecar.Name, cause)}
 	case sidecar.Sidecar.Initd == policy.InjectedInitd:
 	case errors.Is(err, syscall.ECONNREFUSED), code == codes.PermissionDenied, code == codes.Unimplemented:
-		return &Failure{NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, addInitd)}
+		return &Failure{NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, c.adviceForNoInitd())}
 	case code == codes.Unavailable:
 		// A proxy takes the connection and drops it, whether or not there is an initd behind it.
 		return &Failure{NoInitd, fmt.Sprintf(
-			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. If not: %s",
-			sidecar.Name, address, addInitd)}
+			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. %s",
+			sidecar.Name, address, c.adviceForNoInitd())}
 	}
 	return &Failure{Unreachable, fmt.Sprintf(
 		"cannot reach initd in %s at %s: %s. Let the controlplane reach that port, or turn on the annotation route; `kubectl lastcall stop` ends this pod",

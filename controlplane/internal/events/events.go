@@ -39,6 +39,7 @@ type Reason string
 // What became of a stop.
 const (
 	WorkloadEnded        = Reason(policy.WorkloadEnded)
+	StopWritten   Reason = "StopWritten"
 	DryRun        Reason = "DryRun"
 )
 

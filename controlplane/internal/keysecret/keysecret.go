@@ -96,19 +96,23 @@ func (k *Keeper) sync(ctx context.Context) error {
 	defer cancel()
 	data, err := k.fillSecret(ctx)
 	if err != nil {
-		return fmt.Errorf("keeping Secret %s/%s: %w", k.Namespace, installation.KeysSecret, err)
+		err = fmt.Errorf("keeping Secret %s/%s: %w", k.Namespace, installation.KeysSecret, err)
+	}
+	// A write that only renews the certificate may fail, and what the Secret holds is still good.
+	if len(data[signing.Field]) == 0 {
+		return err
 	}
 	if _, err := signing.DecodeRing(data[signing.Field]); err == nil {
 		k.remembered = data
 	}
-	err = k.Keys.Load(ctx, data)
+	err = errors.Join(err, k.Keys.Load(ctx, data))
 	if k.Certificate != nil {
 		err = errors.Join(err, k.Certificate.Load(ctx, data))
 	}
 	return err
 }
 
-// fillSecret adds what the Secret lacks, and returns its content.
+// fillSecret adds what the Secret lacks, and returns its content: with an error, what it held before.
 func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
 	secret, err := k.getOrCreate(ctx)
 	if err != nil {
@@ -125,15 +129,19 @@ func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
 		return nil, err
 	}
 	if k.Certificate != nil {
-		if err := k.Certificate.Fill(data); err != nil {
-			return nil, err
+		if err := k.Certificate.Fill(data); err != nil { // the keys must load all the same
+			k.Log.Error().Err(err).Msg("cannot issue a certificate")
 		}
 	}
-	if !maps.EqualFunc(data, secret.Data, bytes.Equal) {
-		secret.Data = data
-		_, err = k.Core.Secrets(k.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: installation.Component})
+	if maps.EqualFunc(data, secret.Data, bytes.Equal) {
+		return data, nil
 	}
-	return data, err
+	stored := secret.Data
+	secret.Data = data
+	if _, err := k.Core.Secrets(k.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: installation.Component}); err != nil {
+		return stored, err
+	}
+	return data, nil
 }
 
 // getOrCreate creates by server-side apply because, unlike a POST, RBAC can limit that to one name.

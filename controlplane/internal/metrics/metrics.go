@@ -87,6 +87,7 @@ func New() *Metrics {
 // Controller is asked for its state at each scrape.
 type Controller interface {
 	QueueDepth() int
+	Unwatched() int
 	// Overdue has a count for every reason, even if it is 0.
 	Overdue(now time.Time) map[string]int
 }
@@ -96,6 +97,10 @@ func (m *Metrics) Observe(controller Controller) {
 	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "lastcall_queue_depth", Help: "Sidecars that wait for a worker.",
 	}, func() float64 { return float64(controller.QueueDepth()) }))
+
+	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "lastcall_namespaces_unwatched", Help: "Listed namespaces that are gone, or that the controlplane may not read.",
+	}, func() float64 { return float64(controller.Unwatched()) }))
 
 	overdue := prometheus.NewDesc("lastcall_pods_overdue", "Pods that should have ended by now.", []string{"reason"}, nil)
 	m.Registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {

@@ -76,7 +76,7 @@ func Decide(pod *Pod, now time.Time) Verdict {
 		return Verdict{Reason: KeptOnFailure, Containers: failed}
 	}
 
-	due := dueTime(workload, pod.Annotations.Linger)
+	due := pod.Due()
 	if pod.Annotations.Linger > 0 && now.Before(due) {
 		return Verdict{Reason: Lingering, Due: due}
 	}
@@ -93,13 +93,14 @@ func Decide(pod *Pod, now time.Time) Verdict {
 	return Verdict{Reason: WorkloadEnded, Containers: running, Due: due}
 }
 
-func dueTime(workload []Container, linger time.Duration) (due time.Time) {
-	for _, c := range workload {
+// Due is when the sidecars should stop, given that the workload has ended.
+func (p *Pod) Due() (due time.Time) {
+	for _, c := range p.Workload() {
 		if c.FinishedAt.After(due) {
 			due = c.FinishedAt
 		}
 	}
-	if linger > 0 {
+	if linger := p.Annotations.Linger; linger > 0 {
 		due = due.Add(linger + time.Second) // the API rounds finishedAt down to a second
 	}
 	return due

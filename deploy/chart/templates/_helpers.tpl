@@ -50,6 +50,12 @@ matchExpressions:
 {{- if and .Values.webhook.enabled .Values.webhook.certManager.enabled }}true{{ end }}
 {{- end }}
 
+{{/* This takes a name. With no cluster to ask, as under `helm template`, lookup finds not even kube-system. */}}
+{{- define "lastcall.namespaceIsGone" -}}
+{{- $namespace := lookup "v1" "Namespace" "" . }}
+{{- if and (lookup "v1" "Namespace" "" "kube-system") (ne (dig "status" "phase" "" $namespace) "Active") }}true{{ end }}
+{{- end }}
+
 {{- define "lastcall.podRules" -}}
 - apiGroups: [""]
   resources: [pods]

@@ -145,7 +145,8 @@ spec:
           configMap: {name: lastcall-profiles}
         {{- if include "lastcall.certManager" . }}
         - name: tls
-          secret: {secretName: lastcall-webhook-tls}
+          # Optional, because a replica with no certificate can still stop sidecars.
+          secret: {secretName: lastcall-webhook-tls, optional: true}
         {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1

@@ -60,6 +60,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lastcall-keys}
 subjects: {{- include "lastcall.subjects" . | nindent 2 }}
 {{- range .Values.namespaces }}
+{{- if not (include "lastcall.namespaceIsGone" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -77,4 +78,5 @@ metadata:
   labels: {{- include "lastcall.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lastcall}
 subjects: {{- include "lastcall.subjects" $ | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -12,7 +12,8 @@ func (s *sidecar) report(exitCode int) {
 	history, requested := s.child.History(), s.requested.Load()
 	r := report.Report{
 		Restarts: uint32(history.Restarts), LastCrash: uint8(history.LastCrash), Killed: history.Killed,
-		FastPath: requested != nil && *requested == byTombstones,
+		FastPath:     requested != nil && *requested == byTombstones,
+		ByAnnotation: requested != nil && *requested == byToken,
 	}
 	if history.Failed && *history.ExitCode != exitCode {
 		r.ExitCode = uint8(*history.ExitCode)

@@ -1,0 +1,124 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// warnAfter gives initd time to start listening, and the kubelet time to report an exit.
+const warnAfter = 5 * time.Second
+
+// stop is one attempt to stop one sidecar.
+type stop struct {
+	*Controller
+	task    task
+	pod     *policy.Pod
+	verdict policy.Verdict
+	sidecar policy.Container
+	state   progress
+}
+
+func (s *stop) attempt(ctx context.Context) {
+	send := s.call
+	if s.DryRun {
+		send = s.probe
+	}
+	failure := send(ctx)
+	if failure == nil {
+		s.state.done, s.state.problem = true, ""
+		return
+	}
+	s.count(metrics.RouteCall, string(failure.Reason))
+	s.Log.Debug().Stringer("pod", s.task.pod).Str("reason", string(failure.Reason)).Msg(failure.Message)
+	s.state.problem = failure.Reason
+	if s.state.failingSince.IsZero() {
+		s.state.failingSince = time.Now()
+	}
+
+	warnAt := s.state.failingSince.Add(warnAfter)
+	if !s.DryRun && s.Courier.CanAnnotate(s.pod, s.sidecar) {
+		s.annotate(ctx)
+		warnAt = warnAt.Add(s.pod.GraceFor(s.sidecar)) // nothing acknowledges an annotation but the sidecar's exit
+	}
+	if s.hopeless() {
+		s.queue.AddAfter(s.task, hopelessCall)
+	} else {
+		s.queue.AddRateLimited(s.task)
+	}
+	if time.Now().Before(warnAt) {
+		s.queue.AddAfter(s.task, time.Until(warnAt))
+	} else if !s.state.warned {
+		s.state.warned = true
+		s.record(events.Event{Reason: events.Reason(failure.Reason), Warning: true, Message: failure.Message})
+	}
+}
+
+func (s *stop) hopeless() bool { return time.Since(s.state.failingSince) >= hopelessAfter }
+
+// call counts a stop only if initd says that it was the first, which it tells one replica.
+func (s *stop) call(ctx context.Context) *delivery.Failure {
+	first, failure := s.Courier.Call(ctx, s.pod, s.sidecar)
+	if failure != nil {
+		return failure
+	}
+	if !first {
+		s.count(metrics.RouteCall, metrics.ResultDuplicate)
+		return nil
+	}
+	s.count(metrics.RouteCall, metrics.ResultStopped)
+	if !s.verdict.Due.IsZero() {
+		s.Metrics.StopDelay.Observe(max(0, time.Since(s.verdict.Due).Seconds()))
+	}
+	s.record(events.Event{Reason: events.WorkloadEnded, Message: fmt.Sprintf("asked %s to stop, over gRPC", s.sidecar.Name)})
+	return nil
+}
+
+// probe is the dry run's call. It promises a stop only if an initd would take one.
+func (s *stop) probe(ctx context.Context) *delivery.Failure {
+	if failure := s.Courier.Probe(ctx, s.pod, s.sidecar); failure != nil {
+		failure.Message = "dry run: " + failure.Message
+		return failure
+	}
+	s.record(events.Event{
+		Reason: events.DryRun, Message: fmt.Sprintf("would stop %s: the workload has ended", s.sidecar.Name),
+		Count: s.counter(metrics.RouteCall, metrics.ResultDryRun),
+	})
+	return nil
+}
+
+func (s *stop) annotate(ctx context.Context) {
+	if s.hopeless() && time.Since(s.state.lastAnnotation) < hopelessAnnotation {
+		return
+	}
+	s.state.lastAnnotation = time.Now()
+	if err := s.Courier.Annotate(ctx, s.pod, s.verdict.Stop()); err != nil {
+		s.count(metrics.RouteAnnotation, metrics.ResultFailed)
+		s.Log.Warn().Err(err).Stringer("pod", s.task.pod).Msg("cannot use the annotation route")
+		return
+	}
+	if !s.state.annotated {
+		s.state.annotated = true
+		s.record(events.Event{
+			Reason: events.StopWritten, Message: fmt.Sprintf("a call did not reach %s, so its stop is in the annotation %s", s.sidecar.Name, names.Stop),
+			Count: s.counter(metrics.RouteAnnotation, metrics.ResultWritten),
+		})
+	}
+}
+
+func (s *stop) count(route, result string) { s.counter(route, result)() }
+
+func (s *stop) counter(route, result string) func() {
+	return s.Metrics.Stops.WithLabelValues(route, result).Inc
+}
+
+func (s *stop) record(event events.Event) {
+	event.Pod, event.Container, event.Occasion = s.pod, s.sidecar.Name, s.sidecar.ID
+	s.Record(event)
+}
