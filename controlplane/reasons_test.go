@@ -11,7 +11,7 @@ import (
 func TestReasonsAreDocumented(t *testing.T) {
 	declaration := regexp.MustCompile(`Reason += "(\w+)"`)
 	var reasons []string
-	for _, file := range []string{"policy/reason.go", "delivery/failure.go", "inject/notes.go", "events/events.go"} {
+	for _, file := range []string{"policy/reason.go", "delivery/failure.go", "inject/notes.go", "events/events.go", "diagnose/pod.go"} {
 		source, err := os.ReadFile("internal/" + file)
 		if err != nil {
 			t.Fatal(err)

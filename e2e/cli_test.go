@@ -87,11 +87,14 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	restricted.exited("shared", "main")
 
 	s.lastcall("status").printed("no initd in vault-agent, custom, and Lastcall is not installed", "waiting for container main", "2 stuck pods, holding 100m CPU and 128Mi")
+	if advice := s.lastcall("status", "job/sql").succeeds(); !strings.Contains(advice, "kubectl delete job") || strings.Contains(advice, "would end") {
+		t.Error("status suggests a rescue that would be skipped")
+	}
 	s.lastcall("status", "--exit-code").fails(3, "2 stuck pods")
 	s.lastcall("check").fails(3, "not installed")
 	s.lastcall("stop", stuck.Name).fails(1, "no initd in vault-agent")
-	s.lastcall("rescue").fails(1, "--image")
-	s.lastcall("rescue", "--dry-run").printed("would stop istio-proxy", "cloud-sql-proxy exits 143 when stopped, which will fail the pod")
+	s.lastcall("rescue", "--force").fails(1, "--image")
+	s.lastcall("rescue", "--dry-run", "--force").printed("would stop istio-proxy", "cloud-sql-proxy exits 143 when it is signalled")
 	if pod := s.exited("stuck", "main"); len(pod.Spec.EphemeralContainers) > 0 {
 		t.Error("the dry run changed the pod")
 	}
@@ -100,7 +103,11 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	s.lastcall("rescue", "job/busy").fails(3, "not stuck: waiting for container main")
 	restricted.lastcall("rescue", "job/shared").succeeds()
 	restricted.succeeds("shared")
-	contains(t, s.lastcall("rescue").succeeds(), "istio-proxy stopped with exit code 0", "cloud-sql-proxy stopped with exit code 143")
+	s.lastcall("rescue").fails(3, "skipped 2 pods").printed("custom may not exit 0", "job/sql would run its finished work again")
+	if pod := s.exited("sql", "main"); len(pod.Spec.EphemeralContainers) > 0 {
+		t.Error("a pod that a rescue fails was not skipped")
+	}
+	contains(t, s.lastcall("rescue", "--force").succeeds(), "istio-proxy stopped with exit code 0", "cloud-sql-proxy stopped with exit code 143")
 	s.await("stuck", "to end", pods.Final)
 	contains(t, s.log(stuck, "custom"), "stopped cleanly")
 	s.ends("sql", corev1.PodFailed, codes{"cloud-sql-proxy": 143})
@@ -123,7 +130,7 @@ func TestCLI(t *testing.T) {
 				main := pods.Status(pod, "main")
 				return main.RestartCount > 0 && main.State.Running == nil
 			})
-			s.lastcall("status", "-o", "wide").printed("waiting for container wait", "will be retried", "no initd in opaque", "MEMORY", "1 stuck pod")
+			s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended", "will be retried", "no initd in opaque", "MEMORY", "1 stuck pod")
 			s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
 			var report struct{ Items []struct{ Reason string } }
 			must(s.T, json.Unmarshal([]byte(s.lastcall("status", "job/bare", "-o", "json").succeeds()), &report))
@@ -141,7 +148,7 @@ func TestCLI(t *testing.T) {
 				if !lines.Scan() {
 					s.Fatal("the watch ended")
 				}
-				if strings.Contains(lines.Text(), "waiting for container wait") {
+				if strings.Contains(lines.Text(), "waiting for wait") {
 					s.release("argo")
 				}
 			}
@@ -179,11 +186,16 @@ func TestCLI(t *testing.T) {
 		})
 
 		unmeshed.scenario(t, "each failure is one line", commonFailures)
+		diagnoses(t)
+		manualStops(t)
 	})
 
 	t.Run("check", func(t *testing.T) {
 		s := unmeshed.stage(t)
-		contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "runs again after zzz-standin")
+		contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "zzz-standin-twice runs again after our last pass")
+		// The test node has the image, and no registry.
+		s.lastcall("check", "--pull").printed("warn  image pull", "a node that lacks it could not pull it")
+		eventually(t, func() error { return has("["+s.kubectl("get", "pods", "-o", "name")+"]", "[]") })
 		metrics := run(t, "kubectl", "get", "--raw", metricsPath)
 		contains(t, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue", "lastcall_certificate_expiry_timestamp_seconds")
 
@@ -192,7 +204,11 @@ func TestCLI(t *testing.T) {
 		run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall", "--type=json", "-p",
 			`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}, {"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
 		s.lastcall("check").fails(3, "checks failed").printed("FAIL  replicas", "FAIL  rbac", "FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
-		install(t)
+
+		t.Log("with no wait for the rollout")
+		manifests, err := kube.Render()
+		must(t, err)
+		must(t, kube.Apply(t.Context(), manifests))
 		s.lastcall("check", "-o", "json").succeeds()
 	})
 }
@@ -219,6 +235,18 @@ func commonFailures(s *stage) {
 
 	s.kubectl("create", "role", "read", "--verb=get,list", "--resource=pods")
 	s.kubectl("create", "rolebinding", "read", "--role=read", "--user=reader")
-	contains(s.T, s.lastcall("status", "--as", "reader").succeeds(), "lingering")
-	s.lastcall("stop", "pod", "--as", "reader").fails(1, "pods/portforward")
+	s.lastcall("status", "--as", "reader").printed("lingering", "may differ from the controller's")
+	for _, command := range []string{"stop", "rescue"} {
+		s.lastcall(command, "pod", "--as", "reader", "--force").fails(1, "stopped nothing").
+			printed("Deployment lastcall/controlplane", "lastcall-profiles", "namespace "+s.namespace, "lastcall-reader")
+	}
+
+	s.Log("with the shipped roles")
+	run(s.T, "kubectl", "apply", "-f", cluster.Path("deploy/reader-role.yaml"))
+	run(s.T, "kubectl", "-n", "lastcall", "create", "rolebinding", s.namespace, "--role=lastcall-reader", "--user=tenant")
+	s.kubectl("create", "rolebinding", "lastcall", "--clusterrole=lastcall-reader", "--user=tenant")
+	eventually(s.T, func() error {
+		return has(s.lastcall("rescue", "pod", "--as", "tenant").stderr, "is not stuck: lingering")
+	})
+	s.lastcall("stop", "pod", "--as", "tenant").fails(1, "pods/portforward")
 }

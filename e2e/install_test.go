@@ -144,7 +144,7 @@ func TestHelm(t *testing.T) {
 	}
 	s.release("outliving")
 	s.exited("outliving", "main")
-	s.lastcall("stop", "job/outliving").succeeds()
+	s.follow(s.status("outliving", "Lastcall is not installed, so nothing stops istio-proxy"), "kubectl lastcall stop")
 	s.succeeds("outliving")
 }
 
@@ -251,10 +251,10 @@ func TestCertificateFromElsewhere(t *testing.T) {
 		_, err := cluster.Run(nil, "kubectl", "-n", "lastcall", "get", "configmap", "lastcall-public-keys")
 		return err
 	})
-	key := strings.Fields(s.lastcall("keys").succeeds())[4]
+	publicKey := strings.Fields(s.lastcall("keys").succeeds())[4]
 	manifest, err := json.Marshal(s.spec("pod", pods.Work("main", ""), helper(""), func(pod *corev1.Pod) { pod.APIVersion, pod.Kind = "v1", "Pod" }))
 	must(t, err)
-	injected, err := cluster.Run(manifest, cluster.Program("kubectl-lastcall"), "inject", "-f", "-", "--public-key", key)
+	injected, err := cluster.Run(manifest, cluster.Program("kubectl-lastcall"), "inject", "-f", "-", "--public-key", publicKey)
 	must(t, err)
 	_, err = cluster.Run([]byte(injected), "kubectl", "-n", s.namespace, "create", "-f", "-")
 	must(t, err)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/proto/version"
 )
 
@@ -60,6 +61,9 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.code
 	}
+	if _, refused := errors.AsType[manualstop.Refusal](err); refused {
+		return exitFinding
+	}
 	if !started {
 		return exitUsage
 	}
@@ -73,7 +77,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `See why a meshed Job is stuck, and end it.
 
 Exit codes: 0 success, 1 failure, 2 bad usage, 3 the answer is no (a check
-failed, a stop was unsafe, or "status --exit-code" found a stuck pod).`,
+failed, a stop or a rescue was unsafe, or "status --exit-code" found a stuck pod).`,
 		Version:       version.Version,
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl lastcall"},
 		SilenceErrors: true,

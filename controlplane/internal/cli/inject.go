@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/manifest"
@@ -28,7 +29,7 @@ type injectCommand struct {
 	fromCluster              bool
 	injector                 inject.Injector
 	// cluster is nil without --from-cluster.
-	cluster *cluster
+	cluster *cluster.Cluster
 	// wrapped is set once a pod has got initd.
 	wrapped bool
 }
@@ -102,7 +103,11 @@ func (i *injectCommand) run(ctx context.Context) error {
 func (i *injectCommand) plan(ctx context.Context, template manifest.Template, keys []token.PublicKey) []inject.Operation {
 	injector := i.injector
 	if i.cluster != nil {
-		injector = injector.With(i.cluster.defaultsIn(ctx, cmp.Or(template.Namespace, i.cluster.namespace)))
+		defaults, err := i.cluster.DefaultsIn(ctx, cmp.Or(template.Namespace, i.cluster.Namespace))
+		if err != nil {
+			i.warn(template.Object + ": the webhook may decide otherwise: " + err.Error())
+		}
+		injector = injector.With(defaults)
 	}
 	result := injector.Plan(template.Pod, keys)
 	warnings := result.Warnings()
@@ -132,16 +137,16 @@ func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, 
 		if err != nil {
 			return nil, err
 		}
-		if err := cmp.Or(c.deploymentErr, c.profilesErr); err != nil {
+		if err := cmp.Or(c.DeploymentErr, c.ProfilesErr); err != nil {
 			return nil, err
 		}
-		i.cluster, i.injector = c, c.settings.Injector
+		i.cluster, i.injector = c, c.Config.Injector
 		i.injector.PullSecrets = nil
-		if i.injector.NativeSidecars, err = c.hasNativeSidecars(); err != nil {
+		if i.injector.NativeSidecars, err = c.HasNativeSidecars(); err != nil {
 			i.warn("no sidecar is made native: " + explain(err))
 		}
-		i.injector.Profiles, i.injector.Image = c.profiles, cmp.Or(i.injector.Image, c.image)
-		return c.publicKeys(ctx)
+		i.injector.Profiles, i.injector.Image = c.Profiles, cmp.Or(i.injector.Image, c.Image)
+		return c.PublicKeys(ctx)
 	}
 	if keys, err = token.ParseKeys(i.publicKeys); err != nil {
 		return nil, usageError("--public-key: " + err.Error())

@@ -32,7 +32,7 @@ func (a *app) keysCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			public, err := c.publicKeys(command.Context())
+			public, err := c.PublicKeys(command.Context())
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ func (a *app) editRing(ctx context.Context, edit func(signing.Ring) (signing.Rin
 	if err != nil {
 		return err
 	}
-	secrets := c.CoreV1().Secrets(c.home)
+	secrets := c.CoreV1().Secrets(c.Home)
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		secret, err := secrets.Get(ctx, installation.KeysSecret, metav1.GetOptions{})
 		if err != nil {

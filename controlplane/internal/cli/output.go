@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
+
+	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
 )
 
 // format is the value of -o.
@@ -36,7 +38,11 @@ func (f *format) Set(text string) error {
 
 func (f *format) structured() bool { return f.chosen == "json" || f.chosen == "yaml" }
 
-func printStructured[T report | podReport | checkReport](out io.Writer, f format, value T) error {
+type document interface {
+	diagnose.Report | diagnose.PodReport | diagnose.TemplatesReport | diagnose.CheckReport
+}
+
+func printStructured[T document](out io.Writer, f format, value T) error {
 	encoded, err := json.MarshalIndent(value, "", "  ")
 	if err == nil && f.chosen == "yaml" {
 		encoded, err = yaml.JSONToYAML(encoded)
@@ -45,11 +51,4 @@ func printStructured[T report | podReport | checkReport](out io.Writer, f format
 		_, err = fmt.Fprintln(out, strings.TrimSuffix(string(encoded), "\n"))
 	}
 	return err
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,60 +10,29 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/controller"
+	"github.com/lastcall/lastcall/controlplane/internal/cluster"
 )
 
-// selection is which pods a command is about: those named, or else those that can finish.
-type selection struct {
-	names         []string
-	allNamespaces bool
-	labels        string
+func addSelectionFlags(command *cobra.Command, s *cluster.Selection) {
+	command.Flags().BoolVarP(&s.AllNamespaces, "all-namespaces", "A", false, "Look in every namespace")
+	command.Flags().StringVarP(&s.Labels, "selector", "l", "", "Label query, such as app=backup")
 }
 
-func (s *selection) addFlags(command *cobra.Command) {
-	command.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "Look in every namespace")
-	command.Flags().StringVarP(&s.labels, "selector", "l", "", "Label query, such as app=backup")
-}
-
-func (s *selection) setNames(names []string) error {
-	if s.names = names; len(names) > 0 && (s.allNamespaces || s.labels != "") {
+// selectNames adds the command's arguments to what its flags have selected.
+func selectNames(s *cluster.Selection, args []string) error {
+	if len(args) > 0 && (s.AllNamespaces || s.Labels != "") {
 		return usageError("give names, or --all-namespaces and --selector, but not both")
 	}
-	return nil
-}
-
-func (s *selection) namespace(c *cluster) string {
-	if s.allNamespaces {
-		return metav1.NamespaceAll
-	}
-	return c.namespace
-}
-
-// each visits the pods a page at a time, so that a large cluster need not fit in memory.
-func (s *selection) each(ctx context.Context, c *cluster, visit func(*corev1.Pod)) error {
-	if len(s.names) == 0 {
-		return c.listPods(ctx, s.namespace(c), s.labels, visit)
-	}
-	for _, argument := range s.names {
+	for _, argument := range args {
 		kind, name, qualified := strings.Cut(argument, "/")
 		if !qualified {
 			kind, name = "pod", argument
 		}
 		switch strings.ToLower(kind) {
 		case "pod", "pods", "po":
-			pod, err := c.CoreV1().Pods(c.namespace).Get(ctx, name, metav1.GetOptions{})
-			if err != nil {
-				return err
-			}
-			visit(pod)
+			s.Pods = append(s.Pods, name)
 		case "job", "jobs", "job.batch", "jobs.batch":
-			job, err := c.BatchV1().Jobs(c.namespace).Get(ctx, name, metav1.GetOptions{})
-			if err != nil {
-				return err
-			}
-			if err := c.listPods(ctx, c.namespace, metav1.FormatLabelSelector(job.Spec.Selector), visit); err != nil {
-				return err
-			}
+			s.Jobs = append(s.Jobs, name)
 		default:
 			return usageError(fmt.Sprintf("%q is neither POD nor job/NAME", argument))
 		}
@@ -72,14 +40,9 @@ func (s *selection) each(ctx context.Context, c *cluster, visit func(*corev1.Pod
 	return nil
 }
 
-func (c *cluster) listPods(ctx context.Context, namespace, labels string, visit func(*corev1.Pod)) error {
-	_, err := controller.ListPods(ctx, c.CoreV1().Pods(namespace), labels, visit)
-	return err
-}
-
 func (a *app) completePods(command *cobra.Command, _ []string, typed string) (completions []string, _ cobra.ShellCompDirective) {
 	if c, err := a.connect(command.Context()); err == nil {
-		_ = c.listPods(command.Context(), c.namespace, "", func(pod *corev1.Pod) { // offer what came before any error
+		_ = c.EachPod(command.Context(), cluster.Selection{}, func(pod *corev1.Pod) { // offer what came before any error
 			completions = append(completions, pod.Name)
 			if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "Job" {
 				completions = append(completions, "job/"+owner.Name)

@@ -1,27 +1,26 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/cli-runtime/pkg/printers"
 
+	"github.com/lastcall/lastcall/controlplane/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 type statusCommand struct {
 	*app
-	pods            selection
-	output          format
-	watch, exitCode bool
+	pods                       cluster.Selection
+	output                     format
+	watch, exitCode, templates bool
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -34,20 +33,28 @@ func (a *app) statusCommand() *cobra.Command {
   kubectl lastcall status -A
 
   # Follow one Job
-  kubectl lastcall status job/migrate --watch`,
+  kubectl lastcall status job/migrate --watch
+
+  # Before an uninstall, find the CronJobs and Jobs that depend on Lastcall
+  kubectl lastcall status -A --templates`,
 		ValidArgsFunction: a.completePods,
 		RunE:              func(command *cobra.Command, args []string) error { return s.run(command.Context(), args) },
 	}
-	s.pods.addFlags(command)
+	addSelectionFlags(command, &s.pods)
 	s.output.addFlag(command, "json", "yaml", "wide")
 	command.Flags().BoolVarP(&s.watch, "watch", "w", false, "Keep going, and print each change")
-	command.Flags().BoolVar(&s.exitCode, "exit-code", false, "Exit 3 if a pod is stuck")
+	command.Flags().BoolVar(&s.exitCode, "exit-code", false, "Exit 3 if a pod is stuck or, with --templates, if one may depend on Lastcall")
+	command.Flags().BoolVar(&s.templates, "templates", false, "Show which CronJobs and unfinished Jobs depend on Lastcall")
+	command.MarkFlagsMutuallyExclusive("templates", "watch")
 	return command
 }
 
 func (s *statusCommand) run(ctx context.Context, args []string) error {
-	if err := s.pods.setNames(args); err != nil {
+	if err := selectNames(&s.pods, args); err != nil {
 		return err
+	}
+	if s.templates {
+		return s.showTemplates(ctx)
 	}
 	if s.watch {
 		return s.follow(ctx)
@@ -56,27 +63,26 @@ func (s *statusCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	switch {
-	case s.output.structured():
+	for _, warning := range result.Warnings {
+		s.warn(warning)
+	}
+	if s.output.structured() {
 		err = printStructured(s.Out, s.output, result)
-	case len(result.Items) == 0:
-		fmt.Fprintln(s.ErrOut, "No pods that can finish were found.")
-	default:
-		err = s.table()(result.Items)
-		s.printFooter(result)
+	} else {
+		err = s.print(result)
 	}
 	if err == nil && s.exitCode && result.Stuck.Pods > 0 {
-		return finding("found " + count(result.Stuck.Pods, "stuck pod"))
+		return finding("found " + diagnose.Count(result.Stuck.Pods, "stuck pod"))
 	}
 	return err
 }
 
-func (s *statusCommand) look(ctx context.Context) (report, error) {
+func (s *statusCommand) look(ctx context.Context) (diagnose.Report, error) {
 	c, err := s.connect(ctx)
 	if err != nil {
-		return report{}, err
+		return diagnose.Report{}, err
 	}
-	return c.survey(ctx, &s.pods)
+	return diagnose.Survey(ctx, c, s.pods)
 }
 
 // follow polls, because a verdict also depends on the time, on Events and on the installation. It
@@ -86,7 +92,8 @@ func (s *statusCommand) follow(ctx context.Context) error {
 	if s.output.structured() {
 		show = s.stream
 	}
-	var shown map[types.UID]podReport
+	var shown map[types.UID]diagnose.PodReport
+	var shownJobs []diagnose.JobReport
 	for {
 		start := time.Now()
 		result, err := s.look(ctx)
@@ -98,10 +105,17 @@ func (s *statusCommand) follow(ctx context.Context) error {
 		case err != nil:
 			return err
 		case shown == nil:
-			shown = map[types.UID]podReport{}
+			shown = map[types.UID]diagnose.PodReport{}
+			for _, warning := range result.Warnings {
+				s.warn(warning)
+			}
 		}
 		if err := show(changes(shown, result.Items)); err != nil {
 			return err
+		}
+		if !s.output.structured() && !slices.Equal(shownJobs, result.Jobs) {
+			s.printJobs(result.Jobs)
+			shownJobs = result.Jobs
 		}
 		select {
 		case <-ctx.Done():
@@ -111,24 +125,24 @@ func (s *statusCommand) follow(ctx context.Context) error {
 }
 
 // changes returns the rows that differ from shown, and brings shown up to date.
-func changes(shown map[types.UID]podReport, rows []podReport) (changed []podReport) {
+func changes(shown map[types.UID]diagnose.PodReport, rows []diagnose.PodReport) (changed []diagnose.PodReport) {
 	gone := maps.Clone(shown)
 	for _, row := range rows {
-		if before := shown[row.uid]; before.Message != row.Message || before.Stuck != row.Stuck {
+		if before := shown[row.UID]; before.Message != row.Message || before.Stuck != row.Stuck {
 			changed = append(changed, row)
 		}
-		shown[row.uid] = row
-		delete(gone, row.uid)
+		shown[row.UID] = row
+		delete(gone, row.UID)
 	}
 	for uid, row := range gone {
-		row.Reason, row.Message, row.Details, row.Stuck = policy.Finished, "finished or deleted", nil, false
+		row.Diagnosis = diagnose.Diagnosis{Reason: diagnose.Reason(policy.Finished), Message: "finished or deleted"}
 		changed = append(changed, row)
 		delete(shown, uid)
 	}
 	return changed
 }
 
-func (s *statusCommand) stream(rows []podReport) error {
+func (s *statusCommand) stream(rows []diagnose.PodReport) error {
 	for _, row := range rows {
 		if s.output.chosen == "yaml" {
 			fmt.Fprintln(s.Out, "---")
@@ -138,49 +152,4 @@ func (s *statusCommand) stream(rows []podReport) error {
 		}
 	}
 	return nil
-}
-
-// table returns a printer that keeps its columns from one call to the next.
-func (s *statusCommand) table() func([]podReport) error {
-	out := printers.GetNewTabWriter(s.Out)
-	line := func(namespace string, always, wide []string, last string) {
-		if s.pods.allNamespaces {
-			always = append([]string{namespace}, always...)
-		}
-		if s.output.chosen == "wide" {
-			always = append(always, wide...)
-		}
-		fmt.Fprintln(out, strings.Join(append(always, last), "\t"))
-	}
-	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "REASON"}, []string{"CPU", "MEMORY", "NODE", "METHOD"}, "VERDICT")
-	return func(rows []podReport) error {
-		for _, row := range rows {
-			method := "<none>"
-			if row.Method != nil {
-				method = string(row.Method.Name)
-			}
-			line(row.Namespace,
-				[]string{row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), duration.HumanDuration(time.Since(row.Created)), string(row.Reason)},
-				[]string{row.CPU.String(), row.Memory.String(), cmp.Or(row.Node, "<none>"), method},
-				printable(row.Message))
-		}
-		return out.Flush()
-	}
-}
-
-func (s *statusCommand) printFooter(result report) {
-	if len(s.pods.names) > 0 || s.output.chosen == "wide" {
-		for _, row := range result.Items {
-			if row.Method != nil {
-				fmt.Fprintln(s.ErrOut, printable(row.Name+": "+row.Method.Message))
-			}
-			for _, detail := range row.Details {
-				s.warn(row.Name + ": " + detail)
-			}
-		}
-	}
-	if stuck := result.Stuck; stuck.Pods > 0 {
-		fmt.Fprintf(s.Out, "\n%s, holding %s CPU and %s of memory. See `kubectl lastcall rescue --help`.\n",
-			count(stuck.Pods, "stuck pod"), &stuck.CPU, &stuck.Memory)
-	}
 }

@@ -88,14 +88,17 @@ func (w *wrapImageCommand) wrapper(ctx context.Context) (wrapper image.Wrapper, 
 	if len(wrapper.Keys) == 0 {
 		c, err := w.connect(ctx)
 		if err == nil {
-			wrapper.Keys, err = c.publicKeys(ctx)
+			wrapper.Keys, err = c.PublicKeys(ctx)
 		}
 		if err != nil {
 			return wrapper, fmt.Errorf("give --public-key, since the cluster's cannot be read: %s", explain(err))
 		}
 		wrapper.Keys = wrapper.Keys[:1] // an image outlives the older keys
 		if w.profilesFile == "" {
-			wrapper.Profiles = c.profiles
+			wrapper.Profiles = c.Profiles
+			if c.ProfilesErr != nil {
+				w.warn("only the built-in profiles are used: " + c.ProfilesErr.Error())
+			}
 		}
 	}
 	if wrapper.Profile = wrapper.Profiles.Named(w.profile); w.profile != "" && wrapper.Profile == nil {

@@ -13,6 +13,9 @@ import (
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 
+// readySuffix ends the name of the file that says that a sidecar is ready.
+const readySuffix = ".ready"
+
 const lostHoldWarning = "the workload may start before its sidecars are ready, because another webhook reordered the containers " +
 	"after ours; put the workload's command in its spec, or have the mesh hold the pod"
 
@@ -56,7 +59,7 @@ func (p *plan) holdFor(sidecar *container) {
 		return
 	}
 	timeout := cmp.Or(p.HoldTimeout, DefaultHoldTimeout)
-	sidecar.readiness = launch.Readiness{File: sharedPath(sidecar.Name + ".ready"), Probes: probes, Timeout: timeout, Restart: sidecar.Restart}
+	sidecar.readiness = launch.Readiness{File: sharedPath(sidecar.Name + readySuffix), Probes: probes, Timeout: timeout, Restart: sidecar.Restart}
 	for _, c := range p.containers {
 		if waits(c) && c.canWaitByItself() {
 			c.hold = launch.Hold{Files: append(c.hold.Files, sidecar.readiness.File), Timeout: timeout}

@@ -75,12 +75,8 @@ func StartNotes(pod *corev1.Pod) []Note {
 
 // CannotPullInitd returns our image, if that is what keeps the pod from starting.
 func CannotPullInitd(pod *corev1.Pod) (image string, failed bool) {
-	cannotPull := func(status corev1.ContainerStatus) bool {
-		waiting := status.State.Waiting
-		return waiting != nil && slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"}, waiting.Reason)
-	}
 	for _, status := range pod.Status.InitContainerStatuses {
-		if status.Name == installerName && cannotPull(status) {
+		if status.Name == installerName && CannotPull(status) {
 			return status.Image, true
 		}
 	}
@@ -90,8 +86,14 @@ func CannotPullInitd(pod *corev1.Pod) (image string, failed bool) {
 			continue
 		}
 		return volume.Image.Reference, slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-			return cannotPull(status) && strings.Contains(status.State.Waiting.Message, volume.Image.Reference)
+			return CannotPull(status) && strings.Contains(status.State.Waiting.Message, volume.Image.Reference)
 		})
 	}
 	return "", false
+}
+
+// CannotPull reports whether the kubelet has failed to get a container's image.
+func CannotPull(status corev1.ContainerStatus) bool {
+	waiting := status.State.Waiting
+	return waiting != nil && slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"}, waiting.Reason)
 }

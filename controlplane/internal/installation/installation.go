@@ -25,6 +25,7 @@ const (
 const (
 	// WebhookConfiguration sorts late, because webhooks run in the order of these names.
 	WebhookConfiguration = "zz-lastcall"
+	ClusterRoleBinding   = "lastcall"
 	AdmissionPolicy      = "lastcall-stop-annotation-only"
 )
 

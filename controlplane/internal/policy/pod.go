@@ -113,12 +113,18 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	return summary
 }
 
-func (c *Container) readStatus(statuses []corev1.ContainerStatus) {
-	i := slices.IndexFunc(statuses, func(status corev1.ContainerStatus) bool { return status.Name == c.Name })
-	if i < 0 {
-		return
+// StatusOf returns the zero status for a container that has none yet.
+func StatusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerStatus {
+	for i := range statuses {
+		if statuses[i].Name == name {
+			return statuses[i]
+		}
 	}
-	status := &statuses[i]
+	return corev1.ContainerStatus{}
+}
+
+func (c *Container) readStatus(statuses []corev1.ContainerStatus) {
+	status := StatusOf(statuses, c.Name)
 	c.ID = status.ContainerID
 	switch {
 	case status.State.Running != nil:

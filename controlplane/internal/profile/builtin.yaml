@@ -7,6 +7,7 @@
   entrypoint: [/usr/lib/linkerd/linkerd2-proxy-identity]
   probe: localhost
   readyURL: http://localhost:4191/ready
+  termExitCode: 0
   # No quit URL: /shutdown is off by default, and drains as SIGTERM does.
   carriesTraffic: true
   skipPort:
@@ -24,6 +25,7 @@
   probe: localhost # the proxy's own calls to the pod's IP are sent back through it
   readyURL: http://localhost:15021/healthz/ready
   quitURL: http://localhost:15020/quitquitquit
+  termExitCode: 0
   exitsZeroOnCrash: true # pilot-agent does when Envoy dies
   carriesTraffic: true
   skipPort:
@@ -41,6 +43,7 @@
   readyURL: http://localhost:3501/v1.0/healthz/outbound
   probe: ignore # it may wait for the application, which would be waiting for it
   quitURL: http://localhost:3500/v1.0/shutdown
+  termExitCode: 0
 
 - name: consul
   containers: [consul-dataplane]
@@ -83,10 +86,12 @@
 - name: vault-agent
   containers: [vault-agent]
   signalGroup: true # it runs under a shell that passes no signal on
+  termExitCode: 0
 
 - name: openbao-agent
   containers: [openbao-agent]
   signalGroup: true
+  termExitCode: 0
 
 - name: cloud-sql-proxy-v1 # ahead of v2, whose container name it may have
   containers: [cloudsql-proxy]

@@ -45,8 +45,8 @@ type Profile struct {
 	SignalGroup bool `json:"signalGroup"`
 	// ExitsZeroOnCrash has initd restart the sidecar after any exit that it did not ask for.
 	ExitsZeroOnCrash bool `json:"exitsZeroOnCrash"`
-	// TermExitCode is what the sidecar exits with after SIGTERM.
-	TermExitCode int `json:"termExitCode"`
+	// TermExitCode is what the sidecar exits with after SIGTERM, or nil if that is not known.
+	TermExitCode *int `json:"termExitCode"`
 
 	// CarriesTraffic is set if the pod reaches the network through the sidecar.
 	CarriesTraffic bool     `json:"carriesTraffic"`

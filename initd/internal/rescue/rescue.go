@@ -37,6 +37,10 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	if gone(id, grace) {
 		return 0, nil
 	}
+	if os.Getenv(launch.RescueNoKillVariable) != "" {
+		log.Warn().Stringer("grace", grace).Msg("the sidecar is still running; leaving it to finish")
+		return 0, nil
+	}
 	log.Warn().Stringer("grace", grace).Msg("the sidecar is still running; sending SIGKILL")
 	// The kernel shields the sidecar's PID 1 from our SIGKILL, but a second SIGTERM often cuts a drain short.
 	if err := cmp.Or(signal(id, syscall.SIGTERM), signal(id, syscall.SIGKILL)); err != nil {

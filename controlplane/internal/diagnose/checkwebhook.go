@@ -1,4 +1,4 @@
-package cli
+package diagnose
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-func (c *cluster) ourWebhook(ctx context.Context) (admissionv1.MutatingWebhook, error) {
+func (c *checker) ourWebhook(ctx context.Context) (admissionv1.MutatingWebhook, error) {
 	configuration, err := c.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, installation.WebhookConfiguration, metav1.GetOptions{})
 	if err != nil {
 		return admissionv1.MutatingWebhook{}, err
@@ -28,18 +28,18 @@ func (c *cluster) ourWebhook(ctx context.Context) (admissionv1.MutatingWebhook, 
 	return configuration.Webhooks[0], nil
 }
 
-func (c *cluster) checkCertificate(ctx context.Context) checkResult {
+func (c *checker) checkCertificate(ctx context.Context) CheckResult {
 	webhook, err := c.ourWebhook(ctx)
 	if err != nil {
 		return failure(err, reapply)
 	}
 	fix := "get a replica running: it issues one, and its log says if it cannot"
-	if c.settings.CertificateDir != "" {
-		fix = fmt.Sprintf("ask cert-manager why, with kubectl -n %s describe certificate", c.home)
+	if c.Config.CertificateDir != "" {
+		fix = fmt.Sprintf("ask cert-manager why, with kubectl -n %s describe certificate", c.Home)
 	}
 	bundle, err := certutil.ParseCertsPEM(webhook.ClientConfig.CABundle)
 	if err != nil {
-		return fail("the webhook's caBundle holds no certificate", fix)
+		return fail("the webhook's caBundle holds no certificate", fix).mayPass()
 	}
 	expiry := slices.MaxFunc(bundle, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
 	if time.Now().After(expiry) {
@@ -48,7 +48,7 @@ func (c *cluster) checkCertificate(ctx context.Context) checkResult {
 	return pass("valid until " + expiry.Format(time.RFC3339))
 }
 
-func (c *cluster) checkWebhookOrder(ctx context.Context) checkResult {
+func (c *checker) checkWebhookOrder(ctx context.Context) CheckResult {
 	ours, err := c.ourWebhook(ctx)
 	if err != nil {
 		return failure(err, reapply)
@@ -57,19 +57,35 @@ func (c *cluster) checkWebhookOrder(ctx context.Context) checkResult {
 	if err != nil {
 		return failure(err, "try again")
 	}
-	var later []string
-	for _, configuration := range all.Items {
-		if configuration.Name > installation.WebhookConfiguration && slices.ContainsFunc(configuration.Webhooks, mutatesPods) {
-			later = append(later, configuration.Name)
+	return judgeOrder(ours, all.Items)
+}
+
+// judgeOrder knows that webhooks run in the order of their configurations' names, and a second time in the same order.
+func judgeOrder(ours admissionv1.MutatingWebhook, all []admissionv1.MutatingWebhookConfiguration) CheckResult {
+	var later, last []string
+	for _, configuration := range all {
+		if configuration.Name <= installation.WebhookConfiguration || !slices.ContainsFunc(configuration.Webhooks, mutatesPods) {
+			continue
+		}
+		later = append(later, configuration.Name)
+		if slices.ContainsFunc(configuration.Webhooks, func(w admissionv1.MutatingWebhook) bool { return mutatesPods(w) && runsAgain(w) }) {
+			last = append(last, configuration.Name)
 		}
 	}
 	switch {
 	case len(later) == 0:
 		return pass("ours is the last webhook to see a pod")
-	case ours.ReinvocationPolicy == nil || *ours.ReinvocationPolicy != admissionv1.IfNeededReinvocationPolicy:
+	case !runsAgain(ours):
 		return fail("ours never sees the sidecars that "+strings.Join(later, ", ")+" adds", "set reinvocationPolicy: IfNeeded; "+reapply)
+	case len(last) > 0:
+		return caution(strings.Join(last, ", ")+" runs again after our last pass, and may reorder the containers or undo our changes",
+			"set its reinvocationPolicy to Never, or give it a name that sorts before "+installation.WebhookConfiguration)
 	}
 	return pass("ours runs again after " + strings.Join(later, ", "))
+}
+
+func runsAgain(webhook admissionv1.MutatingWebhook) bool {
+	return webhook.ReinvocationPolicy != nil && *webhook.ReinvocationPolicy == admissionv1.IfNeededReinvocationPolicy
 }
 
 func mutatesPods(webhook admissionv1.MutatingWebhook) bool {
@@ -78,7 +94,7 @@ func mutatesPods(webhook admissionv1.MutatingWebhook) bool {
 	})
 }
 
-func (c *cluster) checkAdmissionPolicy(ctx context.Context) checkResult {
+func (c *checker) checkAdmissionPolicy(ctx context.Context) CheckResult {
 	admission := c.AdmissionregistrationV1()
 	if _, err := admission.ValidatingAdmissionPolicies().List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
 		return pass("this cluster has no ValidatingAdmissionPolicy")

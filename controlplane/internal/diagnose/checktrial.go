@@ -1,4 +1,4 @@
-package cli
+package diagnose
 
 import (
 	"context"
@@ -21,19 +21,24 @@ const (
 	reachWebhook = "make sure that a replica is ready, that the API server can reach its webhook port, and that the namespace is not excluded"
 )
 
+var dryRun = metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
+
 // trialNamespace returns a result in its place if the webhook changes nothing there.
-func (c *cluster) trialNamespace(ctx context.Context) (string, *checkResult) {
-	namespace := c.namespace
-	if watched := c.settings.WatchNamespaces; len(watched) > 0 && !slices.Contains(watched, namespace) {
-		namespace = watched[0]
+func (c *checker) trialNamespace(ctx context.Context) (string, *CheckResult) {
+	namespace := c.Namespace
+	if !c.Watches(namespace) {
+		if i := slices.IndexFunc(c.Config.WatchNamespaces, func(name string) bool { return !c.isGone(ctx, name) }); i >= 0 {
+			namespace = c.Config.WatchNamespaces[i]
+		}
 	}
-	if c.settings.DryRun || namespace == c.home || namespace == metav1.NamespaceSystem || c.defaultsIn(ctx, namespace).LeftOut {
-		return "", &checkResult{Result: "skip", Message: "the webhook changes nothing in namespace " + namespace + "; try another with -n"}
+	defaults, _ := c.DefaultsIn(ctx, namespace) // if the namespace has opted out unseen, the trial says so
+	if c.Config.DryRun || !c.Watches(namespace) || namespace == c.Home || namespace == metav1.NamespaceSystem || defaults.LeftOut {
+		return "", &CheckResult{Result: skipped, Message: "the webhook changes nothing in namespace " + namespace + "; try another with -n"}
 	}
 	return namespace, nil
 }
 
-func (c *cluster) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, error) {
+func (c *checker) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, error) {
 	trial := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: map[string]string{
 			names.Enabled: "true", names.Workload: "workload", names.Method: string(method),
@@ -46,30 +51,30 @@ func (c *cluster) admitTrial(ctx context.Context, namespace string, method polic
 	trial.Annotations[names.Sidecars] = trialSidecar // for a controlplane that is older than we are
 	for _, name := range []string{"workload", trialSidecar} {
 		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
-			Name: name, Image: c.image, Command: []string{"/" + name}, SecurityContext: installation.Restricted(trial),
+			Name: name, Image: c.Image, Command: []string{"/" + name}, SecurityContext: installation.Restricted(trial),
 		})
 	}
-	return c.CoreV1().Pods(namespace).Create(ctx, trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return c.CoreV1().Pods(namespace).Create(ctx, trial, dryRun)
 }
 
-func (c *cluster) checkInjection(ctx context.Context) checkResult {
+func (c *checker) checkInjection(ctx context.Context) CheckResult {
 	namespace, skip := c.trialNamespace(ctx)
 	if skip != nil {
 		return *skip
 	}
 	admitted, err := c.admitTrial(ctx, namespace, policy.MethodInitd)
 	if err != nil {
-		return failure(err, reachWebhook)
+		return failure(err, reachWebhook).mayPass()
 	}
 	if !slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return policy.InitdIn(&c) == policy.InjectedInitd }) {
-		return fail("a trial pod in namespace "+namespace+" got no initd", reachWebhook)
+		return fail("a trial pod in namespace "+namespace+" got no initd", reachWebhook).mayPass()
 	}
 	return pass("a trial pod in namespace " + namespace + " got initd")
 }
 
-func (c *cluster) checkNativeSidecars(ctx context.Context) checkResult {
+func (c *checker) checkNativeSidecars(ctx context.Context) CheckResult {
 	const turnOff = "set the chart value nativeSidecars to false"
-	if on, err := c.hasNativeSidecars(); err != nil {
+	if on, err := c.HasNativeSidecars(); err != nil {
 		return failure(err, turnOff)
 	} else if !on {
 		return pass("not used; a sidecar needs a known entrypoint")
@@ -83,12 +88,12 @@ func (c *cluster) checkNativeSidecars(ctx context.Context) checkResult {
 	if apierrors.IsInvalid(err) { // such as a probe on what is no longer a sidecar
 		return fail(err.Error(), stripped)
 	} else if err != nil {
-		return failure(err, reachWebhook)
+		return failure(err, reachWebhook).mayPass()
 	}
 	at := slices.IndexFunc(admitted.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == trialSidecar })
 	switch {
 	case at < 0:
-		return fail("the sidecar of a trial pod in namespace "+namespace+" was not made native", reachWebhook)
+		return fail("the sidecar of a trial pod in namespace "+namespace+" was not made native", reachWebhook).mayPass()
 	case !inject.IsNative(&admitted.Spec.InitContainers[at]):
 		return fail("a native sidecar in namespace "+namespace+" loses its restartPolicy, and would block its pod", stripped)
 	}

@@ -1,7 +1,8 @@
-package cli
+package manualstop
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,12 +12,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/lastcall/lastcall/controlplane/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 // awaitExit returns how this run of the sidecar ended. giveUp, if set, can end the wait with an error.
-func (c *cluster) awaitExit(ctx context.Context, pod *policy.Pod, sidecar policy.Container, patience time.Duration, giveUp func(*corev1.Pod) error) (outcome string, err error) {
-	err = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+func awaitExit(
+	ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, timeout time.Duration, giveUp func(*corev1.Pod) error,
+) (outcome string, err error) {
+	err = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
 		current, err := c.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && current.UID != pod.UID {
 			outcome = "stopped, and the pod is gone"
@@ -24,7 +28,7 @@ func (c *cluster) awaitExit(ctx context.Context, pod *policy.Pod, sidecar policy
 		} else if err != nil {
 			return false, err
 		}
-		containers := policy.Summarize(current, c.profiles).Containers
+		containers := policy.Summarize(current, c.Profiles).Containers
 		switch now := containers[slices.IndexFunc(containers, func(other policy.Container) bool { return other.Name == sidecar.Name })]; {
 		case now.Ended():
 			outcome = fmt.Sprintf("stopped with exit code %d", now.ExitCode)
@@ -36,9 +40,11 @@ func (c *cluster) awaitExit(ctx context.Context, pod *policy.Pod, sidecar policy
 		return outcome != "", nil
 	})
 	if wait.Interrupted(err) && ctx.Err() == nil {
-		return "", fmt.Errorf("%s is still running after %s", sidecar.Name, patience)
+		return "", fmt.Errorf("%s %w after %s", sidecar.Name, errStillRunning, timeout)
 	}
 	return outcome, err
 }
 
 const restarted = "stopped, but the kubelet restarts it"
+
+var errStillRunning = errors.New("is still running")

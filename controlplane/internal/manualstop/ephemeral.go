@@ -1,11 +1,10 @@
-package cli
+package manualstop
 
 import (
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -19,9 +18,11 @@ import (
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
-// sendRescuer adds an ephemeral container that runs `initd rescue` beside the sidecar. It returns a
+// addContainer adds an ephemeral container that runs `initd rescue` beside the sidecar. It returns a
 // function that tells from the pod whether that container has failed.
-func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace time.Duration, sidecar policy.Container) (func(*corev1.Pod) error, error) {
+func (r *Rescuer) addContainer(
+	ctx context.Context, pod *corev1.Pod, grace time.Duration, sidecar policy.Container,
+) (func(*corev1.Pod) error, error) {
 	_, containerID, _ := strings.Cut(sidecar.ID, "://")
 	config := launch.Rescue{ContainerID: containerID, Grace: grace}
 	if !pod.Spec.HostNetwork { // there, the URL could be another pod's
@@ -31,11 +32,15 @@ func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace 
 		TargetContainerName: sidecar.Name,
 		EphemeralContainerCommon: corev1.EphemeralContainerCommon{
 			Name:            "lastcall-rescue-" + rand.String(5),
-			Image:           r.image,
+			Image:           r.Image,
 			ImagePullPolicy: corev1.PullIfNotPresent,
 			Command:         append([]string{installation.InitdInImage}, config.Args()...),
 			SecurityContext: r.securityContext(pod, sidecar.Name),
 		},
+	}
+	if !r.Force {
+		// A variable, because an older image would refuse a flag that it does not know.
+		rescuer.Env = []corev1.EnvVar{{Name: launch.RescueNoKillVariable, Value: "true"}}
 	}
 	var patch struct {
 		Metadata struct {
@@ -47,13 +52,13 @@ func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace 
 	}
 	patch.Metadata.UID, patch.Spec.EphemeralContainers = pod.UID, []corev1.EphemeralContainer{rescuer}
 	body, _ := json.Marshal(patch) // cannot fail for this type
-	pods := r.cluster.CoreV1().Pods(pod.Namespace)
+	pods := r.Cluster.CoreV1().Pods(pod.Namespace)
 	if _, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "ephemeralcontainers"); err != nil {
 		return nil, err
 	}
 
 	return func(current *corev1.Pod) error {
-		switch state := statusOf(current.Status.EphemeralContainerStatuses, rescuer.Name).State; {
+		switch state := policy.StatusOf(current.Status.EphemeralContainerStatuses, rescuer.Name).State; {
 		case state.Waiting != nil && (strings.Contains(state.Waiting.Reason, "Err") || state.Waiting.Reason == "ImagePullBackOff"):
 			return fmt.Errorf("the ephemeral container cannot start: %s: %s", state.Waiting.Reason, state.Waiting.Message)
 		case state.Terminated != nil && state.Terminated.ExitCode == 1:
@@ -65,19 +70,19 @@ func (r *rescueCommand) sendRescuer(ctx context.Context, pod *corev1.Pod, grace 
 }
 
 // securityContext becomes the sidecar's user, who may signal it with no capability at all.
-func (r *rescueCommand) securityContext(pod *corev1.Pod, sidecar string) *corev1.SecurityContext {
-	i := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == sidecar })
-	own := cmp.Or(pod.Spec.Containers[i].SecurityContext, &corev1.SecurityContext{})
+func (r *Rescuer) securityContext(pod *corev1.Pod, sidecar string) *corev1.SecurityContext {
+	spec := specOf(pod, sidecar)
+	own := cmp.Or(spec.SecurityContext, &corev1.SecurityContext{})
 	shared := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 	user := cmp.Or(own.RunAsUser, shared.RunAsUser)
-	if reported := statusOf(pod.Status.ContainerStatuses, sidecar).User; user == nil && reported != nil && reported.Linux != nil {
+	if reported := policy.StatusOf(pod.Status.ContainerStatuses, sidecar).User; user == nil && reported != nil && reported.Linux != nil {
 		user = &reported.Linux.UID
 	}
-	if user == nil && r.uid >= 0 {
-		user = &r.uid
+	if user == nil && r.UID >= 0 {
+		user = &r.UID
 	}
 
-	security := installation.Restricted(pod, pod.Spec.Containers[i])
+	security := installation.Restricted(pod, spec)
 	// If only its image knows the user, root with CAP_KILL will do, where the pod allows root.
 	if nonRoot := cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot); user == nil && (nonRoot == nil || !*nonRoot) {
 		user = new(int64(0))
@@ -85,11 +90,4 @@ func (r *rescueCommand) securityContext(pod *corev1.Pod, sidecar string) *corev1
 	}
 	security.RunAsUser, security.RunAsNonRoot = user, new(user == nil || *user != 0)
 	return security
-}
-
-func statusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerStatus {
-	if i := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == name }); i >= 0 {
-		return statuses[i]
-	}
-	return corev1.ContainerStatus{}
 }

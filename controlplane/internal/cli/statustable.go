@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/cli-runtime/pkg/printers"
+
+	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
+)
+
+// maxFixes is how many fixes are printed under a table that the user did not narrow down.
+const maxFixes = 10
+
+func (s *statusCommand) print(result diagnose.Report) error {
+	if len(result.Items)+len(result.Jobs) == 0 {
+		fmt.Fprintln(s.ErrOut, "No pods that can finish were found.")
+		return nil
+	}
+	if len(result.Items) > 0 {
+		if err := s.table()(result.Items); err != nil {
+			return err
+		}
+	}
+	s.printJobs(result.Jobs)
+	s.printAdvice(result.Items)
+	s.printTotal(result)
+	return nil
+}
+
+// table returns a printer that keeps its columns from one call to the next.
+func (s *statusCommand) table() func([]diagnose.PodReport) error {
+	out := printers.GetNewTabWriter(s.Out)
+	line := func(namespace string, always, wide []string, last string) {
+		if s.pods.AllNamespaces {
+			always = append([]string{namespace}, always...)
+		}
+		if s.output.chosen == "wide" {
+			always = append(always, wide...)
+		}
+		fmt.Fprintln(out, strings.Join(append(always, last), "\t"))
+	}
+	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "REASON"}, []string{"CPU", "MEMORY", "NODE", "METHOD"}, "VERDICT")
+	return func(rows []diagnose.PodReport) error {
+		for _, row := range rows {
+			method := "<none>"
+			if row.Method != nil {
+				method = string(row.Method.Name)
+			}
+			line(row.Namespace,
+				[]string{row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), duration.HumanDuration(time.Since(row.Created)), string(row.Reason)},
+				[]string{row.CPU.String(), row.Memory.String(), cmp.Or(row.Node, "<none>"), method},
+				printable(row.Message))
+		}
+		return out.Flush()
+	}
+}
+
+func (s *statusCommand) printJobs(jobs []diagnose.JobReport) {
+	for _, job := range jobs {
+		fmt.Fprintln(s.Out, printable("job/"+job.Name+" "+job.Message))
+	}
+}
+
+func (s *statusCommand) printAdvice(rows []diagnose.PodReport) {
+	inFull := s.pods.Named() || s.output.chosen == "wide"
+	var fixes []string
+	for _, row := range rows {
+		if row.Fix != "" {
+			fixes = append(fixes, printable(row.Name+": "+row.Fix))
+		}
+		if !inFull {
+			continue
+		}
+		if row.Method != nil {
+			fmt.Fprintln(s.ErrOut, printable(row.Name+": "+row.Method.Message))
+		}
+		for _, detail := range row.Details {
+			s.warn(row.Name + ": " + detail)
+		}
+	}
+	if !inFull && len(fixes) > maxFixes {
+		fixes = append(fixes[:maxFixes], fmt.Sprintf("and %d more, which -o wide prints", len(fixes)-maxFixes))
+	}
+	if len(fixes) > 0 {
+		fmt.Fprintf(s.Out, "\nWhat to do:\n  %s\n", strings.Join(fixes, "\n  "))
+	}
+}
+
+func (s *statusCommand) printTotal(result diagnose.Report) {
+	stuck := result.Stuck
+	if stuck.Pods == 0 {
+		return
+	}
+	fmt.Fprintf(s.Out, "\n%s, holding %s CPU and %s of memory.", diagnose.Count(stuck.Pods, "stuck pod"), &stuck.CPU, &stuck.Memory)
+	rescuable := 0
+	for _, row := range result.Items {
+		if row.Rescuable {
+			rescuable++
+		}
+	}
+	if rescuable > 0 {
+		fmt.Fprintf(s.Out, " `kubectl lastcall rescue` would end %d.", rescuable)
+	}
+	fmt.Fprintln(s.Out)
+}

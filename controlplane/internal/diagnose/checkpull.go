@@ -1,0 +1,117 @@
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+const (
+	pullTimeout = 2 * time.Minute
+	// The trial pod has a container that gets the image as injected pods do, and one that always asks the registry.
+	asInjected   = "as-injected"
+	fromRegistry = "from-registry"
+)
+
+// checkPull is the one check that stores something: only a kubelet can try a pull.
+func (c *checker) checkPull(ctx context.Context) CheckResult {
+	const fix = "put a pull Secret in the namespace, and name it in the chart value webhook.imagePullSecrets"
+	pods := c.CoreV1().Pods(c.Namespace)
+	trial, err := c.pullTrial(ctx)
+	if err == nil {
+		trial, err = pods.Create(ctx, trial, metav1.CreateOptions{})
+	}
+	if err != nil {
+		return failure(err, "let the namespace run a pod from "+c.Image)
+	}
+	defer pods.Delete(context.WithoutCancel(ctx), trial.Name, *metav1.NewDeleteOptions(0)) //nolint:errcheck // it ends by itself
+
+	err = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, pullTimeout, true, func(ctx context.Context) (bool, error) {
+		current, err := pods.Get(ctx, trial.Name, metav1.GetOptions{})
+		if err != nil {
+			return false, err
+		}
+		trial = current
+		undecided := func(container corev1.Container) bool {
+			return !started(trial, container.Name) && pullError(trial, container.Name) == ""
+		}
+		return !slices.ContainsFunc(trial.Spec.Containers, undecided), nil
+	})
+	switch {
+	case pullError(trial, asInjected) != "":
+		return fail(fmt.Sprintf("namespace %s cannot pull %s: %s", c.Namespace, c.Image, pullError(trial, asInjected)), fix)
+	case err != nil:
+		return fail(fmt.Sprintf("the trial pod did not start: %v", err), "see why: kubectl get events -n "+c.Namespace)
+	case pullError(trial, fromRegistry) != "":
+		return caution(fmt.Sprintf("node %s has %s, but a node that lacks it could not pull it for namespace %s",
+			trial.Spec.NodeName, c.Image, c.Namespace), "load the image on every node, or "+fix)
+	}
+	return pass(fmt.Sprintf("namespace %s can run %s", c.Namespace, c.Image))
+}
+
+func (c *checker) pullTrial(ctx context.Context) (*corev1.Pod, error) {
+	trial := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			GenerateName: "lastcall-check-",
+			Labels:       map[string]string{"sidecar.istio.io/inject": "false"},
+			Annotations:  map[string]string{names.Enabled: "false", "linkerd.io/inject": "disabled"},
+		},
+		Spec: corev1.PodSpec{
+			RestartPolicy:         corev1.RestartPolicyNever,
+			ActiveDeadlineSeconds: new(int64(pullTimeout.Seconds())),
+			NodeSelector:          map[string]string{corev1.LabelOSStable: string(corev1.Linux)},
+			SecurityContext:       &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+		},
+	}
+	add := func(name string, pullPolicy corev1.PullPolicy) {
+		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
+			Name: name, Image: c.Image, ImagePullPolicy: pullPolicy,
+			Command: []string{installation.InitdInImage, "--version"}, SecurityContext: installation.Restricted(trial),
+			// A quota may demand them.
+			Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{
+				corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("64Mi"),
+			}},
+		})
+	}
+	add(asInjected, c.Config.Injector.PullPolicy)
+	if c.Config.Injector.PullPolicy == corev1.PullIfNotPresent {
+		add(fromRegistry, corev1.PullAlways)
+	}
+
+	// The webhook adds its Secrets after the ServiceAccount's, which a pod gets only if it names none itself.
+	admitted, err := c.CoreV1().Pods(c.Namespace).Create(ctx, trial, dryRun)
+	if err != nil {
+		return nil, err
+	}
+	trial.Spec.ImagePullSecrets = admitted.Spec.ImagePullSecrets
+	for _, name := range c.Config.Injector.PullSecrets {
+		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(trial.Spec.ImagePullSecrets, secret) {
+			trial.Spec.ImagePullSecrets = append(trial.Spec.ImagePullSecrets, secret)
+		}
+	}
+	return trial, nil
+}
+
+func started(pod *corev1.Pod, container string) bool {
+	state := policy.StatusOf(pod.Status.ContainerStatuses, container).State
+	return state.Running != nil || state.Terminated != nil
+}
+
+func pullError(pod *corev1.Pod, container string) string {
+	status := policy.StatusOf(pod.Status.ContainerStatuses, container)
+	if !inject.CannotPull(status) {
+		return ""
+	}
+	return fmt.Sprintf("%s: %.300s", status.State.Waiting.Reason, status.State.Waiting.Message)
+}

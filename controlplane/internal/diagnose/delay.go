@@ -1,0 +1,156 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kballard/go-shellquote"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// explainDelay says why sidecars that are due to stop still run. For a few seconds that needs no explaining.
+func (f Facts) explainDelay(d Diagnosis, due []policy.Container) Diagnosis {
+	if cause, found := f.causeOfDelay(d, due); found {
+		d = cause
+		d.Stuck = true
+	}
+	if d.Stuck {
+		d.Fix, d.Rescuable = f.howToEnd()
+	}
+	return d
+}
+
+func (f Facts) causeOfDelay(d Diagnosis, due []policy.Container) (Diagnosis, bool) {
+	failure, failed := f.failedDelivery(due)
+	// An initd that has only just stopped does not answer either, so its silence needs a second sign.
+	if failed || d.Stuck || f.Controller != Working {
+		if bare := where(due, f.lacksInitd); len(bare) > 0 {
+			return f.noInitd("no initd in "+list(bare), failure.Details), true
+		}
+	}
+	switch f.Controller {
+	case NotInstalled:
+		if unknown := where(due, f.mayLackInitd); len(unknown) > 0 {
+			return f.noInitd("the spec shows no initd in "+list(unknown), nil), true
+		}
+		return Diagnosis{Reason: NoController, Message: "Lastcall is not installed, so nothing stops " + list(due)}, true
+	case NoReplicas:
+		return Diagnosis{Reason: NoController, Message: "no replica of the controlplane is running"}, true
+	case NotWatching:
+		return Diagnosis{Reason: NoController, Message: "the controlplane does not watch this namespace"}, true
+	}
+	if failed {
+		return failure, true
+	}
+	unknown := where(due, f.mayLackInitd)
+	switch {
+	case f.Controller == NotReady:
+		return Diagnosis{Reason: NoController, Message: "no replica of the controlplane is ready"}, true
+	case f.Controller == DryRun && len(unknown) == 0:
+		return Diagnosis{Reason: Reason(events.DryRun), Message: "dry run: would be " + d.Message}, true
+	case f.Controller == DryRun:
+		return Diagnosis{Reason: Reason(events.DryRun), Message: "dry run: nothing stops " + list(due)}, true
+	case d.Stuck && len(unknown) > 0: // Events expire after an hour
+		return f.noInitd(silence(list(unknown)), nil), true
+	}
+	return d, false
+}
+
+func (f Facts) noInitd(message string, details []string) Diagnosis {
+	if f.Controller == NotInstalled {
+		message += ", and Lastcall is not installed"
+	}
+	for _, event := range f.Events {
+		if event.Reason == string(inject.NoteNotWrapped) {
+			details = append(details, event.Message)
+		}
+	}
+	return Diagnosis{Reason: Reason(delivery.NoInitd), Message: message, Details: details}
+}
+
+func silence(sidecars string) string {
+	return "no initd answers in " + sidecars + ": there is none, or the mesh intercepts its port"
+}
+
+// failedDelivery reads the controller's Warning, and corrects it with what port-forward has shown.
+func (f Facts) failedDelivery(due []policy.Container) (Diagnosis, bool) {
+	for _, sidecar := range due {
+		for _, event := range f.eventsAbout(sidecar) {
+			d := Diagnosis{Reason: Reason(event.Reason), Details: []string{event.Message}}
+			switch delivery.Reason(event.Reason) {
+			case delivery.Unreachable:
+				d.Message = "cannot reach initd in " + sidecar.Name
+			case delivery.Refused:
+				d.Message = "initd in " + sidecar.Name + " refused the stop"
+			case delivery.NoInitd:
+				d = f.noInitd(silence(sidecar.Name), d.Details)
+				if f.Initds[sidecar.Name] != nil {
+					d = intercepted(sidecar)
+				}
+			default:
+				continue
+			}
+			return d, true
+		}
+	}
+	return Diagnosis{}, false
+}
+
+func intercepted(sidecar policy.Container) Diagnosis {
+	return Diagnosis{
+		Reason:  Reason(delivery.Unreachable),
+		Message: "initd runs in " + sidecar.Name + ", but the mesh turns the controlplane's call away",
+		Details: []string{fmt.Sprintf("for new pods, add initd's port (from %d) to the mesh's skip list", sidecar.Sidecar.Ports()[0])},
+	}
+}
+
+func (f Facts) eventsAbout(sidecar policy.Container) []corev1.Event {
+	return slices.DeleteFunc(slices.Clone(f.Events), func(event corev1.Event) bool {
+		return event.InvolvedObject.FieldPath != events.FieldPath(sidecar.Name)
+	})
+}
+
+func (f Facts) lacksInitd(sidecar policy.Container) bool {
+	answer, asked := f.Initds[sidecar.Name]
+	return asked && answer == nil && sidecar.Sidecar.Initd == policy.UnknownInitd
+}
+
+func (f Facts) mayLackInitd(sidecar policy.Container) bool {
+	answeredDryRun := func(event corev1.Event) bool { return event.Reason == string(events.DryRun) }
+	return sidecar.Sidecar.Initd == policy.UnknownInitd && f.Initds[sidecar.Name] == nil &&
+		!slices.ContainsFunc(f.eventsAbout(sidecar), answeredDryRun)
+}
+
+// howToEnd covers every running sidecar, and not only those that are due first.
+func (f Facts) howToEnd() (fix string, rescuable bool) {
+	running := f.Summary.RunningSidecars()
+	bare := where(running, f.mayLackInitd)
+	if f.Pod.Spec.HostNetwork && len(bare) < len(running) {
+		return "initd takes no manual stop on the host network; " + f.deleteInstead(), false
+	}
+	if len(bare) == 0 {
+		return f.command("lastcall stop"), true
+	}
+	if risk := manualstop.Risk(f.Pod, f.Summary, bare); risk != "" {
+		return f.deleteInstead() + " (rescue skips it without --force: " + risk + ")", false
+	}
+	if f.Controller == NotInstalled {
+		return f.command("lastcall rescue", "--image", "LASTCALL_IMAGE"), true
+	}
+	return f.command("lastcall rescue"), true
+}
+
+// deleteInstead names the Job, which would replace a pod that was deleted.
+func (f Facts) deleteInstead() string {
+	if owner := metav1.GetControllerOf(f.Pod); owner != nil && owner.Kind == "Job" {
+		return "once all of its work is done, delete the Job: kubectl delete job -n " + f.Pod.Namespace + " " + shellquote.Join(owner.Name)
+	}
+	return "its work is done, so delete it: " + f.command("delete pod")
+}

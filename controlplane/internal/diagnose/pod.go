@@ -1,0 +1,110 @@
+// Package diagnose is what `kubectl lastcall status` and `check` find. It changes nothing, but for the trial pod of `check --pull`.
+package diagnose
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
+)
+
+// Reason is a verdict's, a failed delivery's, or one of these.
+type Reason string
+
+// The causes that only the CLI looks for.
+const (
+	NoController   Reason = "NoController"
+	NativeSidecars Reason = "NativeSidecars"
+	WorkloadHeld   Reason = "WorkloadHeld"
+	SidecarDown    Reason = "SidecarDown"
+	MaybeSidecar   Reason = "MaybeSidecar"
+)
+
+// Controller is what the controlplane does in a pod's namespace.
+type Controller uint8
+
+// Working is also what we assume of a controlplane that the caller may not see.
+const (
+	Working Controller = iota
+	NotInstalled
+	NoReplicas
+	// NotReady replicas may be stopping sidecars all the same.
+	NotReady
+	NotWatching
+	DryRun
+)
+
+// Facts are all that a diagnosis reads.
+type Facts struct {
+	Pod        *corev1.Pod
+	Summary    *policy.Pod
+	Now        time.Time
+	Controller Controller
+	// Events are Lastcall's own, about this pod.
+	Events []corev1.Event
+	// Initds has an answer for each sidecar that could be asked: nil if no initd is there.
+	Initds map[string]*initdv1.StatusResponse
+}
+
+// Diagnosis is why a pod has not ended.
+type Diagnosis struct {
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+	// Fix is one thing to do about this pod. It is empty if the pod needs nothing.
+	Fix string `json:"fix,omitempty"`
+	// Details are the controller's Warning Event, and any annotations that it did not understand.
+	Details []string `json:"details,omitempty"`
+	Stuck   bool     `json:"stuck"`
+	// Rescuable is set if `rescue` would end the pod, and not skip it.
+	Rescuable bool `json:"-"`
+}
+
+// Pod is a pure function, like the verdict that it explains.
+func Pod(f Facts) Diagnosis {
+	verdict := policy.Decide(f.Summary, f.Now)
+	d := Diagnosis{Reason: Reason(verdict.Reason), Message: verdict.String(), Stuck: verdict.Overdue(f.Summary, f.Now)}
+	switch verdict.Reason {
+	case policy.Finished:
+		d.Message = "finished: " + howItEnded(f.Pod)
+	case policy.WorkloadRunning, policy.WorkloadRetrying:
+		d = f.explainWait(d)
+	case policy.NoSidecar:
+		d = f.explainNoSidecar(d)
+	case policy.WorkloadEnded:
+		d = f.explainDelay(d, verdict.Stop())
+	case policy.KeptOnFailure:
+		d.Fix = "when you have finished with it: " + f.command("lastcall stop")
+	case policy.SidecarNotRunning:
+		d.Fix = "see why it does not start: " + f.command("describe pod")
+	}
+	d.Details = slices.Concat(f.Summary.Annotations.Warnings, d.Details)
+	return d
+}
+
+func (f Facts) explainNoSidecar(d Diagnosis) Diagnosis {
+	if question, asked := f.askAboutSidecars(d); asked {
+		question.Reason = MaybeSidecar
+		return question
+	}
+	if _, native, _ := inject.ChoiceOf(f.Pod); len(native) > 0 {
+		d.Reason, d.Message = NativeSidecars, "the kubelet stops the sidecars once the workload has ended"
+		return f.explainWait(d)
+	}
+	return d
+}
+
+// command is a kubectl command about the pod. The names in it are DNS names, so a shell takes them as they are.
+func (f Facts) command(verb string, flags ...string) string {
+	return strings.Join(append([]string{"kubectl", verb, "-n", f.Pod.Namespace, f.Pod.Name}, flags...), " ")
+}
+
+func list(containers []policy.Container) string { return strings.Join(policy.Names(containers), ", ") }
+
+func where(containers []policy.Container, keep func(policy.Container) bool) []policy.Container {
+	return slices.DeleteFunc(slices.Clone(containers), func(c policy.Container) bool { return !keep(c) })
+}

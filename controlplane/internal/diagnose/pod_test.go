@@ -1,0 +1,223 @@
+package diagnose
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+var now = time.Unix(1_800_000_000, 0)
+
+// story is one step in building the Facts about a Job's pod, whose workload is "app".
+type story func(*Facts)
+
+func tell(steps ...story) Facts {
+	f := Facts{Now: now, Initds: map[string]*initdv1.StatusResponse{}, Pod: &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "jobs", Name: "pod", Annotations: map[string]string{},
+			OwnerReferences: []metav1.OwnerReference{{Kind: "Job", Name: "migrate", Controller: new(true)}},
+		},
+		Spec:   corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
+	}}
+	for _, step := range append([]story{with("app")}, steps...) {
+		step(&f)
+	}
+	f.Summary = policy.Summarize(f.Pod, profile.Builtin())
+	return f
+}
+
+func with(name string, command ...string) story {
+	return func(f *Facts) {
+		f.Pod.Spec.Containers = append(f.Pod.Spec.Containers, corev1.Container{Name: name, Command: command})
+		running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}}
+		f.Pod.Status.ContainerStatuses = append(f.Pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: name, Ready: true, State: running})
+	}
+}
+
+func status(name string, edit func(*corev1.ContainerStatus)) story {
+	return func(f *Facts) {
+		statuses := f.Pod.Status.ContainerStatuses
+		edit(&statuses[slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == name })])
+	}
+}
+
+func exited(name string, code int32) story {
+	return status(name, func(s *corev1.ContainerStatus) {
+		s.State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", FinishedAt: metav1.NewTime(now)}}
+	})
+}
+
+func waitingFor(reason string) corev1.ContainerState {
+	return corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}
+}
+
+func waiting(name, reason string) story {
+	return status(name, func(s *corev1.ContainerStatus) { s.State, s.Ready = waitingFor(reason), false })
+}
+
+func initContainer(c corev1.Container, reason string) story {
+	return func(f *Facts) {
+		f.Pod.Spec.InitContainers, f.Pod.Status.Phase = append(f.Pod.Spec.InitContainers, c), corev1.PodPending
+		f.Pod.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: c.Name, Image: "our/image", State: waitingFor(reason)}}
+		waiting("app", "PodInitializing")(f)
+	}
+}
+
+func event(reason, container string) story {
+	return func(f *Facts) {
+		f.Events = append(f.Events, corev1.Event{Reason: reason, InvolvedObject: corev1.ObjectReference{FieldPath: events.FieldPath(container)}})
+	}
+}
+
+func answer(container string, response *initdv1.StatusResponse) story {
+	return func(f *Facts) { f.Initds[container] = response }
+}
+
+func annotated(key, text string) story  { return func(f *Facts) { f.Pod.Annotations[key] = text } }
+func under(controller Controller) story { return func(f *Facts) { f.Controller = controller } }
+
+const proxy = "istio-proxy"
+
+var (
+	injected = with(proxy, policy.InjectedPath, "--", "pilot-agent")
+	bare     = with(proxy)
+	done     = exited("app", 0)
+	notReady = status(proxy, func(s *corev1.ContainerStatus) { s.Ready = false })
+	noInitd  = event("NoInitd", proxy)
+	native   = annotated(names.Injected, `{"method": {"name": "native"}, "native": [{"container": "db"}]}`)
+)
+
+func later(f *Facts)       { f.Now = now.Add(time.Hour) }
+func onFailure(f *Facts)   { f.Pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure }
+func hostNetwork(f *Facts) { f.Pod.Spec.HostNetwork = true }
+func argos(f *Facts)       { f.Pod.OwnerReferences[0].Kind = "Workflow" }
+func failed(f *Facts)      { f.Pod.Status.Phase = corev1.PodFailed }
+
+func awaits(f *Facts) {
+	f.Pod.Spec.Containers[0].Command = []string{policy.InjectedPath, "await", "--hold-for=/a/istio-proxy.ready", "--hold-timeout=2m", "--", "app"}
+}
+
+func hooked(f *Facts) {
+	hook := &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{policy.InjectedPath, "await"}}}
+	f.Pod.Spec.Containers[1].Lifecycle = &corev1.Lifecycle{PostStart: hook}
+}
+
+func unscheduled(f *Facts) {
+	f.Pod.Status = corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse}}}
+}
+
+type expectation struct {
+	steps        []story
+	reason       Reason
+	message, fix string
+}
+
+func (want expectation) check(t *testing.T, name string) Diagnosis {
+	t.Helper()
+	got := Pod(tell(want.steps...))
+	if got.Reason != want.reason || !strings.Contains(got.Message, want.message) || !strings.Contains(got.Fix, want.fix) || want.fix == "" && got.Fix != "" {
+		t.Errorf("%s: got %+v\nwant %s, %q and the fix %q", name, got, want.reason, want.message, want.fix)
+	}
+	return got
+}
+
+func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
+	const log, describe = "kubectl logs -n jobs pod -c istio-proxy", "kubectl describe pod -n jobs pod"
+	restarting := &initdv1.StatusResponse{State: initdv1.State_STATE_RESTARTING, Restarts: 4, LastExitCode: new(int32(7))}
+	db := corev1.Container{Name: "db", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}
+	for name, want := range map[string]expectation{
+		"nothing":               {[]story{injected, awaits}, "WorkloadRunning", "waiting for container app", ""},
+		"a retry":               {[]story{injected, onFailure, exited("app", 1)}, "WorkloadRetrying", "will be retried", ""},
+		"a node":                {[]story{injected, unscheduled}, "WorkloadRunning", "no node", describe},
+		"its own image":         {[]story{injected, waiting("app", "ErrImagePull")}, "WorkloadRunning", "app cannot start: ErrImagePull", describe},
+		"the proxy's image":     {[]story{injected, awaits, waiting(proxy, "ErrImagePull")}, "WorkloadRunning", "istio-proxy cannot start", describe},
+		"an init container":     {[]story{injected, initContainer(corev1.Container{Name: "clone"}, "")}, "WorkloadRunning", "init container clone", ""},
+		"our image":             {[]story{injected, initContainer(corev1.Container{Name: "lastcall-install"}, "ImagePullBackOff")}, "CannotPullInitd", "our/image", "imagePullSecrets"},
+		"the hold":              {[]story{injected, awaits, notReady}, WorkloadHeld, "held until istio-proxy is ready", log},
+		"a hold that is over":   {[]story{injected, awaits, notReady, later}, "WorkloadRunning", "istio-proxy is not ready", log},
+		"the hook":              {[]story{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, WorkloadHeld, "istio-proxy", "holdTimeout"},
+		"a native sidecar":      {[]story{native, initContainer(db, "")}, WorkloadHeld, "held until db is ready", "-c db"},
+		"a dead sidecar":        {[]story{injected, exited(proxy, 137)}, SidecarDown, "istio-proxy has exited 137 for good", log},
+		"the kubelet's restart": {[]story{injected, onFailure, exited(proxy, 137)}, SidecarDown, "for the kubelet to restart it", log},
+		"initd's restart":       {[]story{injected, awaits, notReady, answer(proxy, restarting)}, SidecarDown, "exit code 7", log},
+
+		"an unnamed sidecar": {[]story{with("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?", "`lastcall.dev/sidecars: db`"},
+		"one beside others": {
+			[]story{injected, with("db"), with("logs"), annotated(names.Sidecars, "logs"), done}, "WorkloadRunning", "Is that a sidecar?",
+			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=logs,db",
+		},
+		"work that was named": {[]story{injected, with("db"), annotated(names.Workload, "app,db"), done}, "WorkloadRunning", "waiting for container db", ""},
+		"Argo's upload":       {[]story{injected, with("wait"), argos, done}, "WorkloadRunning", "waiting for container wait", ""},
+		"no sidecar":          {[]story{with("db")}, "NoSidecar", "no sidecar", ""},
+		"the end":             {[]story{injected, exited("app", 3), exited(proxy, 0), failed}, "Finished", "failed; app exited 3", ""},
+	} {
+		want.check(t, name)
+	}
+}
+
+func TestWhyAFinishedPodRunsOn(t *testing.T) {
+	const stop, rescue, deleteJob = "kubectl lastcall stop -n jobs pod", "kubectl lastcall rescue -n jobs pod", "kubectl delete job -n jobs migrate"
+	swapped, none := answer(proxy, &initdv1.StatusResponse{}), answer(proxy, nil)
+	const sql = "cloud-sql-proxy"
+	for name, want := range map[string]expectation{
+		"a moment":                    {[]story{injected}, "WorkloadEnded", "stopping istio-proxy", ""},
+		"an initd that has just gone": {[]story{bare, none}, "WorkloadEnded", "stopping istio-proxy", ""},
+		"too long":                    {[]story{injected, later}, "WorkloadEnded", "stopping", stop},
+		"an uninstall":                {[]story{injected, under(NotInstalled), event("WorkloadEnded", "other")}, NoController, "not installed", stop},
+		"an uninstall, when swapped":  {[]story{bare, swapped, under(NotInstalled)}, NoController, "not installed", stop},
+		"no installation yet":         {[]story{bare, none, under(NotInstalled)}, "NoInitd", "no initd in istio-proxy, and Lastcall is not installed", rescue + " --image"},
+		"no replicas":                 {[]story{injected, under(NoReplicas)}, NoController, "is running", stop},
+		"no ready replicas":           {[]story{injected, under(NotReady)}, NoController, "is ready", stop},
+		"a replica that still works":  {[]story{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
+		"another namespace":           {[]story{injected, under(NotWatching)}, NoController, "does not watch", stop},
+		"a dry run":                   {[]story{bare, under(DryRun), event("DryRun", proxy)}, "DryRun", "would be stopping", stop},
+		"a dry run that could not":    {[]story{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
+		"a firewall":                  {[]story{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
+		"the host network":            {[]story{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
+
+		"no initd":                  {[]story{bare, noInitd, none}, "NoInitd", "no initd in istio-proxy", rescue},
+		"strict mTLS":               {[]story{bare, noInitd, swapped}, "Unreachable", "the mesh turns the controlplane's call away", stop},
+		"one or the other":          {[]story{bare, noInitd}, "NoInitd", "there is none, or the mesh intercepts", rescue},
+		"an Event that has expired": {[]story{bare, later}, "NoInitd", "there is none, or", rescue},
+		"a later stage with none":   {[]story{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue},
+		"a rescue that would fail":  {[]story{with(sql), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
+	} {
+		want.steps = append(want.steps, done)
+		got := want.check(t, name)
+		if got.Stuck != (want.fix != "") || got.Rescuable != (got.Stuck && want.fix != deleteJob) {
+			t.Errorf("%s: stuck is %v, and rescuable %v", name, got.Stuck, got.Rescuable)
+		}
+	}
+}
+
+func TestWhichTemplatesDepend(t *testing.T) {
+	madeNative := []story{native, initContainer(corev1.Container{Name: "db"}, "")}
+	for name, tc := range map[string]struct {
+		written, admitted []story
+		depends           Dependence
+		method            policy.Method
+	}{
+		"no sidecar":                {nil, nil, Independent, ""},
+		"injected":                  {nil, []story{injected, annotated(names.Injected, `{"method": {"name": "initd"}}`)}, Depends, policy.MethodInitd},
+		"perhaps a swapped image":   {nil, []story{bare}, Depends, policy.MethodInitd},
+		"made native":               {nil, madeNative, Depends, policy.MethodNative},
+		"made native in a manifest": {madeNative, madeNative, Independent, ""},
+		"opted out":                 {nil, []story{bare, annotated(names.Enabled, "false")}, Independent, ""},
+	} {
+		admitted := tell(tc.admitted...)
+		if got := Template(tell(tc.written...).Pod, admitted.Pod, admitted.Summary); got.Depends != tc.depends || got.Method != tc.method {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

@@ -1,0 +1,127 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/e2e/cluster"
+	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// status waits until the CLI says that of a Job, and returns all that it says.
+func (s *stage) status(job, want string) (said string) {
+	s.Helper()
+	eventually(s.T, func() error {
+		output, _ := s.plugin("status", "job/"+job).CombinedOutput()
+		said = string(output)
+		return has(said, want)
+	})
+	s.Log(said)
+	return said
+}
+
+// follow runs the first command in the CLI's advice that starts so.
+func (s *stage) follow(advice, start string) {
+	s.Helper()
+	_, rest, found := strings.Cut(advice, start)
+	if !found {
+		s.Fatalf("there is no %q in the advice", start)
+	}
+	words := strings.Fields(start + rest[:strings.IndexAny(rest, "`\n")])
+	if words[1] == "lastcall" {
+		s.lastcall(words[2:]...).succeeds()
+	} else {
+		run(s.T, words...)
+	}
+}
+
+func diagnoses(t *testing.T) {
+	injectedIstio.eachMethod(t, "status knows a held workload", func(s *stage) {
+		s.job("job", s.work("main", ""), pods.Proxy("-ready-after=1h"))
+		s.status("job", "the workload is held until istio-proxy is ready")
+	})
+
+	injectedIstio.scenario(t, "status knows one that the hook holds", func(s *stage) {
+		s.job("job", s.work("main", ""), noCommand, pods.Proxy("-ready-after=20s"))
+		s.status("job", "the workload is held until istio-proxy is ready")
+		s.succeeds("job")
+	})
+
+	unmeshed.scenario(t, "status knows a sidecar that is down", func(s *stage) {
+		crashes := []pods.Option{pods.Work("main", "-for=1h"), pods.With(pods.Standin("agent", "work -exit=7")), pods.Annotate(names.Sidecars, "agent")}
+		s.job("restarting", crashes...)
+		s.job("dead", append(crashes, pods.Annotate(names.RestartSidecars, "false"))...)
+		s.status("restarting", "agent has crashed with exit code 7 and initd is restarting it")
+		s.status("dead", "agent has exited 7 for good")
+	})
+
+	unmeshed.scenario(t, "status knows that our image cannot be pulled", func(s *stage) {
+		// The webhook keeps a mirror's name, which another webhook may have given our init container.
+		pod := s.admitted(pods.Work("main", ""), helper(""))
+		pod.Spec.InitContainers[0].Image, pod.Spec.InitContainers[0].ImagePullPolicy = "localhost/absent:dev", corev1.PullNever
+		s.job("job", copyOf(pod))
+		contains(s.T, s.status("job", "CannotPullInitd"), "localhost/absent:dev", "webhook.imagePullSecrets")
+	})
+
+	unmeshed.scenario(t, "status leads from an unnamed sidecar to the end of its Job", func(s *stage) {
+		s.job("job", pods.Work("main", "-exit=3"), pods.With(pods.Standin("db", "agent")))
+		s.follow(s.status("job", "Is that a sidecar?"), "kubectl annotate pod")
+		advice := s.status("job", "no initd in db")
+		if strings.Contains(advice, "turn on the webhook") {
+			s.Error("the webhook is on")
+		}
+		s.follow(advice, "kubectl lastcall rescue -n")
+		contains(s.T, s.status("job", "job/job failed at"), "BackoffLimitExceeded", "main exited 3")
+	})
+
+	injectedIstio.scenario(t, "status says which templates depend on Lastcall", func(s *stage) {
+		s.kubectl("create", "cronjob", "nightly", "--image="+pods.Image, "--schedule=0 0 31 2 *", "--", "/standin")
+		s.job("plain", pods.Work("main", "-for=1h"), pods.Annotate(pods.Unmeshed, "true"))
+		table := strings.Join(strings.Fields(s.lastcall("status", "--templates", "--exit-code").fails(3, "1 template may").stdout), " ")
+		contains(s.T, table, "cronjob/nightly istio-proxy yes initd", "job/plain <none> no")
+	})
+}
+
+func manualStops(t *testing.T) {
+	injectedIstio.scenario(t, "stop succeeds when the controller gets there first", func(s *stage) {
+		for _, name := range []string{"first", "second", "third"} {
+			s.job(name, s.work("main", ""), s.threeSidecars)
+			s.lastcall("stop", s.exited(name, "main").Name).succeeds()
+			s.succeeds(name)
+		}
+	})
+
+	unmeshed.scenario(t, "rescue waits for a sidecar that outlasts its grace", func(s *stage) {
+		// Its PID 1 is a shell, so a kill would reach the program, and fail the pod.
+		slow := corev1.Container{Name: "vault-agent", Image: pods.Image, Command: []string{"sh", "-ec", "/standin agent -drain=4s; true"}}
+		s.job("job", pods.Work("main", "-for=1s"), pods.With(slow), optOut, pods.Annotate(names.Grace, "1"))
+		s.kubectl("annotate", "pod", s.exited("job", "main").Name, names.Enabled+"-")
+		s.lastcall("rescue", "job/job").succeeds()
+		s.succeeds("job")
+	})
+}
+
+// Under strict mTLS, and with no annotation route, nothing of the controlplane's reaches such an initd.
+func TestASwappedImageThatNoCallReaches(t *testing.T) {
+	install(t, "webhook.enabled=false")
+	must(t, kube.Swap(pods.Istio))
+	s := route{mesh: pods.Istio, order: cluster.MeshFirst, swapped: true}.stage(t)
+	for _, name := range []string{"rescued", "left"} {
+		s.job(name, s.work("main", ""), pods.Annotate(pods.ProxyImage, pods.Istio.SwappedImage()))
+	}
+	s.status("rescued", "initd runs in istio-proxy, but the mesh turns the controlplane's call away")
+	s.lastcall("rescue", "job/rescued").succeeds()
+	pod := s.succeeds("rescued")
+	if contains(t, s.log(pod, "istio-proxy"), "kubectl lastcall rescue"); len(pod.Spec.EphemeralContainers) > 0 {
+		t.Error("rescue signalled past initd")
+	}
+
+	must(t, kube.Uninstall(t.Context()))
+	s.follow(s.status("left", "Lastcall is not installed, so nothing stops istio-proxy"), "kubectl lastcall stop")
+	s.succeeds("left")
+}
