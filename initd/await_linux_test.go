@@ -52,11 +52,14 @@ func TestAwait(t *testing.T) {
 		"flags as variables":        {command: "initd await --", env: "INITD_AWAIT_URL=URL/ready", requests: ready, code: 3},
 		"ignores variables":         {command: "initd await --no-wait --ignore-env --", env: scuttle, code: 3},
 
-		"linkerd-await":          {command: "linkerd-await -p PORT -b 1ms -t 1d --shutdown --", requests: append(ready[:3:3], "POST /shutdown"), code: 3},
-		"linkerd-await disabled": {command: "linkerd-await -S --port=PORT", env: "LINKERD_DISABLED=local", code: 3},
-		"linkerd-await verbose":  {command: "linkerd-await", env: "LINKERD_AWAIT_DISABLED=why LINKERD_AWAIT_VERBOSE=true", code: 3, complaint: "why"},
-		"fatal timeout":          {command: "initd await -t 50ms --url tcp://localhost:1 -S --quit-url URL/quit --", code: 69, complaint: "tcp://localhost:1 was not ready after 50ms"},
-		"timeout, not fatal":     {command: "initd await -t 50ms --timeout-fatal=false -p 1 --", code: 3, complaint: "going on"},
+		"linkerd-await":           {command: "linkerd-await -p PORT -b 1ms -t 1d --shutdown --", requests: append(ready[:3:3], "POST /shutdown"), code: 3},
+		"linkerd-await disabled":  {command: "linkerd-await -S --port=PORT", env: "LINKERD_DISABLED=local", code: 3},
+		"linkerd-await verbose":   {command: "linkerd-await", env: "LINKERD_AWAIT_DISABLED=why LINKERD_AWAIT_VERBOSE=true", code: 3, complaint: "why"},
+		"flags after the command": {command: "linkerd-await env -S -p PORT --", requests: append(ready[:3:3], "POST /shutdown"), code: 3},
+		"not scuttle's variables": {command: "linkerd-await -p PORT", env: scuttle + "SCUTTLE_LOGGING=true", requests: ready, code: 3},
+		"not Linkerd's variables": {command: "scuttle", env: scuttle + "NEVER_KILL_ISTIO=true LINKERD_DISABLED=yes", requests: live, code: 3},
+		"fatal timeout":           {command: "initd await -t 50ms --url tcp://localhost:1 -S --quit-url URL/quit --", code: 69, complaint: "tcp://localhost:1 was not ready after 50ms"},
+		"timeout, not fatal":      {command: "initd await -t 50ms --timeout-fatal=false -p 1 --", code: 3, complaint: "going on"},
 
 		"scuttle":               {command: "scuttle", env: scuttle + "GENERIC_QUIT_ENDPOINTS=URL/a,URL/b", requests: append(live[:3:3], "POST /a", "POST /b", "POST /quitquitquit"), code: 3},
 		"scuttle by variables":  {command: "initd await --", env: scuttle + "START_WITHOUT_ENVOY=true", requests: []string{"POST /quitquitquit"}, code: 3},
@@ -103,5 +106,12 @@ func TestAwaitStopsTheProxyLast(t *testing.T) {
 	proxy.says("flushed").exits(0)
 	if stderr := workload.exits(0); stderr != "" {
 		t.Errorf("await said %q", stderr)
+	}
+}
+
+func TestScuttleLoggingAloneLeavesTheWaitForLinkerd(t *testing.T) {
+	needNamespaces(t) // where nothing is on Linkerd's port
+	for _, name := range [][]string{{program("linkerd-await")}, {program("initd"), "await"}} {
+		prepare(t, append(name, "-t", "50ms", "true")...).with("SCUTTLE_LOGGING=false").start().exits(69)
 	}
 }

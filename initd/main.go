@@ -10,14 +10,13 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/lastcall/lastcall/initd/internal/logpipe"
-	"github.com/lastcall/lastcall/initd/internal/prestop"
-
 	"github.com/rs/zerolog"
 	"google.golang.org/grpc/grpclog"
 
 	"github.com/lastcall/lastcall/initd/internal/await"
 	_ "github.com/lastcall/lastcall/initd/internal/lean"
+	"github.com/lastcall/lastcall/initd/internal/logpipe"
+	"github.com/lastcall/lastcall/initd/internal/prestop"
 	"github.com/lastcall/lastcall/initd/internal/rescue"
 	"github.com/lastcall/lastcall/initd/internal/sidecar"
 	"github.com/lastcall/lastcall/internal/launch"
@@ -47,15 +46,15 @@ func run(argv []string, log zerolog.Logger) (int, error) {
 	case prestop.HolderName:
 		prestop.Hold()
 	// Under these names initd stands in for the programs that `initd await` replaces.
-	case "linkerd-await":
-		return await.Run(args, log)
-	case "scuttle":
-		return await.Run(append([]string{"--"}, args...), log)
+	case string(await.LinkerdAwait):
+		return await.Run(await.LinkerdAwait, args, log)
+	case string(await.Scuttle):
+		return await.Run(await.Scuttle, append([]string{"--"}, args...), log)
 	}
 	if len(args) > 0 {
 		switch args[0] {
 		case launch.AwaitCommand:
-			return await.Run(args[1:], log)
+			return await.Run(await.Initd, args[1:], log)
 		case launch.InstallCommand:
 			return install(args[1:])
 		case launch.PreStopCommand:

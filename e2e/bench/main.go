@@ -23,6 +23,7 @@ var suites = []struct {
 	run         func(context.Context, *cluster.Cluster)
 }{
 	{"initd", "", measureInitd},
+	{"inject", "", measureInject},
 	{"endings", "node", measureEndings},
 	{"replica-loss", "node", measureReplicaLoss},
 	{"startup", "node", measureStartup},

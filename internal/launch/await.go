@@ -77,10 +77,16 @@ func (a Await) Args() []string {
 }
 
 // ParseAwait reads what follows the word "await". Its problems are no reason to keep the workload down.
-func ParseAwait(args []string, getenv func(string) string) (a Await, given Given, problems []error, err error) {
+func ParseAwait(args []string, getenv func(string) string) (Await, Given, []error, error) {
+	return parseAwait(args, getenv, (*flagSet).parse)
+}
+
+type parseFunc func(flags *flagSet, args []string) (command []string, err error)
+
+func parseAwait(args []string, getenv func(string) string, parse parseFunc) (a Await, given Given, problems []error, err error) {
 	a = NewAwait()
 	flags := a.flags()
-	if a.Command, err = flags.parse(args); err != nil {
+	if a.Command, err = parse(flags, args); err != nil {
 		return a, given, nil, err
 	}
 	if !a.IgnoreEnv {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +16,6 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/manifest"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 	"github.com/lastcall/lastcall/proto/token"
 )
 
@@ -78,26 +76,26 @@ func (i *injectCommand) run(ctx context.Context) error {
 	plan := func(template manifest.Template) []inject.Operation { return i.plan(ctx, template, keys) }
 
 	// Nothing is printed until all is read, so that a pipe never gets half a result.
-	var documents []yamldoc.Document
+	var manifests []manifest.Manifest
 	for _, file := range i.files {
 		read, err := i.read(file)
-		for n := 0; err == nil && n < len(read); n++ {
-			if read[n], err = manifest.Patch(read[n], plan); err != nil {
-				err = fmt.Errorf("document %d: %w", n+1, err)
-			}
-		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", file, err)
 		}
-		documents = append(documents, read...)
+		for n := range read {
+			if err := read[n].Patch(plan); err != nil {
+				return fmt.Errorf("%s: document %d: %w", file, n+1, err)
+			}
+		}
+		manifests = append(manifests, read...)
 	}
 	if i.wrapped && len(keys) == 0 {
 		i.warn("no public key, so initd will refuse the controller unless the webhook adds one; use --public-key or --from-cluster")
 	}
 	if i.output.chosen == "json" {
-		return manifest.WriteJSON(i.Out, documents)
+		return manifest.WriteJSON(i.Out, manifests)
 	}
-	return manifest.WriteYAML(i.Out, documents)
+	return manifest.WriteYAML(i.Out, manifests)
 }
 
 func (i *injectCommand) plan(ctx context.Context, template manifest.Template, keys []token.PublicKey) []inject.Operation {
@@ -155,7 +153,7 @@ func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, 
 	return keys, err
 }
 
-func (i *injectCommand) read(path string) ([]yamldoc.Document, error) {
+func (i *injectCommand) read(path string) ([]manifest.Manifest, error) {
 	source := i.In
 	if path != "-" {
 		file, err := os.Open(path)
@@ -165,9 +163,5 @@ func (i *injectCommand) read(path string) ([]yamldoc.Document, error) {
 		defer file.Close()
 		source = file
 	}
-	documents, err := yamldoc.Read(source)
-	if err == nil && !slices.ContainsFunc(documents, func(d yamldoc.Document) bool { return d.JSON != nil }) {
-		return nil, errors.New("it holds no objects")
-	}
-	return documents, err
+	return manifest.Read(source)
 }

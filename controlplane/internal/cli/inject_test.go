@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -22,28 +23,42 @@ func runInject(t *testing.T, input string, flags ...string) (code int, stdout, s
 	return code, out.String(), errOut.String()
 }
 
+// item is a document as an element of a YAML list.
+func item(indent, document string) string {
+	return indent + "- " + strings.ReplaceAll(strings.TrimSpace(document), "\n", "\n  "+indent) + "\n"
+}
+
 func TestInjectFindsEveryTemplate(t *testing.T) {
 	asJSON, _ := yaml.YAMLToJSON([]byte(job))
 	for name, tc := range map[string]struct {
 		input string
 		pods  int
 	}{
-		"Pod":             {"{kind: Pod, spec: " + podSpec + "}", 1},
-		"CronJob":         {"{kind: CronJob, spec: {jobTemplate: {spec: " + template + "}}}", 1},
-		"PodTemplate":     {"{kind: PodTemplate, template: {metadata: null, spec: " + podSpec + "}}", 1},
-		"custom resource": {"{kind: JobSet, spec: {replicatedJobs: [{template: {spec: " + template + "}}, {a/b: " + template + "}]}}", 2},
-		"Deployment":      {"{kind: Deployment, spec: " + strings.Replace(template, "restartPolicy: Never, ", "", 1) + "}", 0},
-		"documents":       {"---\n" + job + "--- # next\n" + service + "---\n---\n" + job + "...\n", 2},
-		"List":            {`{"kind": "List", "items": [` + string(asJSON) + "," + string(asJSON) + "]}", 2},
-		"JSON escapes":    {strings.Replace(string(asJSON), "nightly", `a\/b \ud83c\udf19`, 1) + "\n---\n" + job, 2},
-		"end markers":     {job + "...\n" + job, 2},
-		"JSON array":      {"[" + string(asJSON) + "]", 1},
-		"JSON lines":      {string(asJSON) + "\n" + string(asJSON), 2},
+		"Pod":                {"{kind: Pod, spec: " + podSpec + "}", 1},
+		"CronJob":            {"{kind: CronJob, spec: {jobTemplate: {spec: " + template + "}}}", 1},
+		"PodTemplate":        {"{kind: PodTemplate, template: {metadata: null, spec: " + podSpec + "}}", 1},
+		"custom resource":    {"{kind: JobSet, spec: {replicatedJobs: [{template: {spec: " + template + "}}, {a/b: " + template + "}]}}", 2},
+		"Deployment":         {"{kind: Deployment, spec: " + strings.Replace(template, "restartPolicy: Never, ", "", 1) + "}", 0},
+		"documents":          {"---\n" + job + "--- # next\n" + service + "---\n---\n" + job + "...\n", 2},
+		"List":               {`{"kind": "List", "items": [` + string(asJSON) + "," + string(asJSON) + "]}", 2},
+		"YAML List":          {"apiVersion: v1\nitems:\n" + item("", job) + "# between\n" + item("", service) + item("", job) + "kind: List\n", 2},
+		"indented List":      {"kind: List\nitems: # all\n\n" + item("  ", job) + item("  ", job), 2},
+		"shared anchors":     {"kind: List\nitems:\n- &a {kind: Pod, spec: " + podSpec + "}\n- *a\n", 2},
+		"a dash in a string": {"kind: List\nitems:\n- {kind: Pod, note: 'a\n- b', spec: " + podSpec + "}\n", 1},
+		"JobList":            {`{"kind": "JobList", "items": [` + strings.Replace(string(asJSON), `"kind":"Job",`, "", 1) + "]}", 1},
+		"two Lists":          {"kind: List\nitems:\n" + item("", job) + "---\nkind: List\nitems: []\n", 1},
+		"JSON escapes":       {strings.Replace(string(asJSON), "nightly", `a\/b \ud83c\udf19`, 1) + "\n---\n" + job, 2},
+		"end markers":        {job + "...\n" + job, 2},
+		"JSON array":         {"[" + string(asJSON) + "]", 1},
+		"JSON lines":         {string(asJSON) + "\n" + string(asJSON), 2},
 	} {
 		for _, format := range []string{"yaml", "json"} {
 			code, once, stderr := runInject(t, tc.input, "-o", format)
 			if got := strings.Count(once, "lastcall-install"); code != 0 || got != tc.pods {
 				t.Errorf("%s: exit code %d, %d pods injected: %s", name, code, got, stderr)
+			}
+			if format == "json" && !json.Valid([]byte(once)) {
+				t.Errorf("%s: this is not JSON:\n%s", name, once)
 			}
 			if _, twice, _ := runInject(t, once, "-o", format); twice != once {
 				t.Errorf("%s: injecting again changed\n%s\nto\n%s", name, once, twice)
@@ -66,14 +81,45 @@ func TestInjectKeepsWhatItDoesNotChange(t *testing.T) {
 	}
 }
 
+func TestInjectKeepsCommentsWithWhatTheyDescribe(t *testing.T) {
+	const pod = `kind: Pod
+spec:
+  restartPolicy: Never # once
+  containers:
+  # the work
+  - name: main
+    args: [a] # one word
+    env:
+    - {name: A, value: "on"} # a switch
+  - name: istio-proxy # the mesh
+    readinessProbe: {tcpSocket: {port: 1}}
+`
+	untouched := item("  ", service)
+	_, got, _ := runInject(t, "kind: List\nitems:\n"+untouched+item("  ", pod))
+	for _, want := range []string{
+		untouched + "  - kind: Pod\n    spec:\n      restartPolicy: Never # once\n", "# the work\n      - name: main\n",
+		"args: # one word\n", "# a switch\n        - name: A\n          value: \"on\"\n", "name: istio-proxy # the mesh\n",
+	} {
+		if !strings.Contains(got, want) {
+			t.Errorf("want %q in:\n%s", want, got)
+		}
+	}
+}
+
 func TestInjectPrintsOneLineAndNoHalfResult(t *testing.T) {
 	for input, want := range map[string]string{
-		"":                          "no objects",
-		"{kind: A,}\n{kind: B}":     "more follows",
-		"just some words":           "not a Kubernetes object",
-		service + "---\nkind: [":    "document 2",
-		service + "---\n\tkind: x":  "document 2",
-		strings.Repeat("[", 20_000): "document 1",
+		"":                                        "no objects",
+		"{kind: A,}\n{kind: B}":                   "more follows",
+		"just some words":                         "not a Kubernetes object",
+		service + "---\nkind: [":                  "document 2",
+		service + "---\n\tkind: x":                "document 2: line 1 is indented with a tab",
+		"kind: A\nspec:\n\ta: b":                  "line 3 is indented with a tab",
+		"kind: A\nspec:\n  a: b\n\tc: d":          "line 4 is indented with a tab",
+		"kind: List\nitems:\n- kind: A\n  \tb: c": "line 4 is indented with a tab",
+		"kind: A\na: &a [*a]":                     "nested deeper than the limit",
+		strings.Repeat("[", 200) + strings.Repeat("]", 200):                                                       "nested deeper than the limit",
+		"{kind: Pod, spec: {containers: [" + strings.Repeat("{name: a},", 501) + "]}}":                            "limit of 500 containers",
+		strings.Repeat("[", 20_000):                                                                               "document 1",
 		"{kind: Pod, metadata: {name: \"\\e[2J\", annotations: {lastcall.dev/grace: 30}}, spec: " + podSpec + "}": "pod/?[2J: metadata.annotations",
 	} {
 		if code, stdout, stderr := runInject(t, input); code != 1 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, want) {

@@ -172,7 +172,7 @@ func TestAFailureNamesItsCauseAndAFixThatFits(t *testing.T) {
 		{Courier{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "Outside a dry run"},
 		{Courier{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), NoInitd, "or the mesh intercepts"},
 		{Courier{}, policy.UnknownInitd, context.DeadlineExceeded, Unreachable, "annotation route"},
-		{Courier{}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable, "kubectl lastcall stop"},
+		{Courier{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable, "that port; `kubectl lastcall stop`"},
 		{Courier{}, policy.InjectedInitd, errors.New("\x1b[2J"), Unreachable, `"\x1b[2J"`},
 		{Courier{}, policy.InjectedInitd, status.Error(codes.Unauthenticated, "expired"), Refused, "expired"},
 	} {

@@ -30,7 +30,7 @@ type Failure struct {
 
 // adviceForNoInitd says how to end this pod, and how to spare the next.
 func (c *Courier) adviceForNoInitd() string {
-	const thisPod = "`kubectl lastcall status` says how to end this pod. "
+	const thisPod = "`kubectl lastcall rescue` ends this pod, unless that may fail it. "
 	switch {
 	case !c.Webhook:
 		return thisPod + "For new pods, turn on the webhook or swap the image with `kubectl lastcall wrap-image`"
@@ -59,7 +59,10 @@ func (c *Courier) explain(err error, address string, sidecar policy.Container) *
 			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. %s",
 			sidecar.Name, address, c.adviceForNoInitd())}
 	}
+	fix := "Let the controlplane reach that port"
+	if c.Pods == nil {
+		fix += ", or turn on the annotation route"
+	}
 	return &Failure{Unreachable, fmt.Sprintf(
-		"cannot reach initd in %s at %s: %s. Let the controlplane reach that port, or turn on the annotation route; `kubectl lastcall stop` ends this pod",
-		sidecar.Name, address, cause)}
+		"cannot reach initd in %s at %s: %s. %s; `kubectl lastcall stop` ends this pod", sidecar.Name, address, cause, fix)}
 }

@@ -21,6 +21,11 @@ func (f Facts) explainDelay(d Diagnosis, due []policy.Container) Diagnosis {
 		d = cause
 		d.Stuck = true
 	}
+	for _, event := range f.Events {
+		if d.Reason == Reason(delivery.NoInitd) && event.Reason == string(inject.NoteNotWrapped) {
+			d.Details = append(d.Details, event.Message)
+		}
+	}
 	if d.Stuck {
 		d.Fix, d.Rescuable = f.howToEnd()
 	}
@@ -66,11 +71,6 @@ func (f Facts) causeOfDelay(d Diagnosis, due []policy.Container) (Diagnosis, boo
 func (f Facts) noInitd(message string, details []string) Diagnosis {
 	if f.Controller == NotInstalled {
 		message += ", and Lastcall is not installed"
-	}
-	for _, event := range f.Events {
-		if event.Reason == string(inject.NoteNotWrapped) {
-			details = append(details, event.Message)
-		}
 	}
 	return Diagnosis{Reason: Reason(delivery.NoInitd), Message: message, Details: details}
 }

@@ -201,6 +201,12 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 	}
 }
 
+func TestTheWebhooksReasonIsGivenOnce(t *testing.T) {
+	if got := Pod(tell(bare, done, noInitd, event("NotWrapped", ""), answer(proxy, nil))); len(got.Details) != 2 {
+		t.Errorf("want the two Events: %q", got.Details)
+	}
+}
+
 func TestWhichTemplatesDepend(t *testing.T) {
 	madeNative := []story{native, initContainer(corev1.Container{Name: "db"}, "")}
 	for name, tc := range map[string]struct {

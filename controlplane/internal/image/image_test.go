@@ -2,6 +2,7 @@ package image
 
 import (
 	"archive/tar"
+	"bytes"
 	"io"
 	"log"
 	"net/http/httptest"
@@ -148,5 +149,25 @@ func TestBuildIsReproducible(t *testing.T) {
 	}
 	if first, second := build(), build(); first != second || !strings.Contains(first, `"localhost/lastcall:dev"`) {
 		t.Error("two builds differ, or lack the name")
+	}
+}
+
+func TestWhatDoesNotMatchItsDigestIsRefused(t *testing.T) {
+	dir, store := t.TempDir(), Store{Scratch: t.TempDir(), Progress: io.Discard}
+	source := proxyImage("linux", "amd64")
+	must(store.Write(t.Context(), dir+"/oci.tar", Artifact{Image: source, Name: "proxy:v1"}))
+	must(0, tarball.WriteToFile(dir+"/docker.tar", must(name.NewTag("proxy:v1")), source))
+	layer := must(io.ReadAll(must(must(source.Layers())[1].Compressed())))
+
+	for _, tc := range []struct {
+		archive string
+		part    []byte
+	}{{"oci.tar", layer}, {"oci.tar", []byte("pilot-agent")}, {"docker.tar", layer}} {
+		content := must(os.ReadFile(dir + "/" + tc.archive))
+		content[bytes.Index(content, tc.part)+len(tc.part)/2] ^= 1
+		must(0, os.WriteFile(dir+"/damaged.tar", content, 0o600))
+		if _, err := store.Read(t.Context(), dir+"/damaged.tar"); err == nil || !strings.Contains(err.Error(), "damaged: ") {
+			t.Errorf("%s with a bit flipped in %.12q: got %v", tc.archive, tc.part, err)
+		}
 	}
 }

@@ -49,8 +49,10 @@ func (s Store) readPath(location string) (Artifact, error) {
 		return Artifact{}, fmt.Errorf("it holds %d images; save one", len(listed))
 	}
 	artifact := Artifact{Name: cmp.Or(listed[0].RepoTags...)}
-	artifact.Image, err = tarball.Image(open, nil)
-	return artifact, err
+	if artifact.Image, err = tarball.Image(open, nil); err != nil {
+		return Artifact{}, err
+	}
+	return artifact, verifyDiffIDs(artifact.Image)
 }
 
 func openArchive(location string) (io.ReadCloser, error) {
@@ -116,6 +118,9 @@ func readLayout(dir string) (Artifact, error) {
 	index, err := layout.ImageIndexFromPath(dir)
 	if err != nil {
 		return Artifact{}, fmt.Errorf("it is not an OCI layout: %w", err)
+	}
+	if err := verifyBlobs(dir); err != nil {
+		return Artifact{}, err
 	}
 	listed, err := index.IndexManifest()
 	if err != nil {

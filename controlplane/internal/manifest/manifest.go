@@ -21,8 +21,12 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
 
-// maxDepth is deeper than any kind keeps a pod template. Deeper content passes through unread.
-const maxDepth = 16
+const (
+	// maxDepth is deeper than any kind keeps a pod template. Deeper content passes through unread.
+	maxDepth = 16
+	// maxContainers bounds the planning, which compares each container of a pod with the others.
+	maxContainers = 500
+)
 
 // Template is a pod, or a template for one, and what surrounds it.
 type Template struct {
@@ -36,13 +40,30 @@ type Template struct {
 // Planner returns the patch for one template.
 type Planner func(Template) []inject.Operation
 
-// Patch applies plan to each pod in d. A document that needs no change comes back as it is.
-func Patch(d yamldoc.Document, plan Planner) (yamldoc.Document, error) {
+// Patch applies plan to each pod in m. A document or an item that needs no change stays as it was written.
+func (m *Manifest) Patch(plan Planner) (err error) {
+	if m.list == nil {
+		m.document, err = patchDocument(m.document, Template{}, "", plan)
+		return err
+	}
+	var within Template
+	if m.list.kind != "" { // the items of a JobList need not say their kind
+		within = Template{Object: strings.ToLower(m.list.kind) + "/", Kind: m.list.kind}
+	}
+	for i, item := range m.list.items {
+		if m.list.items[i], err = patchDocument(item, within, m.list.indent, plan); err != nil {
+			return fmt.Errorf("item %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func patchDocument(d yamldoc.Document, within Template, indent string, plan Planner) (yamldoc.Document, error) {
 	if d.JSON == nil {
 		return d, nil
 	}
 	s := search{plan: plan}
-	if err := s.visit(d.JSON, "", Template{}, 0); err != nil || len(s.operations) == 0 {
+	if err := s.visit(d.JSON, "", within, 0); err != nil || len(s.operations) == 0 {
 		return d, err
 	}
 	encoded, _ := json.Marshal(s.operations) // cannot fail for this type
@@ -53,7 +74,8 @@ func Patch(d yamldoc.Document, plan Planner) (yamldoc.Document, error) {
 	if d.JSON, err = patch.Apply(d.JSON); err != nil {
 		return d, err
 	}
-	d.Text, err = restyle(d.JSON, d.Text)
+	text, err := restyle(d.JSON, d.Text)
+	d.Text = indented(text, indent)
 	return d, err
 }
 
@@ -117,6 +139,9 @@ func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMe
 			err = fmt.Errorf("%s holds a %s where Kubernetes needs a %s", mismatch.Field, mismatch.Value, mismatch.Type.Kind())
 		}
 		return fmt.Errorf("%s: %w", within.Object, err)
+	}
+	if len(template.Spec.Containers)+len(template.Spec.InitContainers) > maxContainers {
+		return fmt.Errorf("%s: a pod has more than the limit of %d containers", within.Object, maxContainers)
 	}
 	within.Pod = &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	operations := s.plan(within)

@@ -1,82 +1,120 @@
 package manifest
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"io"
-
-	"sigs.k8s.io/kustomize/kyaml/comments"
-	"sigs.k8s.io/kustomize/kyaml/order"
-	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
-	"sigs.k8s.io/yaml"
+	"slices"
+	"strings"
 
 	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
 
-// restyle writes patched as YAML, with the key order and the comments of the original where it can.
-func restyle(patched, original []byte) ([]byte, error) {
-	plain, err := toYAML(patched)
-	if err != nil || json.Valid(original) {
-		return plain, err
+// WriteYAML writes a stream of documents, or nothing if one of them cannot be written.
+func WriteYAML(out io.Writer, manifests []Manifest) error {
+	var parts [][]byte
+	for _, m := range manifests {
+		own, err := m.yamlParts()
+		if err != nil {
+			return err
+		}
+		if len(own) > 0 && len(parts) > 0 {
+			parts = append(parts, []byte("---\n"))
+		}
+		parts = append(parts, own...)
 	}
-	from, fromErr := kyaml.Parse(string(original))
-	to, toErr := kyaml.Parse(string(plain))
-	if fromErr != nil || toErr != nil || order.SyncOrder(from, to) != nil || comments.CopyComments(from, to) != nil {
-		return plain, nil //nolint:nilerr // style is optional
+	buffered := bufio.NewWriter(out)
+	for _, part := range parts {
+		_, _ = buffered.Write(part) // Flush reports any error
 	}
-	styled, _ := to.String()
-	// Style must never cost meaning.
-	want, _ := yaml.YAMLToJSON(plain)
-	if got, _ := yaml.YAMLToJSON([]byte(styled)); !bytes.Equal(got, want) {
-		return plain, nil
-	}
-	return []byte(styled), nil
+	return buffered.Flush()
 }
 
-// toYAML decodes the JSON itself, because yaml.JSONToYAML trips over an escaped emoji or slash.
-func toYAML(text []byte) ([]byte, error) {
-	var value any
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	if err := decoder.Decode(&value); err != nil {
-		return nil, err
+// yamlParts returns pieces of text that each end a line.
+func (m Manifest) yamlParts() (parts [][]byte, err error) {
+	if m.list == nil {
+		if len(bytes.TrimSpace(m.document.Text)) == 0 {
+			return nil, nil
+		}
+		text, err := asYAML(m.document)
+		return [][]byte{text}, err
 	}
-	return yaml.Marshal(value)
+	parts = append(parts, m.list.head)
+	for _, item := range m.list.items {
+		text, err := asYAML(item)
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, text)
+	}
+	return append(parts, m.list.tail), nil
 }
 
-// WriteYAML writes a stream of documents.
-func WriteYAML(out io.Writer, documents []yamldoc.Document) (err error) {
-	var texts [][]byte
-	for _, d := range documents {
-		if json.Valid(d.Text) {
-			if d.Text, err = toYAML(d.Text); err != nil {
-				return err
-			}
-		}
-		if text := bytes.TrimSuffix(d.Text, []byte("\n")); len(bytes.TrimSpace(text)) > 0 {
-			texts = append(texts, text)
-		}
+func asYAML(d yamldoc.Document) ([]byte, error) {
+	if json.Valid(d.Text) {
+		return toYAML(d.Text)
 	}
-	_, err = out.Write(append(bytes.Join(texts, []byte("\n---\n")), '\n'))
-	return err
+	return d.Text, nil
 }
 
 // WriteJSON writes one object, or a List of several, as kubectl does.
-func WriteJSON(out io.Writer, documents []yamldoc.Document) error {
-	list := struct {
-		APIVersion string            `json:"apiVersion"`
-		Kind       string            `json:"kind"`
-		Items      []json.RawMessage `json:"items"`
-	}{APIVersion: "v1", Kind: "List"}
-	for _, d := range documents {
-		if d.JSON != nil {
-			list.Items = append(list.Items, d.JSON)
-		}
+func WriteJSON(out io.Writer, manifests []Manifest) error {
+	manifests = slices.DeleteFunc(slices.Clone(manifests), Manifest.isEmpty)
+	w := jsonWriter{bufio.NewWriter(out)}
+	if len(manifests) == 1 {
+		w.manifest(manifests[0], "")
+	} else {
+		w.list([]byte(`{"apiVersion": "v1", "items": [], "kind": "List"}`), manifests, "")
 	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	if len(list.Items) == 1 {
-		return encoder.Encode(list.Items[0])
+	w.text("\n")
+	return w.out.Flush()
+}
+
+// jsonWriter indents one object at a time, since encoding/json would hold the whole output in memory.
+type jsonWriter struct{ out *bufio.Writer }
+
+const jsonIndent = "  "
+
+func (w jsonWriter) manifest(m Manifest, indent string) {
+	if m.list == nil {
+		w.text(indentJSON(m.document.JSON, indent))
+		return
 	}
-	return encoder.Encode(list)
+	items := make([]Manifest, len(m.list.items))
+	for i, item := range m.list.items {
+		items[i].document.JSON = bytes.TrimSpace(item.JSON[1 : len(item.JSON)-1])
+	}
+	if m.list.envelope == nil {
+		w.array(items, indent)
+	} else {
+		w.list(m.list.envelope, items, indent)
+	}
+}
+
+func (w jsonWriter) list(envelope []byte, items []Manifest, indent string) {
+	key := "\n" + indent + jsonIndent + `"items": `
+	before, after, _ := strings.Cut(indentJSON(envelope, indent), key+"[]")
+	w.text(before + key)
+	w.array(items, indent+jsonIndent)
+	w.text(after)
+}
+
+func (w jsonWriter) array(items []Manifest, indent string) {
+	separator := "["
+	for _, item := range items {
+		w.text(separator + "\n" + indent + jsonIndent)
+		w.manifest(item, indent+jsonIndent)
+		separator = ","
+	}
+	w.text("\n" + indent + "]")
+}
+
+// text leaves any error for Flush to report.
+func (w jsonWriter) text(text string) { _, _ = w.out.WriteString(text) }
+
+func indentJSON(value []byte, indent string) string {
+	var result bytes.Buffer
+	_ = json.Indent(&result, value, indent, jsonIndent) // it was valid when it was read
+	return result.String()
 }

@@ -9,15 +9,10 @@ import (
 	"fmt"
 	"io"
 
-	yamlv3 "go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
 )
-
-// MaxBytes is the largest input. The parsers bound nesting and alias expansion themselves.
-const MaxBytes = 32 << 20
 
 // Document is one document of a file.
 type Document struct {
@@ -27,67 +22,68 @@ type Document struct {
 	JSON []byte
 }
 
-// Read splits a YAML stream, or a run of JSON values, into documents. It accepts UTF-8 and UTF-16
-// with a byte-order mark, and any line ending.
+// Read returns the documents of a file.
 func Read(source io.Reader) ([]Document, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
+	texts, err := Split(source)
 	if err != nil {
 		return nil, err
 	}
-	if len(text) > MaxBytes {
-		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", MaxBytes>>20)
+	var parser Parser
+	documents := make([]Document, len(texts))
+	for i, text := range texts {
+		if documents[i], err = parser.Parse(text); err != nil {
+			return nil, fmt.Errorf("document %d: %w", i+1, err)
+		}
+	}
+	return documents, nil
+}
+
+// Split cuts a YAML stream, or a run of JSON values, into documents. It accepts UTF-8 and UTF-16
+// with a byte-order mark, and any line ending.
+func Split(source io.Reader) ([][]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", maxFileBytes>>20)
 	}
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n")) // from files joined with cat
 	text = bytes.ReplaceAll(text, []byte("\n...\n"), []byte("\n---\n"))
-	if documents, ok := splitJSON(text); ok {
-		return documents, nil
+	texts, isJSON := splitJSON(text)
+	if !isJSON {
+		texts, err = splitYAML(text)
 	}
-	return splitYAML(text)
+	if len(texts) > MaxDocuments {
+		return nil, ErrTooManyDocuments
+	}
+	return texts, err
 }
 
-func splitJSON(text []byte) (documents []Document, ok bool) {
-	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
+func splitJSON(text []byte) (texts [][]byte, isJSON bool) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	for len(texts) <= MaxDocuments {
 		var value json.RawMessage
 		if err := decoder.Decode(&value); err != nil {
-			return documents, errors.Is(err, io.EOF)
+			return texts, errors.Is(err, io.EOF)
 		}
-		documents = append(documents, Document{Text: value, JSON: value})
+		texts = append(texts, value)
 	}
+	return texts, true
 }
 
-func splitYAML(text []byte) (documents []Document, err error) {
-	for reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
-		var next Document
-		if next.Text, err = reader.Read(); errors.Is(err, io.EOF) {
-			return documents, nil
-		}
-		next.Text = bytes.TrimPrefix(next.Text, []byte("---\n"))
-		if err == nil {
-			next.JSON, err = toJSON(next.Text)
+func splitYAML(text []byte) (texts [][]byte, err error) {
+	reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for len(texts) <= MaxDocuments {
+		next, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			break
 		}
 		if err != nil {
-			return nil, fmt.Errorf("document %d: %w", len(documents)+1, err)
+			return nil, fmt.Errorf("document %d: %w", len(texts)+1, err)
 		}
-		if string(next.JSON) == "null" {
-			next.JSON = nil
-		}
-		documents = append(documents, next)
+		texts = append(texts, bytes.TrimPrefix(next, []byte("---\n")))
 	}
-}
-
-func toJSON(text []byte) ([]byte, error) {
-	if json.Valid(text) { // YAML parsers refuse some of JSON's escapes
-		return bytes.TrimSpace(text), nil
-	}
-	converted, err := yaml.YAMLToJSON(text)
-	if err != nil {
-		return nil, err
-	}
-	// That stops after the first value, and would lose a second without a word.
-	decoder, ignored := yamlv3.NewDecoder(bytes.NewReader(text)), new(yamlv3.Node)
-	if decoder.Decode(ignored) == nil && !errors.Is(decoder.Decode(ignored), io.EOF) {
-		return nil, errors.New("more follows the first value; separate documents with ---")
-	}
-	return converted, nil
+	return texts, nil
 }

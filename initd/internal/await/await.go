@@ -16,8 +16,8 @@ import (
 )
 
 // Run returns the exit code: the command's own, if it ran.
-func Run(args []string, log zerolog.Logger) (int, error) {
-	c, err := parse(args, log)
+func Run(name Name, args []string, log zerolog.Logger) (int, error) {
+	c, err := parse(name, args, log)
 	if err != nil {
 		return 2, err
 	}

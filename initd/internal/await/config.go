@@ -13,6 +13,16 @@ import (
 // exitUnavailable is EX_UNAVAILABLE, which linkerd-await's users know.
 const exitUnavailable = 69
 
+// Name is what initd was started as. Under another tool's name, it reads that tool's variables and not the other's.
+type Name string
+
+// The names.
+const (
+	Initd        Name = "initd"
+	LinkerdAwait Name = "linkerd-await"
+	Scuttle      Name = "scuttle"
+)
+
 // config is the command line, with the variables of linkerd-await and scuttle applied.
 type config struct {
 	launch.Await
@@ -22,8 +32,12 @@ type config struct {
 	proxyQuitURL string
 }
 
-func parse(args []string, log zerolog.Logger) (*config, error) {
-	asked, given, problems, err := launch.ParseAwait(args, os.Getenv)
+func parse(name Name, args []string, log zerolog.Logger) (*config, error) {
+	parseFlags := launch.ParseAwait
+	if name == LinkerdAwait {
+		parseFlags = launch.ParseLinkerdAwait
+	}
+	asked, given, problems, err := parseFlags(args, os.Getenv)
 	if err != nil {
 		return nil, err
 	}
@@ -32,10 +46,13 @@ func parse(args []string, log zerolog.Logger) (*config, error) {
 	isScuttle := false
 	if !asked.IgnoreEnv {
 		env := &environment{problems: problems}
-		if isScuttle = env.mentionsScuttle(); isScuttle {
+		if name != LinkerdAwait {
 			c.readScuttle(env, given)
+			isScuttle = name == Scuttle || mentionsEnvoy()
 		}
-		c.readLinkerd(env, given)
+		if name != Scuttle {
+			c.readLinkerd(env, given)
+		}
 		for _, problem := range env.problems {
 			log.Error().Err(problem).Msg("ignoring a bad variable")
 		}

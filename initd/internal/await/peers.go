@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -62,6 +61,14 @@ func (c *config) readScuttle(env *environment, given launch.Given) {
 	}
 }
 
+// mentionsEnvoy reports whether a variable shows that the pod is not Linkerd's. SCUTTLE_LOGGING does not.
+func mentionsEnvoy() bool {
+	return slices.ContainsFunc([]string{
+		"ENVOY_ADMIN_API", "ISTIO_QUIT_API", "NEVER_KILL_ISTIO", "NEVER_KILL_ISTIO_ON_FAILURE", "START_WITHOUT_ENVOY",
+		"WAIT_FOR_ENVOY_TIMEOUT", "QUIT_WITHOUT_ENVOY_TIMEOUT", "GENERIC_QUIT_ENDPOINTS",
+	}, func(variable string) bool { return os.Getenv(variable) != "" })
+}
+
 func isLocal(address string) bool {
 	u, err := url.Parse(address)
 	return err == nil && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, u.Hostname())
@@ -69,13 +76,6 @@ func isLocal(address string) bool {
 
 // environment reads variables, and collects what is wrong with them.
 type environment struct{ problems []error }
-
-func (e *environment) mentionsScuttle() bool {
-	return filepath.Base(os.Args[0]) == "scuttle" || slices.ContainsFunc([]string{
-		"ENVOY_ADMIN_API", "ISTIO_QUIT_API", "NEVER_KILL_ISTIO", "NEVER_KILL_ISTIO_ON_FAILURE", "START_WITHOUT_ENVOY",
-		"WAIT_FOR_ENVOY_TIMEOUT", "QUIT_WITHOUT_ENVOY_TIMEOUT", "GENERIC_QUIT_ENDPOINTS", "SCUTTLE_LOGGING",
-	}, func(variable string) bool { return os.Getenv(variable) != "" })
-}
 
 func (e *environment) bool(variable string) bool {
 	value, err := human.Bool(cmp.Or(os.Getenv(variable), "false"))
