@@ -22,14 +22,14 @@ func TestInjectUnderAMemoryCap(t *testing.T) {
 	}
 
 	long := "kind: A\nlong: &a " + strings.Repeat("x", 1<<20) + "\n"
-	laughs := "kind: A\na0: &a0 []\n"
+	var laughs strings.Builder
 	for i := range 30 {
-		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d, *a%[2]d]\n", i+1, i)
+		fmt.Fprintf(&laughs, "a%d: &a%[1]d [*a%d, *a%[2]d, *a%[2]d]\n", i+1, i)
 	}
 	for input, want := range map[string]string{
-		long + "copies: [" + strings.Repeat("*a,", 3000) + "]": "4 MiB for one object",
-		strings.Repeat(long+"copies: [*a, *a]\n---\n", 12):     "the file is larger than the limit of 32 MiB",
-		laughs: "250000 keys and values",
+		long + "copies: [" + strings.Repeat("*a,", 3000) + "]":         "4 MiB for one object",
+		strings.Repeat(long+"copies: [*a, *a]\n---\n", 12):             "the file is larger than the limit of 32 MiB",
+		"kind: A\na0: &a0 []\n" + laughs.String():                      "250000 keys and values",
 		"kind: A\ndenser: [" + strings.Repeat("a: ,", 1_000_000) + "]": "600000 commas",
 		"kind: A\ndense: {" + strings.Repeat("1,", 599_000) + "}":      "250000 keys and values",
 		"kind: A\nhuge: [" + strings.Repeat("1,", 15<<20) + "]":        "4 MiB for one object",

@@ -11,7 +11,7 @@ const rescueUsage = `Usage: initd rescue --container-id ID [flags]
 
 Stops the processes of another container. "kubectl lastcall rescue" runs this for you.`
 
-// RescueNoKillVariable, if set, leaves a sidecar running once the grace is over. A kill would fail its pod.
+// RescueNoKillVariable has the rescue leave a sidecar running once the grace is over. A kill would fail its pod.
 const RescueNoKillVariable = "INITD_RESCUE_NO_KILL"
 
 // shortestID keeps a careless ID from matching other containers.

@@ -80,8 +80,8 @@ func event(reason, container string) story {
 	}
 }
 
-func answer(container string, response *initdv1.StatusResponse) story {
-	return func(f *Facts) { f.Initds[container] = response }
+func proxyAnswers(response *initdv1.StatusResponse) story {
+	return func(f *Facts) { f.Initds[proxy] = response }
 }
 
 func annotated(key, text string) story  { return func(f *Facts) { f.Pod.Annotations[key] = text } }
@@ -150,7 +150,7 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 		"a native sidecar":      {[]story{native, initContainer(db, "")}, WorkloadHeld, "held until db is ready", "-c db"},
 		"a dead sidecar":        {[]story{injected, exited(proxy, 137)}, SidecarDown, "istio-proxy has exited 137 for good", log},
 		"the kubelet's restart": {[]story{injected, onFailure, exited(proxy, 137)}, SidecarDown, "for the kubelet to restart it", log},
-		"initd's restart":       {[]story{injected, awaits, notReady, answer(proxy, restarting)}, SidecarDown, "exit code 7", log},
+		"initd's restart":       {[]story{injected, awaits, notReady, proxyAnswers(restarting)}, SidecarDown, "exit code 7", log},
 
 		"an unnamed sidecar": {[]story{with("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?", "`lastcall.dev/sidecars: db`"},
 		"one beside others": {
@@ -168,7 +168,7 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 
 func TestWhyAFinishedPodRunsOn(t *testing.T) {
 	const stop, rescue, deleteJob = "kubectl lastcall stop -n jobs pod", "kubectl lastcall rescue -n jobs pod", "kubectl delete job -n jobs migrate"
-	swapped, none := answer(proxy, &initdv1.StatusResponse{}), answer(proxy, nil)
+	swapped, none := proxyAnswers(&initdv1.StatusResponse{}), proxyAnswers(nil)
 	const sql = "cloud-sql-proxy"
 	for name, want := range map[string]expectation{
 		"a moment":                    {[]story{injected}, "WorkloadEnded", "stopping istio-proxy", ""},
@@ -202,7 +202,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 }
 
 func TestTheWebhooksReasonIsGivenOnce(t *testing.T) {
-	if got := Pod(tell(bare, done, noInitd, event("NotWrapped", ""), answer(proxy, nil))); len(got.Details) != 2 {
+	if got := Pod(tell(bare, done, noInitd, event("NotWrapped", ""), proxyAnswers(nil))); len(got.Details) != 2 {
 		t.Errorf("want the two Events: %q", got.Details)
 	}
 }
