@@ -203,7 +203,8 @@ func TestCLI(t *testing.T) {
 		run(t, "kubectl", "delete", "clusterrolebinding", "lastcall")
 		run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall", "--type=json", "-p",
 			`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}, {"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
-		s.lastcall("check").fails(3, "checks failed").printed("FAIL  replicas", "FAIL  rbac", "FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
+		run(t, "kubectl", "-n", "lastcall", "set", "image", "deployment/controlplane", "controlplane=localhost/absent:dev")
+		s.lastcall("check", "--pull").fails(3, "checks failed").printed("FAIL  image pull", "FAIL  replicas", "FAIL  rbac", "FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
 
 		t.Log("with no wait for the rollout")
 		manifests, err := kube.Render()

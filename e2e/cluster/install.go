@@ -142,7 +142,7 @@ func (c *Cluster) Upgrade(ctx context.Context) (err error) {
 // Uninstall uses the documented command, which keeps the namespace and the key in it.
 func (c *Cluster) Uninstall(ctx context.Context) error {
 	if c.installed == nil {
-		return nil
+		return c.awaitReplicas(ctx, 0) // Helm's uninstall does not wait for them
 	}
 	if _, err := Run(c.installed, "kubectl", "delete", "-f", "-", "-l", "app.kubernetes.io/name=lastcall", "--ignore-not-found"); err != nil {
 		return err

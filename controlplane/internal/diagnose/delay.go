@@ -33,29 +33,24 @@ func (f Facts) explainDelay(d Diagnosis, due []policy.Container) Diagnosis {
 }
 
 func (f Facts) causeOfDelay(d Diagnosis, due []policy.Container) (Diagnosis, bool) {
-	failure, failed := f.failedDelivery(due)
-	// An initd that has only just stopped does not answer either, so its silence needs a second sign.
-	if failed || d.Stuck || f.Controller != Working {
-		if bare := where(due, f.lacksInitd); len(bare) > 0 {
-			return f.noInitd("no initd in "+list(bare), failure.Details), true
-		}
-	}
 	switch f.Controller {
-	case NotInstalled:
-		if unknown := where(due, f.mayLackInitd); len(unknown) > 0 {
-			return f.noInitd("the spec shows no initd in "+list(unknown), nil), true
-		}
-		return Diagnosis{Reason: NoController, Message: "Lastcall is not installed, so nothing stops " + list(due)}, true
 	case NoReplicas:
 		return Diagnosis{Reason: NoController, Message: "no replica of the controlplane is running"}, true
 	case NotWatching:
 		return Diagnosis{Reason: NoController, Message: "the controlplane does not watch this namespace"}, true
 	}
-	if failed {
-		return failure, true
-	}
-	unknown := where(due, f.mayLackInitd)
+	failure, failed := f.failedDelivery(due)
+	bare, unknown := where(due, f.lacksInitd), where(due, f.mayLackInitd)
 	switch {
+	// An initd that has only just stopped does not answer either, so its silence needs a second sign.
+	case len(bare) > 0 && (failed || d.Stuck || f.Controller != Working):
+		return f.noInitd("no initd in "+list(bare), failure.Details), true
+	case f.Controller == NotInstalled && len(unknown) > 0:
+		return f.noInitd("the spec shows no initd in "+list(unknown), nil), true
+	case f.Controller == NotInstalled:
+		return Diagnosis{Reason: NoController, Message: "Lastcall is not installed, so nothing stops " + list(due)}, true
+	case failed:
+		return failure, true
 	case f.Controller == NotReady:
 		return Diagnosis{Reason: NoController, Message: "no replica of the controlplane is ready"}, true
 	case f.Controller == DryRun && len(unknown) == 0:

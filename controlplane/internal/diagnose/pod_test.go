@@ -180,7 +180,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"no replicas":                 {[]story{injected, under(NoReplicas)}, NoController, "is running", stop},
 		"no ready replicas":           {[]story{injected, under(NotReady)}, NoController, "is ready", stop},
 		"a replica that still works":  {[]story{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
-		"another namespace":           {[]story{injected, under(NotWatching)}, NoController, "does not watch", stop},
+		"another namespace":           {[]story{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
 		"a dry run":                   {[]story{bare, under(DryRun), event("DryRun", proxy)}, "DryRun", "would be stopping", stop},
 		"a dry run that could not":    {[]story{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
 		"a firewall":                  {[]story{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
