@@ -40,22 +40,22 @@ type world struct {
 	recorded []events.Reason
 }
 
-func inWorld(t *testing.T, test func(*world)) {
-	inWorldOf(t, fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), nil, test)
-}
+func inWorld(t *testing.T, test func(*world)) { inWorldWith(t, func(*Config) {}, test) }
 
-func inWorldOf(t *testing.T, client Client, namespaces []string, test func(*world)) {
+func inWorldWith(t *testing.T, configure func(*Config), test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, calls: map[string]int{}}
-		w.Controller = New(Config{
-			Client: client, Namespaces: namespaces, Profiles: profile.Builtin(),
+		config := Config{
+			Client: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), Profiles: profile.Builtin(),
 			Courier: w, Metrics: metrics.New(), Log: zerolog.Nop(),
 			Record: func(event events.Event) {
 				w.mu.Lock()
 				defer w.mu.Unlock()
 				w.recorded = append(w.recorded, event.Reason)
 			},
-		})
+		}
+		configure(&config)
+		w.Controller = New(config)
 		go w.Controller.Run(t.Context())
 		time.Sleep(time.Second)
 		test(w)
@@ -262,9 +262,11 @@ func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
 }
 
 func TestAnInjectionIsPlannedOnceForEachPod(t *testing.T) {
-	inWorld(t, func(w *world) {
-		plans := 0
-		w.Notes = func(*corev1.Pod, policy.Defaults) []inject.Note { plans++; return nil }
+	plans := 0
+	countPlans := func(c *Config) {
+		c.Notes = func(*corev1.Pod, policy.Defaults) []inject.Note { plans++; return nil }
+	}
+	inWorldWith(t, countPlans, func(w *world) {
 		w.put("job")
 		w.put("job", annotated("unrelated", "change"))
 		w.put("job", func(pod *corev1.Pod) { pod.UID = "a new pod" })
@@ -292,8 +294,7 @@ func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
 }
 
 func TestADryRunPromisesOnlyWhatItCouldDo(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.DryRun = true
+	inWorldWith(t, func(c *Config) { c.DryRun = true }, func(w *world) {
 		w.put("bare")
 		w.expect(time.Minute, "bare", 0, "NoInitd")
 		w.put("job")
@@ -309,7 +310,7 @@ func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
 			name, _ := action.(clienttesting.ListAction).GetListRestrictions().Fields.RequiresExactMatch("metadata.name")
 			return action.GetNamespace() == "gone" || name == "gone", nil, apierrors.NewForbidden(corev1.Resource(resource), "", errors.New("no Role"))
 		})
-		inWorldOf(t, client, []string{"gone", "jobs"}, func(w *world) {
+		inWorldWith(t, func(c *Config) { c.Client, c.Namespaces = client, []string{"gone", "jobs"} }, func(w *world) {
 			w.put("job")
 			w.expect(0, "job", 1, events.WorkloadEnded)
 			if !w.Synced() || w.Unwatched() != 1 {
