@@ -99,7 +99,7 @@ func (p prometheus) check(t *testing.T) {
 		t.Errorf("these fire: %q", firing)
 	}
 
-	p.stuck.lastcall("rescue", "job/stuck").succeeds()
+	p.stuck.lastcall("rescue", "job/stuck", "--force").succeeds()
 	eventually(t, func() error {
 		if firing, err := p.query(`ALERTS{alertstate="firing"}`); len(firing) > 0 || err != nil {
 			return fmt.Errorf("after the rescue, %q still fire: %w", firing, err)

@@ -87,7 +87,7 @@ func additions(t *testing.T) {
 		injected := s.unharmed("injected", pods.Work("main", ""), helper(""), none)
 		s.podAndTwin("rescued", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), onlyInitd, none)
 		s.event(s.exited("rescued", "main"), "NoInitd")
-		s.lastcall("rescue", "rescued").succeeds()
+		s.lastcall("rescue", "rescued", "--force").succeeds()
 		for _, pod := range []*corev1.Pod{injected, s.noWorseThanTwin("rescued")} {
 			spec, _ := json.Marshal(pod.Spec)
 			if contains(s.T, string(spec), "lastcall-"); strings.Contains(string(spec), "seccompProfile") {
