@@ -27,11 +27,23 @@ type Access struct {
 // twin, ::6, is not a loopback address in the first place.
 var meshInbound = netip.AddrFrom4([4]byte{127, 0, 0, 6})
 
-func (s *Server) admit(ctx context.Context) (caller netip.Addr, err error) {
-	var local netip.Addr
-	if connection, ok := peer.FromContext(ctx); ok {
-		caller, local = address(connection.Addr), address(connection.LocalAddr)
+var meshInbound6 = netip.MustParseAddr("::6")
+
+// isRelayed reports whether a call came through the pod's proxy. Linkerd's hands one on from the pod's own address.
+func isRelayed(caller, local netip.Addr) bool {
+	return caller == meshInbound || caller == meshInbound6 || caller == local && !caller.IsLoopback()
+}
+
+func endsOf(ctx context.Context) (caller, local netip.Addr) {
+	connection, ok := peer.FromContext(ctx)
+	if !ok {
+		return netip.Addr{}, netip.Addr{}
 	}
+	return address(connection.Addr), address(connection.LocalAddr)
+}
+
+func (s *Server) admit(ctx context.Context) (caller netip.Addr, err error) {
+	caller, local := endsOf(ctx)
 	err = s.access.check(caller, local, metadata.ValueFromIncomingContext(ctx, "authorization"))
 	// A token for another container is routine: it is how the controller finds the right port.
 	if status.Code(err) == codes.Unauthenticated {

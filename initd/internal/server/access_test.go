@@ -48,3 +48,17 @@ func TestAccess(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichCallsCameThroughTheProxy(t *testing.T) {
+	for _, tc := range []struct {
+		caller, local string
+		want          bool
+	}{
+		{"127.0.0.6", "10.0.0.1", true}, {"::6", "fd00::1", true}, {"10.0.0.1", "10.0.0.1", true},
+		{"10.0.0.2", "10.0.0.1", false}, {"127.0.0.1", "127.0.0.1", false},
+	} {
+		if got := isRelayed(netip.MustParseAddr(tc.caller), netip.MustParseAddr(tc.local)); got != tc.want {
+			t.Errorf("%+v: got %v", tc, got)
+		}
+	}
+}

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcall/lastcall/initd/internal/supervisor"
-
 	"github.com/rs/zerolog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -20,6 +18,7 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
+	"github.com/lastcall/lastcall/initd/internal/supervisor"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 	"github.com/lastcall/lastcall/proto/names"
 	"github.com/lastcall/lastcall/proto/version"
@@ -35,12 +34,14 @@ const (
 	connectionTime  = time.Minute
 	// flushTime bounds the wait for replies in flight when initd exits.
 	flushTime = 250 * time.Millisecond
+	// relayTime lets a reply leave through the proxy that is about to stop. Without it, no replica may learn that its call was the first.
+	relayTime = 250 * time.Millisecond
 )
 
 // Sidecar is what the server controls.
 type Sidecar interface {
-	// Stop uses the default grace if grace is nil.
-	Stop(reason string, grace *time.Duration) (first bool)
+	// Stop uses the default grace if grace is nil. It returns at once, and leaves the sidecar alone for delay.
+	Stop(reason string, grace *time.Duration, delay time.Duration) (first bool)
 	History() supervisor.History
 	CarriesTraffic() bool
 }
@@ -138,7 +139,11 @@ func (s *Server) Kill(ctx context.Context, request *initdv1.KillRequest) (*initd
 	if request.GetReason() != "" {
 		reason += ": " + request.GetReason()
 	}
-	return &initdv1.KillResponse{First: s.sidecar.Stop(reason, grace)}, nil
+	var delay time.Duration
+	if isRelayed(endsOf(ctx)) {
+		delay = relayTime
+	}
+	return &initdv1.KillResponse{First: s.sidecar.Stop(reason, grace, delay)}, nil
 }
 
 // stayForOtherReplicas keeps the port open a moment longer. Every replica of the controller calls,

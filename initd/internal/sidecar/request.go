@@ -24,8 +24,8 @@ const (
 )
 
 // Stop is the gRPC call.
-func (s *sidecar) Stop(reason string, grace *time.Duration) (first bool) {
-	return s.requestStop(byCall, reason, grace)
+func (s *sidecar) Stop(reason string, grace *time.Duration, delay time.Duration) (first bool) {
+	return s.requestStop(byCall, reason, grace, delay)
 }
 
 func (s *sidecar) stopOnToken(access server.Access) {
@@ -40,7 +40,7 @@ func (s *sidecar) stopOnToken(access server.Access) {
 		}
 	}
 	grace := triggers.AwaitToken(path, access.Self, access.Keys, s.log)
-	s.requestStop(byToken, "token in "+names.Stop, grace)
+	s.requestStop(byToken, "token in "+names.Stop, grace, 0)
 }
 
 func (s *sidecar) stopOnTombstones() {
@@ -52,18 +52,24 @@ func (s *sidecar) stopOnTombstones() {
 		return
 	}
 	time.Sleep(min(s.config.Linger, time.Until(ending.At.Add(s.config.Linger))))
-	s.requestStop(byTombstones, "the workload left its tombstones", nil)
+	s.requestStop(byTombstones, "the workload left its tombstones", nil, 0)
 }
 
 // requestStop uses our own grace if grace is nil.
-func (s *sidecar) requestStop(by trigger, reason string, grace *time.Duration) (first bool) {
+func (s *sidecar) requestStop(by trigger, reason string, grace *time.Duration, delay time.Duration) (first bool) {
 	plan := supervisor.Plan{AskToQuit: s.askToQuit, Grace: s.config.Grace}
 	if grace != nil {
 		plan.Grace = *grace
 	}
 	// If the kubelet is ending the container, it has run the hook already.
-	if !s.config.PreStop.IsZero() && !s.terminated.Load() {
-		plan.PreStop = s.runPreStop
+	hooked := !s.config.PreStop.IsZero() && !s.terminated.Load()
+	if hooked || delay > 0 {
+		plan.PreStop = func(ctx context.Context) {
+			time.Sleep(delay)
+			if hooked {
+				s.runPreStop(ctx)
+			}
+		}
 	}
 	// Logged first, because initd may be gone very soon after.
 	if s.requested.CompareAndSwap(nil, &by) {
