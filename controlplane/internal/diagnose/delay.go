@@ -40,7 +40,7 @@ func (f Facts) causeOfDelay(d Diagnosis, due []policy.Container) (Diagnosis, boo
 		return Diagnosis{Reason: NoController, Message: "the controlplane does not watch this namespace"}, true
 	}
 	failure, failed := f.failedDelivery(due)
-	bare, unknown := where(due, f.lacksInitd), where(due, f.mayLackInitd)
+	bare, unknown := policy.Filter(due, f.lacksInitd), policy.Filter(due, f.mayLackInitd)
 	switch {
 	// An initd that has only just stopped does not answer either, so its silence needs a second sign.
 	case len(bare) > 0 && (failed || d.Stuck || f.Controller != Working):
@@ -126,7 +126,7 @@ func (f Facts) mayLackInitd(sidecar policy.Container) bool {
 // howToEnd covers every running sidecar, and not only those that are due first.
 func (f Facts) howToEnd() (fix string, rescuable bool) {
 	running := f.Summary.RunningSidecars()
-	bare := where(running, f.mayLackInitd)
+	bare := policy.Filter(running, f.mayLackInitd)
 	if f.Pod.Spec.HostNetwork && len(bare) < len(running) {
 		return "initd takes no manual stop on the host network; " + f.deleteInstead(), false
 	}

@@ -104,7 +104,3 @@ func (f Facts) command(verb string, flags ...string) string {
 }
 
 func list(containers []policy.Container) string { return strings.Join(policy.Names(containers), ", ") }
-
-func where(containers []policy.Container, keep func(policy.Container) bool) []policy.Container {
-	return slices.DeleteFunc(slices.Clone(containers), func(c policy.Container) bool { return !keep(c) })
-}

@@ -131,11 +131,11 @@ func (s *survey) diagnose(ctx context.Context, pod *corev1.Pod, summary *policy.
 	case policy.WorkloadEnded:
 		facts.Events = s.eventsOf(ctx, pod)
 		if Pod(facts).Stuck {
-			toAsk = where(summary.RunningSidecars(), facts.mayLackInitd)
+			toAsk = policy.Filter(summary.RunningSidecars(), facts.mayLackInitd)
 		}
 	case policy.WorkloadRunning, policy.WorkloadRetrying:
 		if s.selection.Named() { // only initd knows that it is restarting its child
-			toAsk = where(summary.RunningSidecars(), func(c policy.Container) bool { return !facts.mayLackInitd(c) })
+			toAsk = policy.Filter(summary.RunningSidecars(), func(c policy.Container) bool { return !facts.mayLackInitd(c) })
 		}
 	}
 	if len(toAsk) > 0 && (s.selection.Named() || s.asked < maxAsked) {

@@ -150,8 +150,8 @@ func (f Facts) sidecarIsNotReady(d Diagnosis) (Diagnosis, bool) {
 
 // askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named.
 func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
-	ended := where(f.Summary.Workload(), policy.Container.Ended)
-	running := where(f.Summary.Workload(), func(c policy.Container) bool { return c.State == policy.Running && !f.isArgosUploader(c) })
+	ended := policy.Filter(f.Summary.Workload(), policy.Container.Ended)
+	running := policy.Filter(f.Summary.Workload(), func(c policy.Container) bool { return c.State == policy.Running && !f.isArgosUploader(c) })
 	if len(ended) == 0 || len(running) == 0 || len(f.Summary.Annotations.Workload) > 0 {
 		return d, false
 	}

@@ -16,7 +16,7 @@ func (c Container) Stage() stoporder.Stage {
 // RunningSidecars returns them in the order in which they should stop.
 func (p *Pod) RunningSidecars() (sidecars []Container) {
 	for _, stage := range stoporder.SidecarStages() {
-		sidecars = append(sidecars, filter(p.Containers, func(c Container) bool { return c.Stage() == stage && c.State == Running })...)
+		sidecars = append(sidecars, Filter(p.Containers, func(c Container) bool { return c.Stage() == stage && c.State == Running })...)
 	}
 	return sidecars
 }
@@ -24,7 +24,7 @@ func (p *Pod) RunningSidecars() (sidecars []Container) {
 // nextToStop returns what is left of the earliest stage of sidecars that has not ended.
 func (p *Pod) nextToStop() []Container {
 	for _, stage := range stoporder.SidecarStages() {
-		if left := filter(p.Containers, func(c Container) bool { return c.Stage() == stage && !c.Ended() }); len(left) > 0 {
+		if left := Filter(p.Containers, func(c Container) bool { return c.Stage() == stage && !c.Ended() }); len(left) > 0 {
 			return left
 		}
 	}

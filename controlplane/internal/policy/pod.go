@@ -154,11 +154,11 @@ func restartPolicy(pod *corev1.Pod, container *corev1.Container) restart.Policy 
 
 // Sidecars returns the containers that Lastcall may stop.
 func (p *Pod) Sidecars() []Container {
-	return filter(p.Containers, func(c Container) bool { return c.Sidecar != nil })
+	return Filter(p.Containers, func(c Container) bool { return c.Sidecar != nil })
 }
 
 // Workload returns the containers that they wait for.
-func (p *Pod) Workload() []Container { return filter(p.Containers, Container.IsWorkload) }
+func (p *Pod) Workload() []Container { return Filter(p.Containers, Container.IsWorkload) }
 
 // Names lists the names of containers.
 func Names(containers []Container) []string {
@@ -169,7 +169,8 @@ func Names(containers []Container) []string {
 	return list
 }
 
-func filter(containers []Container, keep func(Container) bool) (kept []Container) {
+// Filter returns the containers that keep accepts.
+func Filter(containers []Container, keep func(Container) bool) (kept []Container) {
 	for _, c := range containers {
 		if keep(c) {
 			kept = append(kept, c)

@@ -34,7 +34,7 @@ func (v Verdict) WorkloadHasEnded() bool {
 func Exempt(pod *Pod) (Verdict, bool) {
 	sidecars := pod.Sidecars()
 	// After a requested stop initd exits 0.
-	comeBack := filter(sidecars, func(c Container) bool { return c.Restart.Restarts(0) })
+	comeBack := Filter(sidecars, func(c Container) bool { return c.Restart.Restarts(0) })
 	hasInitd := func(c Container) bool { return c.Sidecar.Initd != UnknownInitd }
 	switch {
 	case pod.LongRunning:
@@ -66,13 +66,13 @@ func Decide(pod *Pod, now time.Time) Verdict {
 	}
 
 	workload := pod.Workload()
-	if busy := filter(workload, func(c Container) bool { return c.State == Running || c.State == NotStarted }); len(busy) > 0 {
+	if busy := Filter(workload, func(c Container) bool { return c.State == Running || c.State == NotStarted }); len(busy) > 0 {
 		return Verdict{Reason: WorkloadRunning, Containers: busy}
 	}
-	if retried := filter(workload, func(c Container) bool { return !c.Ended() || pod.RestartingAll }); len(retried) > 0 {
+	if retried := Filter(workload, func(c Container) bool { return !c.Ended() || pod.RestartingAll }); len(retried) > 0 {
 		return Verdict{Reason: WorkloadRetrying, Containers: retried}
 	}
-	if failed := filter(workload, func(c Container) bool { return c.ExitCode != 0 }); len(failed) > 0 && pod.Annotations.KeepOnFailure {
+	if failed := Filter(workload, func(c Container) bool { return c.ExitCode != 0 }); len(failed) > 0 && pod.Annotations.KeepOnFailure {
 		return Verdict{Reason: KeptOnFailure, Containers: failed}
 	}
 
@@ -81,7 +81,7 @@ func Decide(pod *Pod, now time.Time) Verdict {
 		return Verdict{Reason: Lingering, Due: due}
 	}
 	next := pod.nextToStop()
-	running := filter(next, func(c Container) bool { return c.State == Running })
+	running := Filter(next, func(c Container) bool { return c.State == Running })
 	switch {
 	case len(next) == 0:
 		return Verdict{Reason: SidecarsEnded, Due: due}
