@@ -48,7 +48,14 @@ dist: dist/mkimage $(LINUX) dist/linux-amd64/initd dist/linux-arm64/initd $(PLAT
 	hack/render.sh dist/manifests --set-string 'image.tag=$(VERSION)'
 	hack/dist.sh '$(VERSION)' $(PLATFORMS)
 
-test: ## Run the tests that need only Go
+# The seed of the property tests: 1 in CI, and otherwise a fresh one.
+ifndef SEED
+SEED := $(if $(CI),1,$(shell date +%s))
+endif
+export SEED
+
+test: ## Run the tests that need only Go (SEED=number repeats a run)
+	@echo 'The property tests use SEED=$(SEED).'
 	@if command -v "$$(go env CC)" >/dev/null; then set -x; CGO_ENABLED=1 go test -race ./...; \
 	else echo 'The race detector needs a C compiler, so it is off.'; go test ./...; fi
 

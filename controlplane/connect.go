@@ -43,11 +43,13 @@ func connect(kubeconfig string) (c clients, err error) {
 	server.UserAgent = "lastcall/" + version.Version
 
 	server.QPS, server.Burst = 200, 400
-	if c.core, err = coreclient.NewForConfig(server); err != nil {
+	c.core, err = coreclient.NewForConfig(server)
+	if err != nil {
 		return c, err
 	}
 	server.QPS, server.Burst = 50, 100
-	if c.events, err = coreclient.NewForConfig(server); err != nil {
+	c.events, err = coreclient.NewForConfig(server)
+	if err != nil {
 		return c, err
 	}
 	c.admission, err = admissionclient.NewForConfig(server)

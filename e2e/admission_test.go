@@ -11,11 +11,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
@@ -23,7 +23,7 @@ import (
 func admission(t *testing.T) {
 	namespaces := strictNamespaces(t)
 	var injected, native, refused int
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 600, func(t *rapid.T) {
 		namespace := rapid.SampledFrom(namespaces).Draw(t, "namespace")
 		options := drawPod(t)
 		admit := func(options ...pods.Option) (*corev1.Pod, error) {
@@ -85,7 +85,7 @@ func strictNamespaces(t *testing.T) (namespaces []string) {
 			{{Type: container, Default: quantities("memory=64Mi,ephemeral-storage=200Mi")}, {Type: pod, Max: quantities("memory=256Mi,ephemeral-storage=500Mi")}},
 		} {
 			for _, hard := range []string{"", "requests.cpu=600m,limits.memory=384Mi,requests.ephemeral-storage=600Mi"} {
-				s := security.route.stage(t)
+				s := security.route.newScenario(t)
 				s.kubectl("label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce="+security.level)
 				if limits != nil {
 					s.limitRange(limits...)

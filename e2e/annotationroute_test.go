@@ -21,7 +21,7 @@ func TestAnnotationRoute(t *testing.T) {
 	r := injectedLinkerd
 
 	for _, action := range []string{"DROP", "REJECT"} {
-		r.scenario(t, "three sidecars stop in order behind "+action, func(s *stage) {
+		r.scenario(t, "three sidecars stop in order behind "+action, func(s *scenario) {
 			s.job("job", s.work("main", ""), s.threeSidecars, pods.Firewall(action))
 			pod := s.succeeds("job")
 			contains(s.T, s.log(pod, "custom"), "token in lastcall.dev/stop", "stopped cleanly")
@@ -35,7 +35,7 @@ func TestAnnotationRoute(t *testing.T) {
 		})
 	}
 
-	r.scenario(t, "a copy with an old token is not stopped", func(s *stage) {
+	r.scenario(t, "a copy with an old token is not stopped", func(s *scenario) {
 		s.job("original", s.work("main", ""), pods.Firewall("REJECT"))
 		old := s.succeeds("original").Annotations[names.Stop]
 		if old == "" {
@@ -47,7 +47,7 @@ func TestAnnotationRoute(t *testing.T) {
 		s.succeeds("copy")
 	})
 
-	unmeshed.scenario(t, "two pods share the host network", func(s *stage) {
+	unmeshed.scenario(t, "two pods share the host network", func(s *scenario) {
 		localPort.Lock()
 		defer localPort.Unlock()
 		for _, name := range []string{"first", "second"} {
@@ -62,7 +62,7 @@ func TestAnnotationRoute(t *testing.T) {
 		s.succeeds("first")
 	})
 
-	unmeshed.scenario(t, "the controlplane may patch that annotation and nothing else", func(s *stage) {
+	unmeshed.scenario(t, "the controlplane may patch that annotation and nothing else", func(s *scenario) {
 		needs(s.T, 30, "ValidatingAdmissionPolicy")
 		s.pod("pod", pods.Work("main", "-for=1h"), pods.Annotate("note", "theirs"))
 		patch := func(body string) error {

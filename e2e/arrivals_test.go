@@ -24,7 +24,7 @@ func copyOf(original *corev1.Pod) pods.Option {
 	}
 }
 
-func (s *stage) admitted(options ...pods.Option) *corev1.Pod {
+func (s *scenario) admitted(options ...pods.Option) *corev1.Pod {
 	s.Helper()
 	pod, err := kube.Admit(s.Context(), s.namespace, s.spec("original", options...))
 	must(s.T, err)
@@ -32,7 +32,7 @@ func (s *stage) admitted(options ...pods.Option) *corev1.Pod {
 }
 
 // manifest returns a pod as that build of the CLI injects it.
-func (s *stage) manifest(cli string, options ...pods.Option) *corev1.Pod {
+func (s *scenario) manifest(cli string, options ...pods.Option) *corev1.Pod {
 	s.Helper()
 	pod := s.spec("manifest", options...)
 	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
@@ -47,20 +47,20 @@ func (s *stage) manifest(cli string, options ...pods.Option) *corev1.Pod {
 
 // arrivals are pods that reach the webhook already injected.
 func arrivals(t *testing.T) {
-	unmeshed.scenario(t, "a copy with no init containers starts", func(s *stage) {
+	unmeshed.scenario(t, "a copy with no init containers starts", func(s *scenario) {
 		original := s.admitted(pods.Work("main", "-print=hello"), helper(""))
 		s.unharmed("copy", copyOf(original), func(pod *corev1.Pod) { pod.Spec.InitContainers = nil })
 		// kubectl debug --copy-to drops the annotations too.
 		s.unharmed("bare-copy", copyOf(original), func(pod *corev1.Pod) { pod.Spec.InitContainers, pod.Annotations = nil, map[string]string{} })
 	})
 
-	injectedIstio.natively(t, "a copy of a pod that was made native runs, opted out or not", func(s *stage) {
-		s.unharmed("copy", copyOf(s.admitted(s.work("main", "-patient"), helper(""))))
+	injectedIstio.natively(t, "a copy of a pod that was made native runs, opted out or not", func(s *scenario) {
+		s.unharmed("copy", copyOf(s.admitted(s.work("main", "-await-proxy"), helper(""))))
 	})
 
-	fastPath.scenario(t, "an opted-out copy keeps its proxy under a new container", func(s *stage) {
-		original := s.admitted(s.work("main", "-patient"))
-		s.podAndTwin("copy", copyOf(original), s.work("main-debug", "-patient -until-released -for=1s"))
+	fastPath.scenario(t, "an opted-out copy keeps its proxy under a new container", func(s *scenario) {
+		original := s.admitted(s.work("main", "-await-proxy"))
+		s.podAndTwin("copy", copyOf(original), s.work("main-debug", "-await-proxy -until-released -for=1s"))
 		s.exited("copy", "main")
 		s.stillRuns(s.exited(twinOf("copy"), "main"), "istio-proxy")
 		s.release("copy")
@@ -69,9 +69,9 @@ func arrivals(t *testing.T) {
 	})
 
 	for _, r := range []route{injectedIstio, {mesh: pods.Istio, order: cluster.MeshLast}} {
-		r.scenario(t, "a wrapped proxy that the mesh makes native starts, "+string(r.order), func(s *stage) {
+		r.scenario(t, "a wrapped proxy that the mesh makes native starts, "+string(r.order), func(s *scenario) {
 			needs(s.T, 29, "native sidecars")
-			manifest := s.manifest(cluster.Program("kubectl-lastcall"), s.work("main", "-patient"), pods.Istio.Declare, pods.Annotate(pods.Native, "true"))
+			manifest := s.manifest(cluster.Program("kubectl-lastcall"), s.work("main", "-await-proxy"), pods.Istio.Declare, pods.Annotate(pods.Native, "true"))
 			pod := s.unharmed("pod", copyOf(manifest))
 			if !slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == "istio-proxy" }) {
 				s.Error("the proxy is not native")

@@ -32,13 +32,13 @@ type result struct {
 }
 
 // plugin goes through kubectl, as users do.
-func (s *stage) plugin(args ...string) *exec.Cmd {
+func (s *scenario) plugin(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(s.Context(), "kubectl", append([]string{"lastcall", "-n", s.namespace}, args...)...)
 	cmd.Env = append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"))
 	return cmd
 }
 
-func (s *stage) lastcall(args ...string) result {
+func (s *scenario) lastcall(args ...string) result {
 	var stdout, stderr bytes.Buffer
 	cmd := s.plugin(args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
@@ -71,14 +71,14 @@ func (r result) printed(wants ...string) {
 
 func TestCLIBeforeInstalling(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
-	s := injectedIstio.stage(t)
+	s := injectedIstio.newScenario(t)
 	requests := func(pod *corev1.Pod) {
 		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"cpu": resource.MustParse("50m"), "memory": resource.MustParse("64Mi")}
 	}
-	s.job("stuck", s.work("main", "-patient"), s.threeSidecars, requests, func(pod *corev1.Pod) { pod.Spec.Containers[2].Command = []string{"/standin"} })
-	s.job("busy", s.work("main", "-patient -until-released"))
+	s.job("stuck", s.work("main", "-await-proxy"), s.threeSidecars, requests, func(pod *corev1.Pod) { pod.Spec.Containers[2].Command = []string{"/standin"} })
+	s.job("busy", s.work("main", "-await-proxy -until-released"))
 	s.job("sql", pods.Work("main", ""), pods.With(pods.Standin("cloud-sql-proxy", "agent -exit=143")), pods.Annotate(pods.Unmeshed, "true"), requests)
-	restricted := unmeshed.stage(t)
+	restricted := unmeshed.newScenario(t)
 	run(t, "kubectl", "label", "namespace", restricted.namespace, "pod-security.kubernetes.io/enforce=restricted")
 	restricted.job("shared", pods.Work("main", ""), pods.With(pods.Standin("vault-agent", "agent")), func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
 	stuck := s.exited("stuck", "main")
@@ -119,7 +119,7 @@ func TestCLI(t *testing.T) {
 	r := injectedIstio
 
 	t.Run("scenarios", func(t *testing.T) {
-		r.scenario(t, "status", func(s *stage) {
+		r.scenario(t, "status", func(s *scenario) {
 			s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
 			s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
 			s.job("bare", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), onlyInitd,
@@ -143,7 +143,7 @@ func TestCLI(t *testing.T) {
 			output, err := watch.StdoutPipe()
 			must(s.T, err)
 			must(s.T, watch.Start())
-			defer func() { _, _ = watch.Process.Kill(), watch.Wait() }()
+			defer cluster.Kill(watch)
 			for lines := bufio.NewScanner(output); !strings.Contains(lines.Text(), "finished"); {
 				if !lines.Scan() {
 					s.Fatal("the watch ended")
@@ -154,7 +154,7 @@ func TestCLI(t *testing.T) {
 			}
 		})
 
-		r.scenario(t, "stop", func(s *stage) {
+		r.scenario(t, "stop", func(s *scenario) {
 			s.job("kept", s.work("main", "-exit=3"), s.threeSidecars, pods.Annotate(names.KeepOnFailure, "yes"))
 			s.job("busy", s.work("main", "-until-released"))
 			s.exited("kept", "main")
@@ -167,7 +167,7 @@ func TestCLI(t *testing.T) {
 			s.ends("busy", corev1.PodFailed, codes{"main": pods.LostProxy})
 		})
 
-		unmeshed.scenario(t, "inject", func(s *stage) {
+		unmeshed.scenario(t, "inject", func(s *scenario) {
 			job := pods.Job(s.spec("job", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent")))
 			job.TypeMeta = metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}
 			manifest, err := yaml.Marshal(job)
@@ -191,7 +191,7 @@ func TestCLI(t *testing.T) {
 	})
 
 	t.Run("check", func(t *testing.T) {
-		s := unmeshed.stage(t)
+		s := unmeshed.newScenario(t)
 		contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "zzz-standin-twice runs again after our last pass")
 		// The test node has the image, and no registry.
 		s.lastcall("check", "--pull").printed("warn  image pull", "a node that lacks it could not pull it")
@@ -214,7 +214,7 @@ func TestCLI(t *testing.T) {
 	})
 }
 
-func commonFailures(s *stage) {
+func commonFailures(s *scenario) {
 	s.pod("pod", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.Linger, "1h"))
 	s.exited("pod", "main")
 	image, wrapped := kube.Archive(pods.Istio.Image()), filepath.Join(s.TempDir(), "wrapped.tar")

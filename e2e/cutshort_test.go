@@ -24,19 +24,19 @@ const savesThroughHelper = `trap 'sleep 4; ` + callHelper + `; exit $?' TERM; ` 
 
 const (
 	serveAndWait = "/standin agent -listen=:8201 & wait"
-	// asLastWords is for a deleted pod, whose logs go as soon as its containers have.
-	asLastWords = " >/dev/termination-log"
+	// toTerminationLog is for a deleted pod, whose logs go as soon as its containers have.
+	toTerminationLog = " >/dev/termination-log"
 )
 
-func (s *stage) lastWords(container string) string {
+func (s *scenario) terminationMessage(container string) string {
 	s.Helper()
 	return pods.Status(s.exited("job", container), container).State.Terminated.Message
 }
 
-func deletion(s *stage, pod *corev1.Pod) { s.kubectl("delete", "pod", pod.Name, "--wait=false") }
+func deletion(s *scenario, pod *corev1.Pod) { s.kubectl("delete", "pod", pod.Name, "--wait=false") }
 
 // cutShortBy waits until main is at work, ends its pod, and demands that every container of the workload exits 0.
-func (s *stage) cutShortBy(end func(*stage, *corev1.Pod)) *corev1.Pod {
+func (s *scenario) cutShortBy(end func(*scenario, *corev1.Pod)) *corev1.Pod {
 	s.Helper()
 	pod := s.await("job", "to start", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").State.Running != nil })
 	eventually(s.T, func() error { return has(s.log(pod, "main"), pods.Working) })
@@ -54,7 +54,7 @@ func (s *stage) cutShortBy(end func(*stage, *corev1.Pod)) *corev1.Pod {
 }
 
 // outlived compares the kubelet's own times, which are whole seconds, and a floor however slow the machine is.
-func (s *stage) outlived(pod *corev1.Pod, sidecar string, atLeast time.Duration) {
+func (s *scenario) outlived(pod *corev1.Pod, sidecar string, atLeast time.Duration) {
 	s.Helper()
 	gap := pods.Status(pod, sidecar).State.Terminated.FinishedAt.Sub(pods.Status(pod, "main").State.Terminated.FinishedAt.Time)
 	if gap < atLeast-time.Second {
@@ -64,17 +64,19 @@ func (s *stage) outlived(pod *corev1.Pod, sidecar string, atLeast time.Duration)
 
 func cutShort(t *testing.T) {
 	r := injectedIstio
-	for how, end := range map[string]func(*stage, *corev1.Pod){
+	for how, end := range map[string]func(*scenario, *corev1.Pod){
 		"deletion": deletion,
-		"eviction": func(s *stage, pod *corev1.Pod) {
+		"eviction": func(s *scenario, pod *corev1.Pod) {
 			must(s.T, kube.CoreV1().Pods(s.namespace).EvictV1(s.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}}))
 		},
-		"suspension": func(s *stage, _ *corev1.Pod) { s.kubectl("patch", "job", "job", "-p", `{"spec": {"suspend": true}}`) },
-		"a deadline": func(s *stage, pod *corev1.Pod) {
+		"suspension": func(s *scenario, _ *corev1.Pod) {
+			s.kubectl("patch", "job", "job", "-p", `{"spec": {"suspend": true}}`)
+		},
+		"a deadline": func(s *scenario, pod *corev1.Pod) {
 			s.kubectl("patch", "pod", pod.Name, "-p", `{"spec": {"activeDeadlineSeconds": 1}}`)
 		},
 	} {
-		r.likeNative(t, "the proxy outlives a workload that is cut short by "+how, func(s *stage) {
+		r.likeNative(t, "the proxy outlives a workload that is cut short by "+how, func(s *scenario) {
 			s.job("job", s.work("main", checkpoints))
 			s.cutShortBy(end)
 		})
@@ -85,14 +87,14 @@ func cutShort(t *testing.T) {
 		"is on the fast path":  pods.Annotate(names.WrapWorkload, "true"),
 		"shares its processes": func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) },
 	} {
-		r.likeNative(t, "the proxy outlives a workload that "+name, func(s *stage) {
+		r.likeNative(t, "the proxy outlives a workload that "+name, func(s *scenario) {
 			s.job("job", s.work("main", checkpoints), option)
 			s.cutShortBy(deletion)
 		})
 	}
 
 	// Every stand-in has a read-only root.
-	r.likeNative(t, "the proxy outlives the last of several containers with different users", func(s *stage) {
+	r.likeNative(t, "the proxy outlives the last of several containers with different users", func(s *scenario) {
 		s.job("job", s.work("main-quick", "-announce -for=1h -after-term=1ms"), s.work("main-ended", ""), s.work("main", checkpoints),
 			func(pod *corev1.Pod) { pod.Spec.Containers[2].SecurityContext = pods.Restricted(2000) })
 		pod := s.exited("job", "main-ended")
@@ -100,27 +102,27 @@ func cutShort(t *testing.T) {
 		s.cutShortBy(deletion)
 	})
 
-	r.likeNative(t, "the proxy outlives the other sidecars of a deleted pod", func(s *stage) {
+	r.likeNative(t, "the proxy outlives the other sidecars of a deleted pod", func(s *scenario) {
 		s.job("job", shell("main", savesThroughHelper), helper("", script(
-			`trap 'sleep 3; /standin work -proxy=`+s.mesh.Admin()+` && echo had the proxy`+asLastWords+`; exit 0' TERM; `+serveAndWait)))
+			`trap 'sleep 3; /standin work -proxy=`+s.mesh.Admin()+` && echo had the proxy`+toTerminationLog+`; exit 0' TERM; `+serveAndWait)))
 		s.cutShortBy(deletion)
-		contains(s.T, s.lastWords("helper"), "had the proxy")
+		contains(s.T, s.terminationMessage("helper"), "had the proxy")
 	})
 
-	unmeshed.likeNative(t, "a sidecar with a probe and a stop signal of its own outlives the workload", func(s *stage) {
-		s.job("job", shell("main", savesThroughHelper), helper("", script(`trap 'echo got QUIT`+asLastWords+`; exit' QUIT; `+serveAndWait),
+	unmeshed.likeNative(t, "a sidecar with a probe and a stop signal of its own outlives the workload", func(s *scenario) {
+		s.job("job", shell("main", savesThroughHelper), helper("", script(`trap 'echo got QUIT`+toTerminationLog+`; exit' QUIT; `+serveAndWait),
 			func(c *corev1.Container) {
 				c.Image, c.LivenessProbe = pods.QuitImage, tcpProbe(8201)
 				c.LivenessProbe.FailureThreshold = 100
 			}))
 		s.cutShortBy(deletion)
-		contains(s.T, s.lastWords("helper"), "got QUIT")
+		contains(s.T, s.terminationMessage("helper"), "got QUIT")
 	})
 
 	ownHooks(t)
 
-	r.scenario(t, "order-shutdown=false adds no hook", func(s *stage) {
-		pod := s.unharmed("pod", s.work("main", "-patient"), pods.Annotate(names.OrderShutdown, "false"))
+	r.scenario(t, "order-shutdown=false adds no hook", func(s *scenario) {
+		pod := s.unharmed("pod", s.work("main", "-await-proxy"), pods.Annotate(names.OrderShutdown, "false"))
 		if hooks := pod.Spec.Containers[0].Lifecycle; hooks != nil {
 			s.Errorf("the workload has %v", hooks)
 		}
@@ -128,7 +130,7 @@ func cutShort(t *testing.T) {
 }
 
 func ownHooks(t *testing.T) {
-	unmeshed.likeNative(t, "a workload's own exec hook runs and has its sidecar", func(s *stage) {
+	unmeshed.likeNative(t, "a workload's own exec hook runs and has its sidecar", func(s *scenario) {
 		hook := corev1.LifecycleHandler{Exec: &corev1.ExecAction{
 			Command: []string{"sh", "-c", "sleep 3; " + callHelper + ` && echo "$0" >/dev/termination-log`, "$(TEXT) $$"},
 		}}
@@ -136,18 +138,18 @@ func ownHooks(t *testing.T) {
 		contains(s.T, pods.Status(s.cutShortBy(deletion), "main").State.Terminated.Message, "$(TEXT) $$")
 	})
 
-	unmeshed.likeNative(t, "a workload's own httpGet hook is called", func(s *stage) {
+	unmeshed.likeNative(t, "a workload's own httpGet hook is called", func(s *scenario) {
 		hook := corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/hook", Port: intstr.FromInt32(8201)}}
 		s.job("job", shell("main", savesThroughHelper, preStop(hook)), helper("", script("exec /standin agent -listen=:8201 2>/dev/termination-log")))
 		s.cutShortBy(deletion)
-		contains(s.T, s.lastWords("helper"), "the hook was called")
+		contains(s.T, s.terminationMessage("helper"), "the hook was called")
 	})
 
-	unmeshed.likeNative(t, "a workload's own sleep hook is slept", func(s *stage) {
+	unmeshed.likeNative(t, "a workload's own sleep hook is slept", func(s *scenario) {
 		needs(s.T, 30, "sleep hooks")
 		s.job("job", shell("main", savesThroughHelper, preStop(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 6}})), helper("-listen=:8201"))
 		var deleted time.Time
-		pod := s.cutShortBy(func(s *stage, pod *corev1.Pod) {
+		pod := s.cutShortBy(func(s *scenario, pod *corev1.Pod) {
 			deleted = time.Now().Truncate(time.Second)
 			deletion(s, pod)
 		})

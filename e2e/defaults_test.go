@@ -27,7 +27,7 @@ import (
 )
 
 // inherits annotates the namespace, and returns once the webhook treats pods as if they had that annotation.
-func (s *stage) inherits(key, value string, options ...pods.Option) {
+func (s *scenario) inherits(key, value string, options ...pods.Option) {
 	s.Helper()
 	run(s.T, "kubectl", "annotate", "namespace", s.namespace, key+"="+value)
 	want := s.admitted(append(slices.Clone(options), pods.Annotate(key, value))...).Annotations[names.Injected]
@@ -73,12 +73,12 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 	install(t, "optIn=true", "replicas=1", "webhook.hostNetwork=true", "webhook.port=10261", "healthPort=10262",
 		"image.repository="+host+"/lastcall", "image.tag=dev", "image.pullPolicy=Always", "imagePullSecrets={pull}", "webhook.imagePullSecrets={pull}",
 		`--set-json=defaults={"wrap-workload": true, "lastcall.dev/grace": 7, "command.helper": "/standin agent -- $(LITERAL)"}`)
-	optIn := func(s *stage) {
+	optIn := func(s *scenario) {
 		run(s.T, "kubectl", "label", "namespace", s.namespace, names.Enabled+"=true")
 		must(s.T, kube.AwaitInjection(s.Context(), s.namespace))
 	}
 
-	unmeshed.scenario(t, "a namespace opts in by its label, and gets the chart's defaults", func(s *stage) {
+	unmeshed.scenario(t, "a namespace opts in by its label, and gets the chart's defaults", func(s *scenario) {
 		addPullSecret(s.T, s.namespace, host)
 		options := []pods.Option{pods.Work("main", "-for=1s"), helper("", func(c *corev1.Container) { c.Command = nil })}
 		s.untouched(s.admitted(options...))
@@ -88,13 +88,13 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 		s.lastcall("check").succeeds()
 	})
 
-	unmeshed.scenario(t, "a namespace that cannot pull our image is told why", func(s *stage) {
+	unmeshed.scenario(t, "a namespace that cannot pull our image is told why", func(s *scenario) {
 		optIn(s)
 		pod := s.pod("pod", pods.Work("main", ""), helper(""))
 		contains(s.T, s.event(pod, "CannotPullInitd").Message, host+"/lastcall:dev", "webhook.imagePullSecrets")
 	})
 
-	unmeshed.scenario(t, "an annotation on the Job itself gets a warning", func(s *stage) {
+	unmeshed.scenario(t, "an annotation on the Job itself gets a warning", func(s *scenario) {
 		optIn(s)
 		job := pods.Job(s.spec("job", pods.Work("main", "")))
 		job.Annotations = map[string]string{names.Sidecars: "db"}
@@ -104,7 +104,7 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 	})
 }
 
-func warningsOf(s *stage, request *rest.Request) string {
+func warningsOf(s *scenario, request *rest.Request) string {
 	result := request.Namespace(s.namespace).Param("dryRun", "All").Do(s.Context())
 	return fmt.Sprint(result.Warnings(), result.Error())
 }

@@ -20,28 +20,28 @@ import (
 func endings(t *testing.T, r route) {
 	proxy := r.mesh.Proxy()
 
-	r.scenario(t, "exit 0 completes the Job", func(s *stage) {
+	r.scenario(t, "exit 0 completes the Job", func(s *scenario) {
 		s.job("job", s.work("main", "-for=1s"))
 		s.succeeds("job")
 		s.kubectl("wait", "job/job", "--for=condition=Complete")
 	})
 
-	r.scenario(t, "exit 3 fails the pod with that code", func(s *stage) {
+	r.scenario(t, "exit 3 fails the pod with that code", func(s *scenario) {
 		s.job("job", s.work("main", "-exit=3"))
 		s.ends("job", corev1.PodFailed, codes{"main": 3})
 	})
 
-	r.scenario(t, "an OOM kill fails the pod with its code", func(s *stage) {
+	r.scenario(t, "an OOM kill fails the pod with its code", func(s *scenario) {
 		s.job("job", s.work("main", "-oom"))
 		s.ends("job", corev1.PodFailed, codes{"main": 137})
 	})
 
-	r.scenario(t, "a bare pod ends", func(s *stage) {
+	r.scenario(t, "a bare pod ends", func(s *scenario) {
 		s.pod("bare", s.work("main", ""))
 		s.succeeds("bare")
 	})
 
-	r.scenario(t, "a CronJob's pod ends", func(s *stage) {
+	r.scenario(t, "a CronJob's pod ends", func(s *scenario) {
 		cronJobs := kube.BatchV1().CronJobs(s.namespace)
 		cronJob, err := cronJobs.Create(s.Context(), &batchv1.CronJob{
 			ObjectMeta: metav1.ObjectMeta{Name: "cron"},
@@ -55,7 +55,7 @@ func endings(t *testing.T, r route) {
 	})
 
 	for _, firstRun := range []string{"fail", "oom"} {
-		r.scenario(t, "a retry has its proxy after "+firstRun, func(s *stage) {
+		r.scenario(t, "a retry has its proxy after "+firstRun, func(s *scenario) {
 			s.job("job", pods.OnFailure, s.work("main", "-for=1s -first-run="+firstRun))
 			pod := s.succeeds("job")
 			if main, proxy := pods.Status(pod, "main").RestartCount, pods.Status(pod, proxy).RestartCount; main != 1 || proxy != 0 {
@@ -64,24 +64,24 @@ func endings(t *testing.T, r route) {
 		})
 	}
 
-	r.scenario(t, "the proxy outlives the later of two containers", func(s *stage) {
+	r.scenario(t, "the proxy outlives the later of two containers", func(s *scenario) {
 		s.job("job", s.work("early", ""), s.work("late", "-until-released -for=2s"))
 		s.exited("job", "early")
 		s.release("job")
 		s.succeeds("job")
 	})
 
-	r.scenario(t, "a proxy that exits 143 does not fail the pod", func(s *stage) {
+	r.scenario(t, "a proxy that exits 143 does not fail the pod", func(s *scenario) {
 		s.job("job", s.work("main", ""), pods.Proxy("-no-quit -on-term=143"))
 		contains(s.T, s.log(s.succeeds("job"), proxy), "got SIGTERM")
 	})
 
-	r.scenario(t, "a proxy that ignores SIGTERM is killed after the grace", func(s *stage) {
+	r.scenario(t, "a proxy that ignores SIGTERM is killed after the grace", func(s *scenario) {
 		s.job("job", s.work("main", ""), pods.Proxy("-no-quit -on-term=ignore"), pods.Annotate(names.Grace, "1"))
 		contains(s.T, s.log(s.succeeds("job"), proxy), "got SIGTERM", `"grace":"1s"`)
 	})
 
-	r.scenario(t, "a proxy that crashes and is not restarted keeps its code", func(s *stage) {
+	r.scenario(t, "a proxy that crashes and is not restarted keeps its code", func(s *scenario) {
 		s.job("job", s.work("main", "-crash-proxy=7"), pods.Work("other", "-until-released"), func(pod *corev1.Pod) {
 			if !s.swapped { // which restarts nothing unless it is asked to
 				pod.Annotations[names.RestartSidecars] = "false"
@@ -92,15 +92,15 @@ func endings(t *testing.T, r route) {
 		s.ends("job", corev1.PodFailed, codes{proxy: 7})
 	})
 
-	r.scenario(t, "the workload ends before the proxy starts", func(s *stage) {
+	r.scenario(t, "the workload ends before the proxy starts", func(s *scenario) {
 		slow := pods.Standin("slow", "work -for=2s")
 		slow.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sleep", "1"}}}}
 		s.job("job", pods.Work("main", ""), pods.With(slow), pods.Annotate(names.HoldWorkload, "false"))
 		s.succeeds("job")
 	})
 
-	r.scenario(t, "a Deployment's pod is neither changed nor signalled", func(s *stage) {
-		template := pods.Job(s.spec("server", s.work("main", "-patient"))).Spec.Template
+	r.scenario(t, "a Deployment's pod is neither changed nor signalled", func(s *scenario) {
+		template := pods.Job(s.spec("server", s.work("main", "-await-proxy"))).Spec.Template
 		template.Spec.RestartPolicy = corev1.RestartPolicyAlways
 		_, err := kube.AppsV1().Deployments(s.namespace).Create(s.Context(), &appsv1.Deployment{
 			ObjectMeta: metav1.ObjectMeta{Name: "server"},
@@ -112,9 +112,9 @@ func endings(t *testing.T, r route) {
 		s.untouched(pod)
 	})
 
-	r.scenario(t, "a native sidecar is left to the kubelet", func(s *stage) {
+	r.scenario(t, "a native sidecar is left to the kubelet", func(s *scenario) {
 		needs(s.T, 29, "native sidecars")
-		s.job("job", s.work("main", "-patient"), pods.Annotate(pods.Native, "true"))
+		s.job("job", s.work("main", "-await-proxy"), pods.Annotate(pods.Native, "true"))
 		pod := s.succeeds("job")
 		if log := s.log(pod, proxy); strings.Contains(log, "stopping the sidecar") {
 			s.Errorf("initd was asked to stop it:\n%s", log)
@@ -125,7 +125,7 @@ func endings(t *testing.T, r route) {
 	r.scenario(t, "only a valid token or a port-forward stops the proxy", authorization)
 }
 
-func (s *stage) untouched(pod *corev1.Pod) {
+func (s *scenario) untouched(pod *corev1.Pod) {
 	s.Helper()
 	if events := s.events(pod, ""); len(events) > 0 {
 		s.Errorf("Lastcall acted on it: %s", events[0].Message)
@@ -137,9 +137,9 @@ func (s *stage) untouched(pod *corev1.Pod) {
 
 // endedWhileDown needs the controller to itself.
 func endedWhileDown(t *testing.T, routes ...route) {
-	var stages []*stage
+	var stages []*scenario
 	for _, r := range routes {
-		s := r.stage(t)
+		s := r.newScenario(t)
 		s.job("job", s.work("main", "-until-released"))
 		stages = append(stages, s)
 	}

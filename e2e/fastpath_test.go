@@ -19,7 +19,7 @@ func TestFastPath(t *testing.T) {
 	t.Run("scenarios", func(t *testing.T) {
 		endings(t, r)
 
-		r.scenario(t, "a container that cannot be wrapped keeps the proxy up", func(s *stage) {
+		r.scenario(t, "a container that cannot be wrapped keeps the proxy up", func(s *scenario) {
 			s.job("job", s.work("main", ""), s.work("unwrapped", "-until-released -for=1s"), func(pod *corev1.Pod) {
 				c := &pod.Spec.Containers[1]
 				c.Command, c.Args = nil, c.Command
@@ -29,7 +29,7 @@ func TestFastPath(t *testing.T) {
 			contains(s.T, s.event(s.succeeds("job"), "NotWrapped").Message, "cannot wrap unwrapped")
 		})
 
-		r.scenario(t, "the controller steps in when the wrapper is killed", func(s *stage) {
+		r.scenario(t, "the controller steps in when the wrapper is killed", func(s *scenario) {
 			// With a shared PID namespace the wrapper is not PID 1, so its child can kill it.
 			s.job("job", s.work("main", ""), func(pod *corev1.Pod) {
 				pod.Spec.ShareProcessNamespace = new(true)
@@ -40,7 +40,7 @@ func TestFastPath(t *testing.T) {
 	})
 
 	t.Run("with no controller", func(t *testing.T) {
-		s := r.stage(t)
+		s := r.newScenario(t)
 		s.job("plain", s.work("main", "-until-released"))
 		s.job("retried", pods.OnFailure, s.work("main", "-until-released -for=1s -first-run=fail"))
 		s.job("ordered", s.work("main", "-until-released"), s.threeSidecars)

@@ -37,7 +37,7 @@ func helper(flags string, edits ...func(*corev1.Container)) pods.Option {
 }
 
 // keepAfterDeletion lets a scenario see how a deleted pod's containers ended.
-func (s *stage) keepAfterDeletion(pod *corev1.Pod) {
+func (s *scenario) keepAfterDeletion(pod *corev1.Pod) {
 	pod.Finalizers = []string{"e2e.test/keep"}
 	s.Cleanup(func() {
 		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "patch", "pod", pod.Name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
@@ -51,7 +51,7 @@ func hold(t *testing.T) {
 		"deleted":           {"delete", "pods", "--all", "--wait=false"},
 		"past its deadline": {"patch", "pod", "pod", twinOf("pod"), "-p", `{"spec": {"activeDeadlineSeconds": 1}}`},
 	} {
-		r.scenario(t, "a pod that is "+how+" during the hold never runs its workload", func(s *stage) {
+		r.scenario(t, "a pod that is "+how+" during the hold never runs its workload", func(s *scenario) {
 			// The grace is longer than any wait of ours, so only the signal can end the hold.
 			s.podAndTwin("pod", pods.Work("main", "-for=1h"), readyOnRelease, s.keepAfterDeletion, func(pod *corev1.Pod) {
 				pod.Spec.TerminationGracePeriodSeconds = new(int64(3600))
@@ -69,7 +69,7 @@ func hold(t *testing.T) {
 		})
 	}
 
-	r.natively(t, "a pod that is deleted while a native sidecar holds it never runs its workload", func(s *stage) {
+	r.natively(t, "a pod that is deleted while a native sidecar holds it never runs its workload", func(s *scenario) {
 		s.pod("pod", pods.Work("main", ""), readyOnRelease, s.keepAfterDeletion, terminationGrace(3600))
 		held := s.await("pod", "to start its proxy", func(pod *corev1.Pod) bool { return pods.Status(pod, "istio-proxy").State.Running != nil })
 		eventually(s.T, func() error { return has(s.log(held, "istio-proxy"), "waiting to be released") })
@@ -79,7 +79,7 @@ func hold(t *testing.T) {
 		}
 	})
 
-	r.eachMethod(t, "a held workload is PID 1, with its own environment, signals and open files", func(s *stage) {
+	r.eachMethod(t, "a held workload is PID 1, with its own environment, signals and open files", func(s *scenario) {
 		const describe = `echo "PID $$"; export -p; echo /proc/$$/fd/*; ulimit -a; umask; pwd
 			while read -r name value; do case $name in Sig[PBIC]*|Cap*|[UG]id:) echo "$name $value"; esac; done </proc/$$/status`
 		pod := s.unharmed("pod", pods.Work("main", ""), pods.Proxy("-ready-after=2s"), func(pod *corev1.Pod) {
@@ -93,14 +93,14 @@ func hold(t *testing.T) {
 		}
 	})
 
-	r.eachMethod(t, "the hook holds a workload that has no command", func(s *stage) {
+	r.eachMethod(t, "the hook holds a workload that has no command", func(s *scenario) {
 		s.unharmed("pod", s.work("main", "-print=hello"), noCommand, pods.Proxy("-ready-after=2s"))
 		if log := s.kubectl("logs", s.succeeds("pod").Name); log != "hello" {
 			s.Errorf("kubectl logs shows %q, not the workload's log", log)
 		}
 	})
 
-	r.eachMethod(t, "a sidecar that needs the network starts after the proxy", func(s *stage) {
+	r.eachMethod(t, "a sidecar that needs the network starts after the proxy", func(s *scenario) {
 		needsProxy := "-listen=:8201 -needs=" + r.mesh.Admin()
 		probed := func(c *corev1.Container) { c.LivenessProbe = tcpProbe(8201) }
 		s.unharmed("waits", s.work("main", "-for=1s"), helper(needsProxy), pods.Proxy("-ready-after=2s"))
@@ -113,7 +113,7 @@ func hold(t *testing.T) {
 		pods.Linkerd: {"config.linkerd.io/proxy-await", "disabled"},
 		pods.Istio:   {"proxy.istio.io/config", "holdApplicationUntilProxyStarts: false"},
 	} {
-		route{mesh: mesh, order: cluster.MeshFirst}.eachMethod(t, "a pod that told "+string(mesh)+" not to hold is not held", func(s *stage) {
+		route{mesh: mesh, order: cluster.MeshFirst}.eachMethod(t, "a pod that told "+string(mesh)+" not to hold is not held", func(s *scenario) {
 			pod := s.unharmed("pod", pods.Work("main", ""), noCommand, pods.Proxy("-ready-after=1h"), pods.Annotate(annotation[0], annotation[1]))
 			if !s.native && (pod.Spec.Containers[0].Name != "main" || pod.Spec.Containers[1].Lifecycle != nil) {
 				s.Errorf("the containers are %v", pod.Spec.Containers)
@@ -122,12 +122,12 @@ func hold(t *testing.T) {
 	}
 
 	reordering := route{mesh: pods.Istio, order: cluster.MeshLastTwice}
-	reordering.scenario(t, "the hold survives a webhook that moves the proxy back", func(s *stage) {
+	reordering.scenario(t, "the hold survives a webhook that moves the proxy back", func(s *scenario) {
 		s.unharmed("pod", s.work("main", ""), pods.Proxy("-ready-after=2s"))
 		s.succeeds("pod")
 	})
-	reordering.scenario(t, "a hook that such a webhook defeats is reported", func(s *stage) {
-		pod := s.unharmed("pod", s.work("main", "-patient"), noCommand)
+	reordering.scenario(t, "a hook that such a webhook defeats is reported", func(s *scenario) {
+		pod := s.unharmed("pod", s.work("main", "-await-proxy"), noCommand)
 		contains(s.T, s.event(pod, "NotWrapped").Message, "another webhook reordered the containers")
 	})
 
@@ -157,7 +157,7 @@ func probes(t *testing.T) {
 			c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: 8203}}}
 		},
 	} {
-		unmeshed.eachMethod(t, "the hold ends with a probe that "+name, func(s *stage) {
+		unmeshed.eachMethod(t, "the hold ends with a probe that "+name, func(s *scenario) {
 			s.unharmed("pod", pods.Work("main", "-call=http://127.0.0.1:8202"), helper("-start-after=2s -listen=:8202,:8201", edit),
 				pods.Annotate(names.HoldWorkload, "true"))
 			if log := s.log(s.succeeds("pod"), "helper"); strings.Contains(log, "not ready after") {
@@ -170,7 +170,7 @@ func probes(t *testing.T) {
 }
 
 // holdTimesOut needs an installation with a hold timeout of 2 s.
-func (s *stage) holdTimesOut() {
+func (s *scenario) holdTimesOut() {
 	s.Helper()
 	neverReady := pods.Proxy("-ready-after=1h")
 	s.podAndTwin("waits", pods.OnFailure, pods.Work("main", "-print=hello"), neverReady)
@@ -186,7 +186,7 @@ func holdAcrossAKubeletRestart(t *testing.T) {
 	if node == "" {
 		t.Skip("only our own node's kubelet can be restarted")
 	}
-	s := injectedIstio.stage(t)
+	s := injectedIstio.newScenario(t)
 	s.podAndTwin("pod", s.work("main", ""), readyOnRelease)
 	s.running("pod")
 	s.exited(twinOf("pod"), "main")

@@ -30,7 +30,7 @@ func TestInjection(t *testing.T) {
 
 // threeSidecars adds an agent under a shell that passes no signal on, and a custom sidecar. Both need
 // the proxy while they stop. The workload is held for them, or they could be stopped before they are up.
-func (s *stage) threeSidecars(pod *corev1.Pod) {
+func (s *scenario) threeSidecars(pod *corev1.Pod) {
 	agent := "agent -drain=1s -proxy=" + s.mesh.Admin()
 	vault := pods.Standin("vault-agent", "")
 	vault.Command, vault.Args = []string{"/bin/sh", "-ec"}, []string{"true && /standin " + agent + " -listen=:8201; true"}
@@ -48,7 +48,7 @@ func tcpProbe(port int32) *corev1.Probe {
 }
 
 func meshed(t *testing.T, r route) {
-	r.scenario(t, "the call gets past the strict mesh", func(s *stage) {
+	r.scenario(t, "the call gets past the strict mesh", func(s *scenario) {
 		s.job("job", s.work("main", "-print=hello"), pods.Proxy("-ready-after=2s"))
 		pod := s.succeeds("job")
 		contains(s.T, s.log(pod, r.mesh.Proxy()), "Kill from")
@@ -57,14 +57,14 @@ func meshed(t *testing.T, r route) {
 		}
 	})
 
-	r.scenario(t, "the proxy stops after the other sidecars", func(s *stage) {
+	r.scenario(t, "the proxy stops after the other sidecars", func(s *scenario) {
 		s.job("job", s.work("main", ""), s.threeSidecars)
 		pod := s.succeeds("job")
 		contains(s.T, s.log(pod, "vault-agent"), "stopped cleanly")
 		contains(s.T, s.log(pod, "custom"), "stopped cleanly", `["hello" "$(GREETING)"]`)
 	})
 
-	r.scenario(t, "injecting twice changes nothing", func(s *stage) {
+	r.scenario(t, "injecting twice changes nothing", func(s *scenario) {
 		once, err := kube.Admit(s.Context(), s.namespace, s.spec("job", s.work("main", ""), s.threeSidecars, pods.Annotate(names.WrapWorkload, "true")))
 		must(s.T, err)
 		twice, err := kube.Admit(s.Context(), s.namespace, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "job", Annotations: once.Annotations}, Spec: once.Spec})
@@ -78,17 +78,17 @@ func meshed(t *testing.T, r route) {
 func annotations(t *testing.T) {
 	r := injectedIstio
 
-	r.scenario(t, "keep-on-failure leaves the proxy up", func(s *stage) {
+	r.scenario(t, "keep-on-failure leaves the proxy up", func(s *scenario) {
 		s.job("job", s.work("main", "-exit=3"), pods.Annotate(names.KeepOnFailure, "True"))
 		s.stillRuns(s.exited("job", "main"), "istio-proxy")
 	})
 
-	r.scenario(t, "linger delays the stop", func(s *stage) {
+	r.scenario(t, "linger delays the stop", func(s *scenario) {
 		s.job("job", s.work("main", ""), pods.Annotate(names.Linger, "4"))
 		s.outlived(s.succeeds("job"), "istio-proxy", 4*time.Second)
 	})
 
-	r.scenario(t, "a namespace opts out", func(s *stage) {
+	r.scenario(t, "a namespace opts out", func(s *scenario) {
 		s.job("before", s.work("main", "-until-released"))
 		s.running("before")
 		run(s.T, "kubectl", "label", "namespace", s.namespace, names.Enabled+"=off")
@@ -99,7 +99,7 @@ func annotations(t *testing.T) {
 		s.succeeds("before")
 	})
 
-	r.scenario(t, "what cannot be wrapped is admitted, with a warning and an Event", func(s *stage) {
+	r.scenario(t, "what cannot be wrapped is admitted, with a warning and an Event", func(s *scenario) {
 		pod := s.spec("pod", pods.Work("main", "-until-released"), pods.With(pods.Opaque("opaque")), pods.Annotate(pods.Unmeshed, "true"),
 			pods.Annotate(names.Sidecars, "opaque"), onlyInitd, pods.Annotate(names.Prefix+"grase", "5"))
 		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Body(pod).Do(s.Context())
@@ -112,14 +112,14 @@ func annotations(t *testing.T) {
 		}
 	})
 
-	r.scenario(t, "a mesh that holds the pod keeps its hook", func(s *stage) {
+	r.scenario(t, "a mesh that holds the pod keeps its hook", func(s *scenario) {
 		s.job("job", s.work("main", ""), pods.Annotate(pods.MeshHolds, "true"))
 		if hook := s.succeeds("job").Spec.Containers[0].Lifecycle.PostStart.Exec.Command; hook[0] != "pilot-agent" {
 			s.Errorf("the hook is %q", hook)
 		}
 	})
 
-	r.scenario(t, "a restart rule keeps the proxy up under Never", func(s *stage) {
+	r.scenario(t, "a restart rule keeps the proxy up under Never", func(s *scenario) {
 		needs(s.T, 34, "restart rules")
 		s.pod("job", s.work("main", "-for=1s -first-run=fail"), restartOnExit1)
 		if restarts := pods.Status(s.succeeds("job"), "main").RestartCount; restarts != 1 {
@@ -127,7 +127,7 @@ func annotations(t *testing.T) {
 		}
 	})
 
-	unmeshed.scenario(t, "what is added passes restricted Pod Security and a quota", func(s *stage) {
+	unmeshed.scenario(t, "what is added passes restricted Pod Security and a quota", func(s *scenario) {
 		run(s.T, "kubectl", "label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce=restricted")
 		// The quota has room for the two containers and no more.
 		s.kubectl("create", "quota", "tight", "--hard=requests.cpu=200m,limits.cpu=200m,requests.memory=64Mi,limits.memory=64Mi")
@@ -142,7 +142,7 @@ func annotations(t *testing.T) {
 		}
 	})
 
-	unmeshed.scenario(t, "initd is a subreaper when the pod shares its processes", func(s *stage) {
+	unmeshed.scenario(t, "initd is a subreaper when the pod shares its processes", func(s *scenario) {
 		agent := pods.Standin("agent", "")
 		agent.Command, agent.ReadinessProbe = []string{"sh", "-c", "/standin agent -drain=500ms -listen=:8201; true"}, tcpProbe(8201)
 		s.job("job", pods.Work("main", ""), pods.With(agent), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.HoldWorkload, "true"),

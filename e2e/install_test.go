@@ -32,7 +32,7 @@ func TestShippedManifests(t *testing.T) {
 	install(t)
 
 	t.Run("applying them again disturbs nothing", func(t *testing.T) {
-		defer injectedIstio.stage(t).admitWithoutPause()()
+		defer injectedIstio.newScenario(t).admitWithoutPause()()
 		run(t, "kubectl", "apply", "-f", cluster.Path("deploy/install.yaml"))
 		run(t, "kubectl", "-n", "lastcall", "rollout", "restart", "deployment/controlplane")
 		must(t, kube.AwaitLastcall(t.Context(), true))
@@ -61,7 +61,7 @@ func TestShippedManifests(t *testing.T) {
 	})
 
 	t.Run("a replica outside the cluster does the work", func(t *testing.T) {
-		s := injectedIstio.stage(t)
+		s := injectedIstio.newScenario(t)
 		s.job("job", s.work("main", "-until-released"))
 		s.running("job")
 		must(t, kube.Scale(t.Context(), 0))
@@ -85,7 +85,7 @@ func TestFailurePolicyFailCannotDeadlock(t *testing.T) {
 	t.Log("the webhook comes first, with no replica behind it")
 	_, err = cluster.Run(webhook, "kubectl", "apply", "-f", "-")
 	must(t, err)
-	s := injectedIstio.stage(t)
+	s := injectedIstio.newScenario(t)
 	eventually(t, func() error {
 		if _, err := kube.Admit(t.Context(), s.namespace, s.spec("trial", s.work("main", ""))); err == nil {
 			return errors.New("a Job's pod was admitted")
@@ -119,7 +119,7 @@ func TestHelm(t *testing.T) {
 	must(t, kube.AwaitInjection(t.Context(), "default"))
 	key := signingKeys(t)
 
-	s := injectedIstio.stage(t)
+	s := injectedIstio.newScenario(t)
 	s.job("across", s.work("main", "-until-released"))
 	s.job("outliving", s.work("main", "-until-released"))
 	outliving := s.running("outliving")
@@ -150,16 +150,16 @@ func TestHelm(t *testing.T) {
 
 func TestListedNamespaces(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
-	listed, other := injectedIstio.stage(t), injectedIstio.stage(t)
-	doomed, err := kube.Namespace(t.Context(), "doomed", nil)
+	listed, other := injectedIstio.newScenario(t), injectedIstio.newScenario(t)
+	deleted, err := kube.Namespace(t.Context(), "deleted", nil)
 	must(t, err)
-	helm(t, "install", "lastcall", cluster.Path("deploy/chart"), "--create-namespace", "--set=namespaces={"+listed.namespace+","+doomed+"}")
+	helm(t, "install", "lastcall", cluster.Path("deploy/chart"), "--create-namespace", "--set=namespaces={"+listed.namespace+","+deleted+"}")
 	defer helm(t, "uninstall", "lastcall")
 
 	t.Log("a listed namespace is deleted, and an upgrade replaces the replicas")
-	run(t, "kubectl", "delete", "namespace", doomed)
-	contains(t, helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--reuse-values", "--set=logLevel=warn"), doomed+" does not exist")
-	listed.lastcall("check").printed("warn  rbac", doomed+" is gone", "ok    injection")
+	run(t, "kubectl", "delete", "namespace", deleted)
+	contains(t, helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--reuse-values", "--set=logLevel=warn"), deleted+" does not exist")
+	listed.lastcall("check").printed("warn  rbac", deleted+" is gone", "ok    injection")
 	must(t, kube.Scale(t.Context(), 2))
 	contains(t, run(t, "kubectl", "get", "--raw", metricsPath), "lastcall_namespaces_unwatched 1")
 
@@ -177,7 +177,7 @@ func TestListedNamespaces(t *testing.T) {
 func TestDryRun(t *testing.T) {
 	install(t, "dryRun=true")
 	must(t, kube.Swap(pods.Istio))
-	s := swappedIstio.stage(t)
+	s := swappedIstio.newScenario(t)
 	eventually(t, func() error {
 		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Param("dryRun", "All").Body(s.spec("trial", s.work("main", ""))).Do(t.Context())
 		if !strings.Contains(fmt.Sprint(result.Warnings()), "would inject this pod, by method initd") {
@@ -229,7 +229,7 @@ func meshControlplane(t *testing.T, proxy string, labels ...string) {
 func TestMeshedController(t *testing.T) {
 	install(t)
 	meshControlplane(t, "linkerd-proxy", "standin/mesh=linkerd", "standin/order=mesh-first")
-	s := injectedLinkerd.stage(t)
+	s := injectedLinkerd.newScenario(t)
 	s.job("job", s.work("main", ""))
 	contains(t, s.log(s.succeeds("job"), "linkerd-proxy"), "Kill from")
 }
@@ -246,7 +246,7 @@ func TestCertificateFromElsewhere(t *testing.T) {
 	must(t, kube.Apply(t.Context(), []byte(manifests)))
 
 	t.Log("with no certificate no replica is ready, and sidecars are stopped all the same")
-	s := unmeshed.stage(t)
+	s := unmeshed.newScenario(t)
 	eventually(t, func() error {
 		_, err := cluster.Run(nil, "kubectl", "-n", "lastcall", "get", "configmap", "lastcall-public-keys")
 		return err

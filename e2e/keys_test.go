@@ -39,7 +39,7 @@ func awaitSigningKeys(t *testing.T, want string) {
 
 // admitWithoutPause keeps the webhook busy until the returned function is called, and fails the test
 // if a single pod is refused or left without initd.
-func (s *stage) admitWithoutPause() (stop func()) {
+func (s *scenario) admitWithoutPause() (stop func()) {
 	ctx, cancel := context.WithCancel(s.Context())
 	var group sync.WaitGroup
 	group.Go(func() {
@@ -59,7 +59,7 @@ func TestKeys(t *testing.T) {
 	install(t, "webhook.failurePolicy=Fail", "webhook.certificateLifetime=20s")
 
 	t.Run("rotation under load strands nothing", func(t *testing.T) {
-		s := injectedIstio.stage(t)
+		s := injectedIstio.newScenario(t)
 		s.job("before", s.work("main", "-until-released"))
 		s.running("before")
 		defer s.admitWithoutPause()()
@@ -85,7 +85,7 @@ func TestKeys(t *testing.T) {
 	})
 
 	t.Run("a retired key is refused, with a Warning", func(t *testing.T) {
-		s := injectedIstio.stage(t)
+		s := injectedIstio.newScenario(t)
 		s.job("job", s.work("main", "-until-released"), pods.Annotate("lastcall.dev/grace", "1"))
 		pod := s.running("job")
 		for _, line := range strings.Split(strings.TrimSpace(s.lastcall("keys", "rotate").succeeds()), "\n")[2:] {
@@ -100,7 +100,7 @@ func TestKeys(t *testing.T) {
 
 func TestTheSecret(t *testing.T) {
 	install(t)
-	s := injectedIstio.stage(t)
+	s := injectedIstio.newScenario(t)
 	original := signingKeys(t)
 
 	t.Log("damaged, it is left as it is, and running replicas go on")

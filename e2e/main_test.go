@@ -5,12 +5,9 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"log"
 	"testing"
-
-	"flag"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 )
@@ -18,13 +15,15 @@ import (
 var kube *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	// Defaults that the command line can override.
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "600")
 	var err error
-	if kube, err = cluster.Connect(); err != nil {
+	kube, err = cluster.Connect()
+	if err != nil {
 		log.Fatal(err)
 	}
-	if err := cmp.Or(kube.LoadImages(), kube.LoadGrpcurl()); err != nil {
+	if err := kube.LoadImages(); err != nil {
+		log.Fatal(err)
+	}
+	if err := kube.LoadGrpcurl(); err != nil {
 		log.Fatal(err)
 	}
 	if err := kube.InstallMesh(context.Background()); err != nil {

@@ -19,7 +19,7 @@ import (
 func realAgents(t *testing.T) {
 	realIstio(meshes.First).scenario(t, "Vault's agent renders a secret, and its token is revoked through the mesh", vaultAgent)
 
-	unmeshed.scenario(t, "the Cloud SQL proxy's 143 does not fail the Job", func(s *stage) {
+	unmeshed.scenario(t, "the Cloud SQL proxy's 143 does not fail the Job", func(s *scenario) {
 		proxy := corev1.Container{
 			Name: "database", Image: cluster.CloudSQLImage, Env: pods.Variables(cluster.Offline...), SecurityContext: pods.Restricted(65532),
 			Args: strings.Fields(`--token=fake --sqladmin-api-endpoint=http://127.0.0.1:8300/ --enable-builtin-metrics=false
@@ -44,7 +44,7 @@ template {
 }`
 
 // vaultAgent has the shape that Vault's injector gives it: a shell that does not exec, and a hook that revokes.
-func vaultAgent(s *stage) {
+func vaultAgent(s *scenario) {
 	vault := startVault(s.T)
 	agent := corev1.Container{
 		Name: "vault-agent", Image: cluster.VaultImage, SecurityContext: pods.Restricted(1000), Command: []string{"/bin/sh", "-ec"},
@@ -73,7 +73,7 @@ func (v vaultServer) run(stdin string, args ...string) (string, error) {
 }
 
 func startVault(t *testing.T) vaultServer {
-	s := unmeshed.stage(t)
+	s := unmeshed.newScenario(t)
 	s.pod("vault", pods.With(corev1.Container{
 		Name: "vault", Image: cluster.VaultImage, Env: pods.Variables(cluster.Offline...),
 		Args: strings.Fields("server -dev -dev-no-store-token -dev-root-token-id=root -dev-listen-address=:8200"),

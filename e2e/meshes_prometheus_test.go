@@ -26,7 +26,7 @@ import (
 // The node has a network of its own, so the port is free.
 const prometheusAddress = "127.0.0.1:9090"
 
-type prometheus struct{ stuck *stage }
+type prometheus struct{ stuck *scenario }
 
 // startPrometheus runs it with the shipped rules, beside a pod that cannot end.
 func startPrometheus(t *testing.T) prometheus {
@@ -42,9 +42,9 @@ func startPrometheus(t *testing.T) prometheus {
 		"--config.file", filepath.Join(dir, "config.yaml"), "--storage.tsdb.path", dir, "--web.listen-address", prometheusAddress)
 	server.Stderr = os.Stderr
 	must(t, server.Start())
-	t.Cleanup(func() { _, _ = server.Process.Kill(), server.Wait() })
+	t.Cleanup(func() { cluster.Kill(server) })
 
-	s := unmeshed.stage(t)
+	s := unmeshed.newScenario(t)
 	s.job("stuck", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), onlyInitd, pods.Annotate(names.Grace, "1"))
 	return prometheus{s}
 }
@@ -91,11 +91,12 @@ func (p prometheus) check(t *testing.T) {
 
 	// The rule is as we ship it, so the pod must be overdue for ten minutes.
 	var firing []string
-	must(t, wait.PollUntilContextTimeout(t.Context(), time.Second, 10*time.Minute+cluster.Patience, true, func(context.Context) (_ bool, err error) {
+	must(t, wait.PollUntilContextTimeout(t.Context(), time.Second, 10*time.Minute+cluster.Timeout, true, func(context.Context) (_ bool, err error) {
 		firing, err = p.query(`ALERTS{alertstate="firing"}`)
 		return len(firing) > 0, err
 	}))
-	if contains(t, firing[0], "LastcallPodsOverdue", `"reason":"NoInitd"`); len(firing) > 1 {
+	contains(t, firing[0], "LastcallPodsOverdue", `"reason":"NoInitd"`)
+	if len(firing) > 1 {
 		t.Errorf("these fire: %q", firing)
 	}
 

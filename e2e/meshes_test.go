@@ -18,16 +18,16 @@ var istio *meshes.Istio
 func realIstio(order meshes.Order) route { return route{labels: order.Labels()} }
 
 // call is a command that fails unless the mesh carries it, and vouches for this namespace.
-func (s *stage) call() string { return "/standin work -call=" + istio.URL(s.namespace) }
+func (s *scenario) call() string { return "/standin work -call=" + istio.URL(s.namespace) }
 
 // calls is a workload whose first act is that call, with no retry.
-func (s *stage) calls(flags string) pods.Option {
+func (s *scenario) calls(flags string) pods.Option {
 	must(s.T, istio.AwaitRootCertificate(s.Context(), s.namespace))
 	return pods.Work("main", "-call="+istio.URL(s.namespace)+" "+flags)
 }
 
 // callsInTheEnd is for a pod that nothing holds.
-func (s *stage) callsInTheEnd() pods.Option {
+func (s *scenario) callsInTheEnd() pods.Option {
 	return shell("main", "until "+s.call()+"; do sleep 0.5; done")
 }
 
@@ -60,11 +60,11 @@ func TestMeshes(t *testing.T) {
 
 // strictness shows that the calls of the other scenarios prove something.
 func strictness(t *testing.T) {
-	unmeshed.scenario(t, "a caller from outside the mesh is refused", func(s *stage) {
+	unmeshed.scenario(t, "a caller from outside the mesh is refused", func(s *scenario) {
 		s.pod("pod", s.calls(""))
 		s.ends("pod", corev1.PodFailed, codes{"main": 1})
 	})
-	realIstio(meshes.First).scenario(t, "the server knows who calls", func(s *stage) {
+	realIstio(meshes.First).scenario(t, "the server knows who calls", func(s *scenario) {
 		s.pod("pod", shell("main", "until "+s.call()+"; do sleep 0.5; done; /standin work -call="+istio.URL("another")))
 		contains(s.T, s.log(s.exited("pod", "main"), "main"), "only-from/another answered 403")
 	})
@@ -72,7 +72,7 @@ func strictness(t *testing.T) {
 
 func beforeAndAfter(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
-	s := realIstio(meshes.First).stage(t)
+	s := realIstio(meshes.First).newScenario(t)
 	s.job("before", s.callsInTheEnd())
 	stuck := s.exited("before", "main")
 	s.lastcall("status", "--exit-code").fails(3, "1 stuck pod").printed("no initd in istio-proxy")
@@ -95,18 +95,18 @@ func swappedRealProxy(t *testing.T) {
 	r := realIstio(meshes.First)
 	r.options = []pods.Option{pods.Annotate("sidecar.istio.io/proxyImage", swapped)}
 
-	r.scenario(t, "grpcurl stops it", func(s *stage) {
+	r.scenario(t, "grpcurl stops it", func(s *scenario) {
 		s.job("job", s.callsInTheEnd(), optOut)
 		reply, err := s.manualStop(s.exited("job", "main"))
 		must(s.T, err)
 		contains(s.T, reply, `"first": true`)
 		s.succeeds("job")
 	})
-	r.scenario(t, "the annotation gets past STRICT mTLS", func(s *stage) {
+	r.scenario(t, "the annotation gets past STRICT mTLS", func(s *scenario) {
 		s.job("job", s.callsInTheEnd())
 		contains(s.T, s.log(s.succeeds("job"), "istio-proxy"), "token in lastcall.dev/stop")
 	})
-	r.scenario(t, "so does the call, to a port that is excluded", func(s *stage) {
+	r.scenario(t, "so does the call, to a port that is excluded", func(s *scenario) {
 		s.job("job", s.callsInTheEnd(), pods.Annotate("traffic.sidecar.istio.io/excludeInboundPorts", "4290"))
 		s.wasCalled(s.succeeds("job"), "istio-proxy")
 	})
@@ -114,7 +114,7 @@ func swappedRealProxy(t *testing.T) {
 
 func imageVolume(t *testing.T) {
 	install(t, "webhook.imageVolume=true")
-	s := realIstio(meshes.First).stage(t)
+	s := realIstio(meshes.First).newScenario(t)
 	s.job("job", s.calls(""))
 	pod := s.succeeds("job")
 	s.wasCalled(pod, "istio-proxy")
@@ -127,7 +127,7 @@ func imageVolume(t *testing.T) {
 func meshedByIstio(t *testing.T) {
 	install(t)
 	meshControlplane(t, "istio-proxy", "istio-injection=enabled")
-	s := realIstio(meshes.First).stage(t)
+	s := realIstio(meshes.First).newScenario(t)
 	s.job("job", s.calls(""))
 	s.wasCalled(s.succeeds("job"), "istio-proxy")
 }

@@ -30,7 +30,7 @@ func TestMethods(t *testing.T) {
 
 func unknownEntrypoints(t *testing.T) {
 	for _, r := range []route{injectedIstio, injectedLinkerd, {mesh: pods.Istio, order: cluster.MeshLast}} {
-		r.scenario(t, fmt.Sprint("a shipper starts after its proxy and stops before it, ", r.mesh, " ", r.order), func(s *stage) {
+		r.scenario(t, fmt.Sprint("a shipper starts after its proxy and stops before it, ", r.mesh, " ", r.order), func(s *scenario) {
 			needsNative(s.T)
 			admin := s.mesh.Admin()
 			s.job("job", s.work("main", "-for=1s"), pods.With(shipper("shipper", "-drain=2s -needs="+admin+" -proxy="+admin)),
@@ -43,7 +43,7 @@ func unknownEntrypoints(t *testing.T) {
 		})
 	}
 
-	unmeshed.scenario(t, "a container that only has a profile's name is made native, and the tools say so", func(s *stage) {
+	unmeshed.scenario(t, "a container that only has a profile's name is made native, and the tools say so", func(s *scenario) {
 		needsNative(s.T)
 		const why = `method native, because the entrypoint of "cloud-sql-proxy" is not certain`
 		s.job("job", pods.Work("main", "-until-released"), pods.With(shipper("cloud-sql-proxy", "-exit=143")))
@@ -57,21 +57,21 @@ func unknownEntrypoints(t *testing.T) {
 		contains(s.T, s.log(s.succeeds("job"), "cloud-sql-proxy"), "stopped cleanly")
 	})
 
-	unmeshed.scenario(t, "where it cannot be, a wrong guess names the profile and the fix", func(s *stage) {
+	unmeshed.scenario(t, "where it cannot be, a wrong guess names the profile and the fix", func(s *scenario) {
 		s.job("job", pods.Work("main", "-for=1s"), pods.With(shipper("cloud-sql-proxy", "")), pods.Annotate(names.KeepOnFailure, "true"))
 		pod := s.succeeds("job")
 		contains(s.T, s.event(pod, "EntrypointGuessed").Message, "kubectl lastcall profile "+pods.ShipperImage)
 		contains(s.T, s.log(pod, "cloud-sql-proxy"), "guessed this entrypoint from the profile cloud-sql-proxy", "kubectl lastcall profile")
 	})
 
-	injectedIstio.scenario(t, "a vault-agent with only args completes", func(s *stage) {
+	injectedIstio.scenario(t, "a vault-agent with only args completes", func(s *scenario) {
 		vault := shipper("vault-agent", "agent -proxy="+s.mesh.Admin())
 		vault.Image = pods.VaultImage
 		s.job("job", s.work("main", "-for=1s"), pods.With(vault))
 		contains(s.T, s.log(s.succeeds("job"), "vault-agent"), "Kill from", "stopped cleanly")
 	})
 
-	injectedIstio.scenario(t, "gcsfuse is left to end by itself, after the proxy", func(s *stage) {
+	injectedIstio.scenario(t, "gcsfuse is left to end by itself, after the proxy", func(s *scenario) {
 		proxyIsUp := "/standin work -call=" + s.mesh.Admin() + "/ready"
 		s.job("job", s.work("main", "-for=2s"),
 			shell("gke-gcsfuse-sidecar", "until "+proxyIsUp+"; do sleep 0.1; done; while "+proxyIsUp+"; do sleep 0.2; done"))
@@ -80,7 +80,7 @@ func unknownEntrypoints(t *testing.T) {
 		}
 	})
 
-	unmeshed.natively(t, "Dapr's startup probe does not wait for the application", func(s *stage) {
+	unmeshed.natively(t, "Dapr's startup probe does not wait for the application", func(s *scenario) {
 		daprd := corev1.Container{Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-start-after=2s"}}
 		daprd.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "exit 1"}}}}
 		daprd.LivenessProbe = tcpProbe(3501)
@@ -90,13 +90,13 @@ func unknownEntrypoints(t *testing.T) {
 }
 
 func oldWebhooks(t *testing.T) {
-	route{mesh: pods.OldWebhook, order: cluster.MeshLast}.natively(t, "a restartPolicy that a later webhook drops is put back", func(s *stage) {
+	route{mesh: pods.OldWebhook, order: cluster.MeshLast}.natively(t, "a restartPolicy that a later webhook drops is put back", func(s *scenario) {
 		s.job("job", pods.Work("main", ""), helper("-listen=:8201", func(c *corev1.Container) { c.ReadinessProbe = tcpProbe(8201) }))
 		s.succeeds("job")
 		s.lastcall("check").printed("kept its native sidecar")
 	})
 
-	route{mesh: pods.OldWebhook, order: cluster.MeshLastTwice}.natively(t, "one that has the last word is found out", func(s *stage) {
+	route{mesh: pods.OldWebhook, order: cluster.MeshLastTwice}.natively(t, "one that has the last word is found out", func(s *scenario) {
 		s.lastcall("check").fails(3, "1 check failed").printed("loses its restartPolicy", "nativeSidecars to false")
 		contains(s.T, s.event(s.pod("pod", pods.Work("main", ""), helper("")), "NotWrapped").Message, "removed its restartPolicy")
 	})

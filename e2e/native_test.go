@@ -7,32 +7,31 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lastcall/lastcall/proto/names"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
 )
 
-// eachMethod plays a scenario with initd, and again with lastcall.dev/method: native.
-func (r route) eachMethod(t *testing.T, name string, play func(*stage)) {
-	r.scenario(t, name, play)
-	r.natively(t, name+" (method native)", play)
+// eachMethod runs a scenario with initd, and again with lastcall.dev/method: native.
+func (r route) eachMethod(t *testing.T, name string, test func(*scenario)) {
+	r.scenario(t, name, test)
+	r.natively(t, name+" (method native)", test)
 }
 
 // likeNative adds the yardstick for supervision: the same pod with native sidecars, and no Lastcall.
 // Its workload is the containers whose names start with "main".
-func (r route) likeNative(t *testing.T, name string, play func(*stage)) {
-	r.eachMethod(t, name, play)
+func (r route) likeNative(t *testing.T, name string, test func(*scenario)) {
+	r.eachMethod(t, name, test)
 	r.byHand = true
-	r.natively(t, name+" (native by hand)", play)
+	r.natively(t, name+" (native by hand)", test)
 }
 
-func (r route) natively(t *testing.T, name string, play func(*stage)) {
+func (r route) natively(t *testing.T, name string, test func(*scenario)) {
 	r.native = true
-	r.scenario(t, name, func(s *stage) {
+	r.scenario(t, name, func(s *scenario) {
 		needsNative(s.T)
-		play(s)
+		test(s)
 	})
 }
 
@@ -52,7 +51,7 @@ func nativeSidecars(pod *corev1.Pod) (native []string) {
 }
 
 // wasCalled demands that the controller's call stopped a sidecar, unless the kubelet was to.
-func (s *stage) wasCalled(pod *corev1.Pod, sidecar string) {
+func (s *scenario) wasCalled(pod *corev1.Pod, sidecar string) {
 	s.Helper()
 	if !s.native {
 		contains(s.T, s.log(pod, sidecar), "Kill from")

@@ -22,7 +22,7 @@ import (
 func neighbours(t *testing.T) {
 	injectedLinkerd.scenario(t, "a k6-shaped run", k6)
 
-	injectedIstio.scenario(t, "a Helm hook lets helm install --wait return", func(s *stage) {
+	injectedIstio.scenario(t, "a Helm hook lets helm install --wait return", func(s *scenario) {
 		hook := pods.Job(s.spec("migrate", s.work("main", "")))
 		hook.TypeMeta = metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}
 		hook.Annotations = map[string]string{"helm.sh/hook": "pre-install"}
@@ -36,7 +36,7 @@ func neighbours(t *testing.T) {
 		s.succeeds("migrate")
 	})
 
-	unmeshed.scenario(t, "a real haproxy", func(s *stage) {
+	unmeshed.scenario(t, "a real haproxy", func(s *scenario) {
 		must(s.T, kube.LoadHAProxy(`
 defaults
   mode http
@@ -63,7 +63,7 @@ frontend origin
 	})
 }
 
-func k6(s *stage) {
+func k6(s *scenario) {
 	const inspection = `{"vus":2,"totalDuration":"10s"}`
 	daprd := corev1.Container{Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-proxy=" + s.mesh.Admin()}, SecurityContext: pods.Restricted(65532)}
 	// The wrapper is on, because it is the one thing that could add a line to this log.
@@ -71,7 +71,7 @@ func k6(s *stage) {
 		pods.Annotate(names.WrapWorkload, "true"), pods.Annotate(names.HoldWorkload, "true"))
 	s.job("runner-1", s.work("k6", "-serve-once=:6565"), runnerReady)
 	s.job("runner-2", s.work("k6", "-serve-once=:6565"), runnerReady)
-	s.job("opted-out", s.work("k6", "-patient"), pods.Annotate(names.Enabled, "False"))
+	s.job("opted-out", s.work("k6", "-await-proxy"), pods.Annotate(names.Enabled, "False"))
 
 	initializer := s.succeeds("initializer")
 	if log := s.kubectl("logs", initializer.Name); log != inspection {

@@ -51,7 +51,7 @@ func limits(text string) pods.Option {
 
 // additions are about what injection adds to a pod.
 func additions(t *testing.T) {
-	unmeshed.scenario(t, "initd's copy does not count against ephemeral storage", func(s *stage) {
+	unmeshed.scenario(t, "initd's copy does not count against ephemeral storage", func(s *scenario) {
 		// 32 MiB is the least memory with which the copy is kept there.
 		limited := func(pod *corev1.Pod) {
 			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch"})
@@ -71,14 +71,14 @@ func additions(t *testing.T) {
 		s.noWorseThanTwin("pod")
 	})
 
-	unmeshed.eachMethod(t, "a LimitRange's default does not push the pod over its quota", func(s *stage) {
+	unmeshed.eachMethod(t, "a LimitRange's default does not push the pod over its quota", func(s *scenario) {
 		s.limitRange(corev1.LimitRangeItem{Type: corev1.LimitTypeContainer, Default: quantities("cpu=1,memory=1Gi,ephemeral-storage=1Gi")})
 		// It has room for the four containers of the two pods, and no more.
 		s.quota("limits.cpu=800m,limits.memory=256Mi,limits.ephemeral-storage=80Mi")
 		s.unharmed("pod", pods.Work("main", ""), helper(""), limits("cpu=200m,memory=64Mi,ephemeral-storage=20Mi"))
 	})
 
-	unmeshed.scenario(t, "a pod with no seccomp profile is given none", func(s *stage) {
+	unmeshed.scenario(t, "a pod with no seccomp profile is given none", func(s *scenario) {
 		none := func(pod *corev1.Pod) {
 			for i := range pod.Spec.Containers {
 				pod.Spec.Containers[i].SecurityContext = &corev1.SecurityContext{RunAsUser: new(int64(1000))}
@@ -90,14 +90,15 @@ func additions(t *testing.T) {
 		s.lastcall("rescue", "rescued", "--force").succeeds()
 		for _, pod := range []*corev1.Pod{injected, s.noWorseThanTwin("rescued")} {
 			spec, _ := json.Marshal(pod.Spec)
-			if contains(s.T, string(spec), "lastcall-"); strings.Contains(string(spec), "seccompProfile") {
+			contains(s.T, string(spec), "lastcall-")
+			if strings.Contains(string(spec), "seccompProfile") {
 				s.Errorf("%s has one: %s", pod.Name, spec)
 			}
 		}
 	})
 
-	injectedLinkerd.scenario(t, "our volumes may be evicted", func(s *stage) {
-		pod, _ := s.podAndTwin("drained", s.work("main", "-patient -until-released"))
+	injectedLinkerd.scenario(t, "our volumes may be evicted", func(s *scenario) {
+		pod, _ := s.podAndTwin("drained", s.work("main", "-await-proxy -until-released"))
 		safe := strings.Split(pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"], ",")
 		for _, volume := range pod.Spec.Volumes {
 			if volume.EmptyDir != nil && !slices.Contains(safe, volume.Name) {
@@ -113,14 +114,14 @@ func additions(t *testing.T) {
 		s.noWorseThanTwin("drained")
 	})
 
-	injectedIstio.eachMethod(t, "a workload keeps port 4290", func(s *stage) {
+	injectedIstio.eachMethod(t, "a workload keeps port 4290", func(s *scenario) {
 		pod := s.unharmed("pod", pods.Work("main", ""), pods.Annotate(names.Port, "5290"), func(pod *corev1.Pod) {
-			pod.Spec.Containers[0].Command = []string{"/standin", "work", "-patient", "-proxy=" + s.mesh.Admin(), "-listen=:4290"}
+			pod.Spec.Containers[0].Command = []string{"/standin", "work", "-await-proxy", "-proxy=" + s.mesh.Admin(), "-listen=:4290"}
 		})
 		s.wasCalled(pod, "istio-proxy")
 	})
 
-	unmeshed.eachMethod(t, "a pod that selects Windows is left alone", func(s *stage) {
+	unmeshed.eachMethod(t, "a pod that selects Windows is left alone", func(s *scenario) {
 		windows := corev1.NodeSelectorRequirement{Key: corev1.LabelOSStable, Operator: corev1.NodeSelectorOpIn, Values: []string{"windows"}}
 		pod, twin := s.podAndTwin("pod", pods.Work("main", ""), helper(""), func(pod *corev1.Pod) {
 			pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
@@ -133,8 +134,8 @@ func additions(t *testing.T) {
 		contains(s.T, s.event(pod, "NotWrapped").Message, "only on Linux")
 	})
 
-	injectedIstio.eachMethod(t, "Tekton ends its own sidecar by swapping the image", func(s *stage) {
-		s.podAndTwin("pod", pods.OnFailure, s.work("main", "-patient"), pods.Label("tekton.dev/taskRun", "build"))
+	injectedIstio.eachMethod(t, "Tekton ends its own sidecar by swapping the image", func(s *scenario) {
+		s.podAndTwin("pod", pods.OnFailure, s.work("main", "-await-proxy"), pods.Label("tekton.dev/taskRun", "build"))
 		for _, name := range []string{"pod", twinOf("pod")} {
 			s.exited(name, "main")
 			s.kubectl("set", "image", "pod/"+name, "istio-proxy="+pods.NopImage)
@@ -142,8 +143,8 @@ func additions(t *testing.T) {
 		s.untouched(s.noWorseThanTwin("pod"))
 	})
 
-	injectedLinkerd.eachMethod(t, "under Linkerd's CNI plugin the proxy's own ports stay skipped", func(s *stage) {
-		s.podAndTwin("pod", s.work("main", "-patient -until-released"), pods.Annotate(pods.CNI, "true"))
+	injectedLinkerd.eachMethod(t, "under Linkerd's CNI plugin the proxy's own ports stay skipped", func(s *scenario) {
+		s.podAndTwin("pod", s.work("main", "-await-proxy -until-released"), pods.Annotate(pods.CNI, "true"))
 		for _, name := range []string{"pod", twinOf("pod")} {
 			s.await(name, "to pass the kubelet's probe", func(pod *corev1.Pod) bool { return pods.Status(pod, "linkerd-proxy").Ready })
 		}
@@ -151,15 +152,15 @@ func additions(t *testing.T) {
 		s.wasCalled(s.noWorseThanTwin("pod"), "linkerd-proxy")
 	})
 
-	injectedIstio.eachMethod(t, "the call gets past a native proxy", func(s *stage) {
+	injectedIstio.eachMethod(t, "the call gets past a native proxy", func(s *scenario) {
 		needs(s.T, 29, "native sidecars")
-		pod := s.unharmed("pod", s.work("main", "-patient"), helper(""), pods.Annotate(pods.Native, "true"))
+		pod := s.unharmed("pod", s.work("main", "-await-proxy"), helper(""), pods.Annotate(pods.Native, "true"))
 		s.wasCalled(pod, "helper")
 	})
 }
 
 // awaitStorageSeen returns once the kubelet has counted at least that much of a pod's ephemeral storage.
-func (s *stage) awaitStorageSeen(pod *corev1.Pod, bytes int64) {
+func (s *scenario) awaitStorageSeen(pod *corev1.Pod, bytes int64) {
 	s.Helper()
 	node := s.running(pod.Name).Spec.NodeName
 	eventually(s.T, func() error {
@@ -181,7 +182,7 @@ func (s *stage) awaitStorageSeen(pod *corev1.Pod, bytes int64) {
 	})
 }
 
-func (s *stage) limitRange(items ...corev1.LimitRangeItem) {
+func (s *scenario) limitRange(items ...corev1.LimitRangeItem) {
 	s.Helper()
 	limitRange := &corev1.LimitRange{ObjectMeta: metav1.ObjectMeta{Name: "limits"}, Spec: corev1.LimitRangeSpec{Limits: items}}
 	_, err := kube.CoreV1().LimitRanges(s.namespace).Create(s.Context(), limitRange, metav1.CreateOptions{})
@@ -189,7 +190,7 @@ func (s *stage) limitRange(items ...corev1.LimitRangeItem) {
 }
 
 // quota returns once it is enforced.
-func (s *stage) quota(hard string) {
+func (s *scenario) quota(hard string) {
 	s.Helper()
 	quotas := kube.CoreV1().ResourceQuotas(s.namespace)
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "quota"}, Spec: corev1.ResourceQuotaSpec{Hard: quantities(hard)}}

@@ -57,7 +57,7 @@ func (v server) withArgs(pod *corev1.Pod) { pod.Spec.Containers[1].Args = v.args
 var mainIsTheWork = pods.Annotate(names.Workload, "main")
 
 // completes runs the server's Job with one annotation, and again with none.
-func (s *stage) completes(v server, method string, options ...pods.Option) (logs []string) {
+func (s *scenario) completes(v server, method string, options ...pods.Option) (logs []string) {
 	s.Helper()
 	options = append([]pods.Option{v.in}, options...)
 	s.job("annotated", append(slices.Clone(options), mainIsTheWork)...)
@@ -78,11 +78,11 @@ func TestRealServers(t *testing.T) {
 	install(t)
 	t.Run("with no profile", func(t *testing.T) {
 		for name, v := range servers {
-			unmeshed.scenario(t, name+" is made native", func(s *stage) {
+			unmeshed.scenario(t, name+" is made native", func(s *scenario) {
 				needsNative(s.T)
 				s.completes(v, "native")
 			})
-			unmeshed.scenario(t, name+" runs unchanged where it cannot be, and an Event gives the command", func(s *stage) {
+			unmeshed.scenario(t, name+" runs unchanged where it cannot be, and an Event gives the command", func(s *scenario) {
 				options := []pods.Option{v.in, mainIsTheWork}
 				if kube.Minor >= 32 {
 					options = append(options, onlyInitd)
@@ -107,18 +107,18 @@ func TestRealServers(t *testing.T) {
 	install(t, "--values="+values)
 	t.Run("with the printed profiles", func(t *testing.T) {
 		for name, v := range servers {
-			unmeshed.scenario(t, name, func(s *stage) {
+			unmeshed.scenario(t, name, func(s *scenario) {
 				if logs := strings.Join(s.completes(v, "initd"), ""); strings.Contains(logs, v.argsShow) {
 					s.Errorf("%q shows even with no args", v.argsShow)
 				}
 			})
-			unmeshed.scenario(t, name+" with args", func(s *stage) {
+			unmeshed.scenario(t, name+" with args", func(s *scenario) {
 				for _, log := range s.completes(v, "initd", v.withArgs) {
 					contains(s.T, log, v.argsShow)
 				}
 			})
 		}
-		unmeshed.scenario(t, "nginx needs no annotation", func(s *stage) {
+		unmeshed.scenario(t, "nginx needs no annotation", func(s *scenario) {
 			s.job("job", servers["nginx"].in)
 			s.succeeds("job")
 		})

@@ -14,7 +14,7 @@ import (
 )
 
 // status waits until the CLI says that of a Job, and returns all that it says.
-func (s *stage) status(job, want string) (said string) {
+func (s *scenario) status(job, want string) (said string) {
 	s.Helper()
 	eventually(s.T, func() error {
 		output, _ := s.plugin("status", "job/"+job).CombinedOutput()
@@ -26,7 +26,7 @@ func (s *stage) status(job, want string) (said string) {
 }
 
 // follow runs the first command in the CLI's advice that starts so.
-func (s *stage) follow(advice, start string) {
+func (s *scenario) follow(advice, start string) {
 	s.Helper()
 	_, rest, found := strings.Cut(advice, start)
 	if !found {
@@ -41,18 +41,18 @@ func (s *stage) follow(advice, start string) {
 }
 
 func diagnoses(t *testing.T) {
-	injectedIstio.eachMethod(t, "status knows a held workload", func(s *stage) {
+	injectedIstio.eachMethod(t, "status knows a held workload", func(s *scenario) {
 		s.job("job", s.work("main", ""), pods.Proxy("-ready-after=1h"))
 		s.status("job", "the workload is held until istio-proxy is ready")
 	})
 
-	injectedIstio.scenario(t, "status knows one that the hook holds", func(s *stage) {
+	injectedIstio.scenario(t, "status knows one that the hook holds", func(s *scenario) {
 		s.job("job", s.work("main", ""), noCommand, pods.Proxy("-ready-after=20s"))
 		s.status("job", "the workload is held until istio-proxy is ready")
 		s.succeeds("job")
 	})
 
-	unmeshed.scenario(t, "status knows a sidecar that is down", func(s *stage) {
+	unmeshed.scenario(t, "status knows a sidecar that is down", func(s *scenario) {
 		crashes := []pods.Option{pods.Work("main", "-for=1h"), pods.With(pods.Standin("agent", "work -exit=7")), pods.Annotate(names.Sidecars, "agent")}
 		s.job("restarting", crashes...)
 		s.job("dead", append(crashes, pods.Annotate(names.RestartSidecars, "false"))...)
@@ -60,7 +60,7 @@ func diagnoses(t *testing.T) {
 		s.status("dead", "agent has exited 7 for good")
 	})
 
-	unmeshed.scenario(t, "status knows that our image cannot be pulled", func(s *stage) {
+	unmeshed.scenario(t, "status knows that our image cannot be pulled", func(s *scenario) {
 		// The webhook keeps a mirror's name, which another webhook may have given our init container.
 		pod := s.admitted(pods.Work("main", ""), helper(""))
 		pod.Spec.InitContainers[0].Image, pod.Spec.InitContainers[0].ImagePullPolicy = "localhost/absent:dev", corev1.PullNever
@@ -68,7 +68,7 @@ func diagnoses(t *testing.T) {
 		contains(s.T, s.status("job", "CannotPullInitd"), "localhost/absent:dev", "webhook.imagePullSecrets")
 	})
 
-	unmeshed.scenario(t, "status leads from an unnamed sidecar to the end of its Job", func(s *stage) {
+	unmeshed.scenario(t, "status leads from an unnamed sidecar to the end of its Job", func(s *scenario) {
 		s.job("job", pods.Work("main", "-exit=3"), pods.With(pods.Standin("db", "agent")))
 		s.follow(s.status("job", "Is that a sidecar?"), "kubectl annotate pod")
 		advice := s.status("job", "no initd in db")
@@ -79,7 +79,7 @@ func diagnoses(t *testing.T) {
 		contains(s.T, s.status("job", "job/job failed at"), "BackoffLimitExceeded", "main exited 3")
 	})
 
-	injectedIstio.scenario(t, "status says which templates depend on Lastcall", func(s *stage) {
+	injectedIstio.scenario(t, "status says which templates depend on Lastcall", func(s *scenario) {
 		s.kubectl("create", "cronjob", "nightly", "--image="+pods.Image, "--schedule=0 0 31 2 *", "--", "/standin")
 		s.job("plain", pods.Work("main", "-for=1h"), pods.Annotate(pods.Unmeshed, "true"))
 		table := strings.Join(strings.Fields(s.lastcall("status", "--templates", "--exit-code").fails(3, "1 template may").stdout), " ")
@@ -88,7 +88,7 @@ func diagnoses(t *testing.T) {
 }
 
 func manualStops(t *testing.T) {
-	injectedIstio.scenario(t, "stop succeeds when the controller gets there first", func(s *stage) {
+	injectedIstio.scenario(t, "stop succeeds when the controller gets there first", func(s *scenario) {
 		for _, name := range []string{"first", "second", "third"} {
 			s.job(name, s.work("main", ""), s.threeSidecars)
 			s.lastcall("stop", s.exited(name, "main").Name).succeeds()
@@ -96,7 +96,7 @@ func manualStops(t *testing.T) {
 		}
 	})
 
-	unmeshed.scenario(t, "rescue waits for a sidecar that outlasts its grace", func(s *stage) {
+	unmeshed.scenario(t, "rescue waits for a sidecar that outlasts its grace", func(s *scenario) {
 		// Its PID 1 is a shell, so a kill would reach the program, and fail the pod.
 		slow := corev1.Container{Name: "vault-agent", Image: pods.Image, Command: []string{"sh", "-ec", "/standin agent -drain=4s; true"}}
 		s.job("job", pods.Work("main", "-for=1s"), pods.With(slow), optOut, pods.Annotate(names.Grace, "1"))
@@ -110,14 +110,15 @@ func manualStops(t *testing.T) {
 func TestASwappedImageThatNoCallReaches(t *testing.T) {
 	install(t, "webhook.enabled=false")
 	must(t, kube.Swap(pods.Istio))
-	s := route{mesh: pods.Istio, order: cluster.MeshFirst, swapped: true}.stage(t)
+	s := route{mesh: pods.Istio, order: cluster.MeshFirst, swapped: true}.newScenario(t)
 	for _, name := range []string{"rescued", "left"} {
 		s.job(name, s.work("main", ""), pods.Annotate(pods.ProxyImage, pods.Istio.SwappedImage()))
 	}
 	s.status("rescued", "initd runs in istio-proxy, but the mesh turns the controlplane's call away")
 	s.lastcall("rescue", "job/rescued").succeeds()
 	pod := s.succeeds("rescued")
-	if contains(t, s.log(pod, "istio-proxy"), "kubectl lastcall rescue"); len(pod.Spec.EphemeralContainers) > 0 {
+	contains(t, s.log(pod, "istio-proxy"), "kubectl lastcall rescue")
+	if len(pod.Spec.EphemeralContainers) > 0 {
 		t.Error("rescue signalled past initd")
 	}
 

@@ -44,7 +44,7 @@ func TestSupervision(t *testing.T) {
 }
 
 func crashes(t *testing.T) {
-	unmeshed.likeNative(t, "a sidecar that crashes once comes back", func(s *stage) {
+	unmeshed.likeNative(t, "a sidecar that crashes once comes back", func(s *scenario) {
 		s.job("job", shell("main", untilHelperAnswers),
 			helper("", script(`[ -e /dev/shm/ran ] || { : >/dev/shm/ran; sleep 2; exit 7; }; exec /standin agent -listen=:8201`)))
 		if pod := s.succeeds("job"); !s.native {
@@ -53,25 +53,25 @@ func crashes(t *testing.T) {
 		}
 	})
 
-	injectedLinkerd.likeNative(t, "a proxy that crashes carries traffic again", func(s *stage) {
+	injectedLinkerd.likeNative(t, "a proxy that crashes carries traffic again", func(s *scenario) {
 		admin := s.mesh.Admin()
-		s.job("job", shell("main", "/standin work -patient -proxy="+admin+" -crash-proxy=7 && /standin work -patient -proxy="+admin))
+		s.job("job", shell("main", "/standin work -await-proxy -proxy="+admin+" -crash-proxy=7 && /standin work -await-proxy -proxy="+admin))
 		s.succeeds("job")
 	})
 
-	unmeshed.likeNative(t, "a crash loop does not hold the pod", func(s *stage) {
+	unmeshed.likeNative(t, "a crash loop does not hold the pod", func(s *scenario) {
 		s.job("job", pods.OnFailure, pods.Work("main", "-for=5s"), helper("", script("sleep 2; exit 7")))
 		if pod := s.succeeds("job"); !s.native {
 			contains(s.T, s.event(pod, "SidecarRestarted").Message, "exit code 7")
 		}
 	})
 
-	unmeshed.scenario(t, "nor does a sidecar that never starts", func(s *stage) {
+	unmeshed.scenario(t, "nor does a sidecar that never starts", func(s *scenario) {
 		s.job("job", pods.OnFailure, pods.Work("main", "-for=2s"), helper("", func(c *corev1.Container) { c.Command = []string{"/missing"} }))
 		contains(s.T, s.event(s.succeeds("job"), "SidecarExitCode").Message, "exited 127")
 	})
 
-	unmeshed.scenario(t, "a sidecar that exits 0 stays down", func(s *stage) {
+	unmeshed.scenario(t, "a sidecar that exits 0 stays down", func(s *scenario) {
 		s.job("job", pods.OnFailure, pods.Work("main", "-until-released"), helper("", script("echo ran")))
 		s.exited("job", "helper")
 		s.release("job")
@@ -99,7 +99,7 @@ func kubeletSignals(t *testing.T) {
 		"when the sidecar hangs": {trap: ""},
 		"on the fast path":       {trap: "exit 143", options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}},
 	} {
-		route{options: tc.options}.likeNative(t, "a failed probe does not fail the pod "+name, func(s *stage) {
+		route{options: tc.options}.likeNative(t, "a failed probe does not fail the pod "+name, func(s *scenario) {
 			s.job("job", terminationGrace(9), pods.Work("main", "-until-released"), helper("", script("trap '"+tc.trap+"' TERM"+upUntilStopped), failsOnce))
 			s.await("job", "to lose its helper", func(pod *corev1.Pod) bool {
 				return pods.Status(pod, "helper").State.Terminated != nil || pods.Status(pod, "helper").RestartCount > 0
@@ -109,13 +109,13 @@ func kubeletSignals(t *testing.T) {
 		})
 	}
 
-	unmeshed.likeNative(t, "after a failed probe under OnFailure the sidecar comes back", func(s *stage) {
+	unmeshed.likeNative(t, "after a failed probe under OnFailure the sidecar comes back", func(s *scenario) {
 		s.job("job", pods.OnFailure, shell("main", untilHelperAnswers),
 			helper("", script("[ -e /dev/shm/probed ] && exec /standin agent -listen=:8201; trap 'exit 0' TERM"+upUntilStopped), failsOnce))
 		s.succeeds("job")
 	})
 
-	injectedIstio.likeNative(t, "after a dead sandbox under OnFailure the proxy comes back", func(s *stage) {
+	injectedIstio.likeNative(t, "after a dead sandbox under OnFailure the proxy comes back", func(s *scenario) {
 		s.job("job", pods.OnFailure, s.work("main", "-announce -until-released"))
 		s.killSandbox(s.working("job", "main"))
 		s.await("job", "to run its workload again", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
@@ -123,14 +123,14 @@ func kubeletSignals(t *testing.T) {
 		s.succeeds("job")
 	})
 
-	injectedIstio.likeNative(t, "a dead sandbox under Never does not fail a good pod", func(s *stage) {
+	injectedIstio.likeNative(t, "a dead sandbox under Never does not fail a good pod", func(s *scenario) {
 		s.job("job", s.work("main", "-announce -for=1h -after-term=1s"), pods.Proxy("-no-quit -on-term=143"))
 		s.killSandbox(s.working("job", "main"))
 		s.succeeds("job")
 	})
 }
 
-func (s *stage) killSandbox(pod *corev1.Pod) {
+func (s *scenario) killSandbox(pod *corev1.Pod) {
 	s.Helper()
 	if os.Getenv("E2E_NODE") == "" {
 		s.Skip("only our own node's sandboxes can be killed")
@@ -140,14 +140,14 @@ func (s *stage) killSandbox(pod *corev1.Pod) {
 }
 
 func gentleStops(t *testing.T) {
-	unmeshed.likeNative(t, "a sidecar revokes in its hook and has the pod's grace to flush", func(s *stage) {
+	unmeshed.likeNative(t, "a sidecar revokes in its hook and has the pod's grace to flush", func(s *scenario) {
 		revoke := corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "echo revoked >/dev/shm/log"}}}
 		s.job("job", terminationGrace(60), shell("main", onceHelperIsUp),
 			helper("", script(`trap 'read hook </dev/shm/log; sleep 20; echo $hook and flushed; exit' TERM`+upUntilStopped), preStop(revoke)))
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "revoked and flushed")
 	})
 
-	unmeshed.likeNative(t, "a sidecar's httpGet hook is called on the pod's IP", func(s *stage) {
+	unmeshed.likeNative(t, "a sidecar's httpGet hook is called on the pod's IP", func(s *scenario) {
 		hook := corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/hook", Port: intstr.FromString("admin")}}
 		s.job("job", shell("main", untilHelperAnswers), helper("-listen=[$(IP)]:8202,127.0.0.1:8201", preStop(hook), func(c *corev1.Container) {
 			c.Env, c.Ports = []corev1.EnvVar{pods.FieldVariable("IP", "status.podIP")}, []corev1.ContainerPort{{Name: "admin", ContainerPort: 8202}}
@@ -155,7 +155,7 @@ func gentleStops(t *testing.T) {
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "the hook was called", "stopped cleanly")
 	})
 
-	unmeshed.likeNative(t, "a sidecar's sleep hook is slept", func(s *stage) {
+	unmeshed.likeNative(t, "a sidecar's sleep hook is slept", func(s *scenario) {
 		needs(s.T, 30, "sleep hooks")
 		s.job("job", shell("main", untilHelperAnswers), helper("-listen=:8201", preStop(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 7}})))
 		s.outlived(s.succeeds("job"), "helper", 7*time.Second)
@@ -166,12 +166,12 @@ func gentleStops(t *testing.T) {
 	quitter.Image = pods.QuitImage
 	script(saysItsSignal)(&quitter)
 
-	unmeshed.likeNative(t, "a profile gives the image's stop signal", func(s *stage) {
+	unmeshed.likeNative(t, "a profile gives the image's stop signal", func(s *scenario) {
 		s.job("job", shell("main", onceHelperIsUp), pods.With(quitter))
 		contains(s.T, s.log(s.succeeds("job"), "quitter"), "got QUIT")
 	})
 
-	unmeshed.likeNative(t, "lifecycle.stopSignal comes before that", func(s *stage) {
+	unmeshed.likeNative(t, "lifecycle.stopSignal comes before that", func(s *scenario) {
 		needs(s.T, 33, "lifecycle.stopSignal")
 		signalled := quitter
 		signalled.Lifecycle = &corev1.Lifecycle{StopSignal: new(corev1.SIGUSR1)}
@@ -183,12 +183,12 @@ func gentleStops(t *testing.T) {
 		contains(s.T, s.log(s.succeeds("job"), "quitter"), "got USR1")
 	})
 
-	unmeshed.scenario(t, "wrap-image takes the stop signal from the image", func(s *stage) {
+	unmeshed.scenario(t, "wrap-image takes the stop signal from the image", func(s *scenario) {
 		s.job("job", shell("main", onceHelperIsUp), helper("", script(saysItsSignal), swappedIn))
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "got QUIT")
 	})
 
-	unmeshed.scenario(t, "a kill after the grace is not hidden", func(s *stage) {
+	unmeshed.scenario(t, "a kill after the grace is not hidden", func(s *scenario) {
 		s.job("job", terminationGrace(3600), pods.Annotate(names.Grace, "1"), shell("main", onceHelperIsUp),
 			helper("", script(`trap '' TERM; printf 'its own words' >/dev/termination-log`+upUntilStopped)))
 		pod := s.succeeds("job")
@@ -204,7 +204,7 @@ func swappedIn(c *corev1.Container) {
 }
 
 func faultsOfInitd(t *testing.T) {
-	injectedIstio.likeNative(t, "Go's variables reach a child that is not Go", func(s *stage) {
+	injectedIstio.likeNative(t, "Go's variables reach a child that is not Go", func(s *scenario) {
 		variables := func(c *corev1.Container) {
 			c.Env = []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "512Mi"}, {Name: "GODEBUG", Value: "inittrace=1"}}
 		}
@@ -218,7 +218,7 @@ func faultsOfInitd(t *testing.T) {
 		}
 	})
 
-	unmeshed.likeNative(t, "a sidecar that changes its user is stopped with no CAP_KILL", func(s *stage) {
+	unmeshed.likeNative(t, "a sidecar that changes its user is stopped with no CAP_KILL", func(s *scenario) {
 		s.job("job", shell("main", untilHelperAnswers), helper("", func(c *corev1.Container) {
 			c.Command = []string{"setpriv", "--reuid=2000", "/standin", "agent", "-listen=:8201"}
 			c.SecurityContext = pods.Restricted(0)
@@ -227,13 +227,13 @@ func faultsOfInitd(t *testing.T) {
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "stopped cleanly")
 	})
 
-	unmeshed.likeNative(t, "a sidecar is stopped at the limit of processes", func(s *stage) {
+	unmeshed.likeNative(t, "a sidecar is stopped at the limit of processes", func(s *scenario) {
 		s.job("job", shell("main", onceHelperIsUp),
 			helper("", script(`trap 'echo stopped cleanly; exit' TERM; sleep 3600 & prlimit --nproc=1 --pid 1 && : >/dev/shm/up; wait`)))
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "stopped cleanly")
 	})
 
-	unmeshed.likeNative(t, "a signal in the sidecar's first instant reaches it", func(s *stage) {
+	unmeshed.likeNative(t, "a signal in the sidecar's first instant reaches it", func(s *scenario) {
 		s.job("job", shell("main", onceHelperIsUp), helper("", script(`trap ': >/dev/shm/up' WINCH; kill -WINCH 1; while :; do sleep 0.1; done`)),
 			terminationGrace(2))
 		s.succeeds("job")
@@ -245,7 +245,7 @@ func faultsOfInitd(t *testing.T) {
 		}})
 		pod.Spec.Containers[1].VolumeMounts = []corev1.VolumeMount{{Name: "hosts", MountPath: "/etc/hosts", ReadOnly: true}}
 	}
-	unmeshed.scenario(t, "a hosts file of the pod's own does not hide the host network", func(s *stage) {
+	unmeshed.scenario(t, "a hosts file of the pod's own does not hide the host network", func(s *scenario) {
 		s.pod("pod", pods.Work("main", "-until-released"), helper("", swappedIn), ownHosts, func(pod *corev1.Pod) {
 			pod.Spec.HostNetwork = true
 			// This machine's port 4290 may be forwarding to another scenario.
@@ -256,7 +256,7 @@ func faultsOfInitd(t *testing.T) {
 		s.release("pod")
 		s.succeeds("pod")
 	})
-	unmeshed.scenario(t, "nor does it cost an injected pod its manual stop", func(s *stage) {
+	unmeshed.scenario(t, "nor does it cost an injected pod its manual stop", func(s *scenario) {
 		s.pod("pod", pods.Work("main", "-until-released"), helper(""), ownHosts)
 		s.running("pod")
 		s.lastcall("stop", "pod", "--force")
@@ -272,7 +272,7 @@ func countedOnce(t *testing.T) {
 	run(t, "kubectl", "-n", "lastcall", "rollout", "restart", "deployment/controlplane")
 	must(t, kube.AwaitLastcall(t.Context(), true))
 	must(t, kube.Scale(t.Context(), 2)) // which waits for the old ones to go
-	s := unmeshed.stage(t)
+	s := unmeshed.newScenario(t)
 	s.job("job", shell("main", onceHelperIsUp), pods.Annotate(names.WrapWorkload, "true"), pods.Annotate(names.Grace, "0"),
 		helper("", script(`[ -e /dev/shm/ran ] || { : >/dev/shm/ran; exit 7; }; trap '' TERM`+upUntilStopped)))
 	contains(t, s.event(s.succeeds("job"), "WorkloadEnded").Message, "tombstones")

@@ -19,7 +19,7 @@ func TestSwappedImage(t *testing.T) {
 	r := swappedIstio
 
 	t.Run("scenarios", func(t *testing.T) {
-		r.scenario(t, "a sidecar with no initd gets one Warning", func(s *stage) {
+		r.scenario(t, "a sidecar with no initd gets one Warning", func(s *scenario) {
 			s.job("job", s.work("main", ""), pods.Annotate(pods.ProxyImage, pods.Istio.Image()))
 			pod := s.exited("job", "main")
 			contains(s.T, s.event(pod, "NoInitd").Message, "no initd in istio-proxy", "wrap-image")
@@ -31,26 +31,26 @@ func TestSwappedImage(t *testing.T) {
 
 		endings(t, r)
 
-		r.scenario(t, "initd starts to listen long after the workload has ended", func(s *stage) {
+		r.scenario(t, "initd starts to listen long after the workload has ended", func(s *scenario) {
 			s.job("job", pods.Work("main", ""), pods.Istio.Inject, func(pod *corev1.Pod) {
 				pod.Spec.Containers[1].Command = []string{"sh", "-c", "sleep 3; exec /initd -- pilot-agent"}
 			})
 			s.succeeds("job")
 		})
 
-		r.scenario(t, "two swapped images find a port each", func(s *stage) {
+		r.scenario(t, "two swapped images find a port each", func(s *scenario) {
 			second := pods.Opaque("second")
 			second.Image = pods.Linkerd.SwappedImage()
 			s.job("job", s.work("main", ""), pods.With(second), pods.Annotate(names.Sidecars, "second"))
 			s.succeeds("job")
 		})
 
-		r.scenario(t, "under a strict mesh the port is skipped by annotation", func(s *stage) {
+		r.scenario(t, "under a strict mesh the port is skipped by annotation", func(s *scenario) {
 			s.job("job", s.work("main", ""), pods.Annotate(pods.ProxyFlags, ""), pods.Annotate("traffic.sidecar.istio.io/excludeInboundPorts", "4290"))
 			s.succeeds("job")
 		})
 
-		r.scenario(t, "on the host network loopback is not trusted", func(s *stage) {
+		r.scenario(t, "on the host network loopback is not trusted", func(s *scenario) {
 			s.pod("host", pods.Work("main", "-until-released"), pods.Annotate(pods.Unmeshed, "true"), func(pod *corev1.Pod) {
 				pod.Spec.HostNetwork = true
 				pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
@@ -72,7 +72,7 @@ func TestSwappedImage(t *testing.T) {
 func TestSwappedImageReadsIstiosAnnotations(t *testing.T) {
 	install(t, "webhook.enabled=false", "annotationRoute.enabled=true")
 	must(t, kube.Swap(pods.Istio))
-	s := swappedIstio.stage(t)
+	s := swappedIstio.newScenario(t)
 	s.job("strict", s.work("main", ""), pods.Annotate(pods.ProxyFlags, ""))
 	s.job("dropped", s.work("main", ""), pods.Firewall("DROP"), pods.Annotate("traffic.sidecar.istio.io/excludeInboundPorts", "4290"))
 	for _, name := range []string{"strict", "dropped"} {

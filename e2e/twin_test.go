@@ -20,20 +20,20 @@ func twinOf(name string) string { return name + "-twin" }
 var optOut = pods.Annotate(names.Enabled, "false")
 
 // unharmed runs a pod beside its twin, and demands that it ends, and does no worse.
-func (s *stage) unharmed(name string, options ...pods.Option) *corev1.Pod {
+func (s *scenario) unharmed(name string, options ...pods.Option) *corev1.Pod {
 	s.Helper()
 	s.podAndTwin(name, options...)
 	return s.noWorseThanTwin(name)
 }
 
 // podAndTwin is the first half of unharmed, for a scenario that does something to both in between.
-func (s *stage) podAndTwin(name string, options ...pods.Option) (pod, twin *corev1.Pod) {
+func (s *scenario) podAndTwin(name string, options ...pods.Option) (pod, twin *corev1.Pod) {
 	s.Helper()
 	return s.pod(name, options...), s.pod(twinOf(name), append(slices.Clone(options), optOut)...)
 }
 
 // noWorseThanTwin lets a workload container do better than the twin's, or exactly the same.
-func (s *stage) noWorseThanTwin(name string) *corev1.Pod {
+func (s *scenario) noWorseThanTwin(name string) *corev1.Pod {
 	s.Helper()
 	pod := s.await(name, "to end", pods.Final)
 	// Nothing stops the twin's sidecars, so it need not end.

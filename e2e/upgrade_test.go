@@ -7,9 +7,8 @@ import (
 	"os"
 	"testing"
 
-	"sigs.k8s.io/yaml"
-
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
@@ -39,22 +38,22 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	run(t, oldCLI, "wrap-image", kube.Archive(pods.Istio.Image()), kube.Archive(swappedImage), "--tag", swappedImage)
 	must(t, cluster.Load(kube.Archive(swappedImage)))
 
-	s := injectedIstio.stage(t)
+	s := injectedIstio.newScenario(t)
 	waiting, fast := s.work("main", "-until-released"), pods.Annotate(names.WrapWorkload, "true")
 	swapped := []pods.Option{
-		s.work("main", "-patient -until-released"), pods.Proxy("-permissive"), pods.Istio.InjectSwapped,
+		s.work("main", "-await-proxy -until-released"), pods.Proxy("-permissive"), pods.Istio.InjectSwapped,
 		func(pod *corev1.Pod) { pod.Spec.Containers[1].Image = swappedImage },
 	}
 	s.job("injected", waiting, s.threeSidecars)
 	s.job("firewalled", waiting, pods.Firewall("REJECT"))
 	s.job("fast", waiting, fast)
 	s.job("swapped", swapped...)
-	oldManifest := s.manifest(oldCLI, s.work("main", "-patient"), pods.Istio.Inject, fast)
+	oldManifest := s.manifest(oldCLI, s.work("main", "-await-proxy"), pods.Istio.Inject, fast)
 	jobs := []string{"injected", "firewalled", "fast", "swapped"}
 	for _, name := range jobs {
 		s.running(name)
 	}
-	oldPod := s.admitted(s.work("main", "-patient"), s.threeSidecars)
+	oldPod := s.admitted(s.work("main", "-await-proxy"), s.threeSidecars)
 	if got := s.running("injected").Spec.InitContainers[0].Image; got != oldImage || oldManifest.Spec.InitContainers[0].Image != oldImage {
 		t.Fatalf("the release injected %s", got)
 	}

@@ -82,7 +82,8 @@ func TestAwait(t *testing.T) {
 				t.Errorf("stderr is %q, want %q", stderr, tc.complaint)
 			}
 			p.leavesNothing()
-			if proxy.Close(); !slices.Equal(proxy.requests, tc.requests) {
+			proxy.Close()
+			if !slices.Equal(proxy.requests, tc.requests) {
 				t.Errorf("requests: %q, want %q", proxy.requests, tc.requests)
 			}
 		})

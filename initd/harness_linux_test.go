@@ -21,13 +21,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcall/lastcall/initd/internal/prestop"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/lastcall/lastcall/initd/internal/prestop"
 )
 
-// patience only bounds a failure.
-const patience = time.Minute
+// timeout only bounds a failure.
+const timeout = time.Minute
 
 // otherUser owns no file and no process on this machine.
 const otherUser = 54321
@@ -40,7 +40,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	switch name := filepath.Base(os.Args[0]); name {
+	name := filepath.Base(os.Args[0])
+	switch name {
 	case "initd", "linkerd-await", "scuttle", prestop.HolderName:
 		main()
 	case "mount-proc":
@@ -164,7 +165,7 @@ func freePort() string {
 }
 
 func prepare(t *testing.T, argv ...string) *process {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	t.Cleanup(cancel)
 	port := freePort()
 	p := &process{T: t, cmd: exec.CommandContext(ctx, argv[0], argv[1:]...), address: "127.0.0.1:" + port}
@@ -207,9 +208,12 @@ func (p *process) start() *process {
 		p.cmd.Stderr = &p.stderr
 	}
 	check(p.cmd.Start())
-	check(errors.Join(stdinRead.Close(), stdoutWrite.Close(), stdout.SetReadDeadline(time.Now().Add(patience))))
+	check(errors.Join(stdinRead.Close(), stdoutWrite.Close(), stdout.SetReadDeadline(time.Now().Add(timeout))))
 	p.stdin, p.stdout = stdin, bufio.NewReader(stdout)
-	p.Cleanup(func() { _, _ = stdin.Close(), stdout.Close() })
+	p.Cleanup(func() {
+		_ = stdin.Close()
+		_ = stdout.Close()
+	})
 	return p
 }
 
@@ -260,7 +264,7 @@ func (p *process) leavesNothing() {
 
 func eventually(t *testing.T, attempt func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(5 * time.Millisecond) {
 		if err := attempt(); err == nil {
 			return
 		} else if time.Now().After(deadline) {

@@ -21,7 +21,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
-
 	"google.golang.org/grpc/tap"
 
 	"github.com/lastcall/lastcall/internal/launch"
@@ -109,7 +108,8 @@ func TestTheHoldPassesWhatTheKubeletPasses(t *testing.T) {
 			checks := health.NewServer()
 			checks.SetServingStatus("cache", healthv1.HealthCheckResponse_NOT_SERVING)
 			listening := grpc.NewServer(grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
-				if s.probes.Add(1); s.ready.Load() {
+				s.probes.Add(1)
+				if s.ready.Load() {
 					checks.SetServingStatus("cache", healthv1.HealthCheckResponse_SERVING)
 				}
 				return ctx, nil

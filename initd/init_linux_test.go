@@ -67,7 +67,8 @@ func TestInit(t *testing.T) {
 		p := start(`trap '' USR1 HUP; trap 'exit 9' TERM` + idle).says("ready")
 		storm := []syscall.Signal{syscall.SIGUSR1, syscall.SIGCHLD, syscall.SIGHUP, syscall.SIGURG}
 		for i := range 20_000 {
-			if _ = p.cmd.Process.Signal(storm[i%len(storm)]); i == 10_000 {
+			_ = p.cmd.Process.Signal(storm[i%len(storm)])
+			if i == 10_000 {
 				p.signal(syscall.SIGTERM)
 			}
 		}
@@ -100,7 +101,8 @@ func TestTheChildStartsClean(t *testing.T) {
 	ignored, err := strconv.ParseUint(strings.TrimPrefix(p.says("SigBlk:\t0000000000000000").line(), "SigIgn:\t"), 16, 64)
 	// Job control and libc's own signals pass through as we got them: make leaves 32 ignored.
 	const passedThrough = 1<<(syscall.SIGTSTP-1) | 1<<(syscall.SIGTTIN-1) | 1<<(syscall.SIGTTOU-1) | 0b111<<31
-	if p.exits(0); err != nil || ignored&^passedThrough != 0 {
+	p.exits(0)
+	if err != nil || ignored&^passedThrough != 0 {
 		t.Errorf("the child ignores signals %x: %v", ignored, err)
 	}
 
@@ -142,7 +144,8 @@ func TestABadFlagIsNamedInOneLine(t *testing.T) {
 	} {
 		stderr := supervise(t, "echo ran", flag).start().exits(2)
 		name, _, _ := strings.Cut(flag, "=")
-		if contains(t, stderr, name); strings.Count(stderr, "\n") != 1 {
+		contains(t, stderr, name)
+		if strings.Count(stderr, "\n") != 1 {
 			t.Errorf("not one line: %q", stderr)
 		}
 	}
@@ -155,7 +158,7 @@ func TestNoFaultOfOursKeepsTheChildDown(t *testing.T) {
 	check(err)
 	defer taken.Close()
 	stderr := p.start().tell().exits(3)
-	for _, complaint := range []string{"cannot listen", "bad key", "INITD_GRACE", "cannot reserve the tombstone"} {
+	for _, complaint := range []string{"cannot listen", "bad key", "INITD_GRACE", "cannot prepare the tombstone"} {
 		contains(t, stderr, complaint)
 	}
 }

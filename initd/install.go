@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -32,14 +31,20 @@ func copySelf(destination string) error {
 		return err
 	}
 	defer self.Close()
-	draft, err := os.CreateTemp(filepath.Dir(destination), ".initd")
+	temporary, err := os.CreateTemp(filepath.Dir(destination), ".initd")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	_, err = io.Copy(draft, self)
-	if err := cmp.Or(err, draft.Chmod(0o555), draft.Close()); err != nil {
+	defer os.Remove(temporary.Name())
+	defer temporary.Close()
+	if _, err := io.Copy(temporary, self); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), destination)
+	if err := temporary.Chmod(0o555); err != nil {
+		return err
+	}
+	if err := temporary.Close(); err != nil {
+		return err
+	}
+	return os.Rename(temporary.Name(), destination)
 }

@@ -69,7 +69,8 @@ func (p *process) isRunning() *process {
 func (p *process) status(condition func(*initdv1.StatusResponse) bool) (response *initdv1.StatusResponse) {
 	p.Helper()
 	eventually(p.T, func() (err error) {
-		if response, err = client.Status(p.Context(), p.address); err == nil && !condition(response) {
+		response, err = client.Status(p.Context(), p.address)
+		if err == nil && !condition(response) {
 			return fmt.Errorf("the status is %v", response)
 		}
 		return err

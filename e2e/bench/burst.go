@@ -39,7 +39,7 @@ func (i *initds) next() kill {
 	select {
 	case k := <-i.kills:
 		return k
-	case <-time.After(cluster.Patience):
+	case <-time.After(cluster.Timeout):
 		panic("no Kill came")
 	}
 }
@@ -51,9 +51,9 @@ func measureBurst(ctx context.Context, kube *cluster.Cluster) {
 	initdv1.RegisterInitdServiceServer(server, sidecars)
 	go func() { check(server.Serve(must(net.Listen("tcp", ":4290")))) }()
 
-	dam := newDam(kube.Config)
+	gate := newGate(kube.Config)
 	kubeconfig := filepath.Join(kube.Scratch, "kubeconfig")
-	check(os.WriteFile(kubeconfig, cluster.Kubeconfig(httptest.NewServer(dam).URL), 0o600))
+	check(os.WriteFile(kubeconfig, cluster.Kubeconfig(httptest.NewServer(gate).URL), 0o600))
 	burst, singles := createJobPods(ctx, kube, 0, 5000), createJobPods(ctx, kube, 5000, 1111)
 	pid, stop := startControlplane(kubeconfig)
 	defer stop()
@@ -62,20 +62,20 @@ func measureBurst(ctx context.Context, kube *cluster.Cluster) {
 	for _, pod := range singles {
 		if strings.HasPrefix(pod.Status.PodIP, "127.1.") {
 			endWorkload(ctx, kube, pod)
-			reactions = append(reactions, sidecars.next().at.Sub(dam.lastUpdate()))
+			reactions = append(reactions, sidecars.next().at.Sub(gate.lastUpdate()))
 			time.Sleep(20 * time.Millisecond)
 		}
 	}
 	report(fmt.Sprintf("status update to Kill: median of %d", len(reactions)), 1000*reactions.percentile(50), "ms")
 	target("status update to Kill: p99", 1000*reactions.percentile(99), "ms", 20)
 
-	// An API server cannot take 5,000 updates at once, so they gather behind the dam.
-	dam.updates.Lock()
+	// An API server cannot take 5,000 updates at once, so they gather behind the gate.
+	gate.updates.Lock()
 	inParallel(len(burst), func(i int) { endWorkload(ctx, kube, burst[i]) })
 	time.Sleep(2 * time.Second)
-	dam.requests.Lock() // and it stays locked: no stop may need the API server
+	gate.requests.Lock() // and it stays locked: no stop may need the API server
 	start := time.Now()
-	dam.updates.Unlock()
+	gate.updates.Unlock()
 	signalled, last := map[string]bool{}, start
 	for len(signalled) < len(burst)*9/10 {
 		k := sidecars.next()

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -17,7 +16,8 @@ import (
 // measureDeletion deletes one pod at a time. Its workload exits as soon as it gets SIGTERM, which is
 // the worst case: all the time that the pod takes after that is ours.
 func measureDeletion(ctx context.Context, kube *cluster.Cluster) {
-	check(cmp.Or(kube.LoadImages(), kube.Install(ctx)))
+	check(kube.LoadImages())
+	check(kube.Install(ctx))
 	var (
 		alone    = newVariant("no sidecar")
 		injected = newVariant("Lastcall", proxy("-no-quit -stamp"))

@@ -44,7 +44,8 @@ func proxy(flags string) pods.Option {
 }
 
 func measureEndings(ctx context.Context, kube *cluster.Cluster) {
-	check(cmp.Or(kube.LoadImages(), kube.Install(ctx)))
+	check(kube.LoadImages())
+	check(kube.Install(ctx))
 	var (
 		alone      = newVariant("no sidecar")
 		wrapped    = newVariant("Lastcall, wrap-workload", proxy("-no-quit"), pods.Annotate(names.WrapWorkload, "true"))
@@ -70,30 +71,31 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 }
 
 func measureReplicaLoss(ctx context.Context, kube *cluster.Cluster) {
-	check(cmp.Or(kube.LoadImages(), kube.Install(ctx)))
-	usual, bereaved := newVariant("two replicas", proxy("")), newVariant("one killed", proxy(""))
+	check(kube.LoadImages())
+	check(kube.Install(ctx))
+	usual, oneKilled := newVariant("two replicas", proxy("")), newVariant("one killed", proxy(""))
 	random := rand.New(rand.NewPCG(1, 0))
 	const rounds = 4
 	missed := 0
 	for range rounds {
 		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat([]*variant{usual}, 6), random, 3*time.Second, func() {})
-		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat([]*variant{bereaved}, 6), random, 3*time.Second, func() {
+		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat([]*variant{oneKilled}, 6), random, 3*time.Second, func() {
 			// The oldest replica is the one that the API server is most likely to be connected to.
-			victim := slices.MinFunc(must(kube.Replicas(ctx)), func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-			check(cluster.KillContainer(&victim, "controlplane"))
+			oldest := slices.MinFunc(must(kube.Replicas(ctx)), func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+			check(cluster.KillContainer(&oldest, "controlplane"))
 			for range 20 {
 				if admitted := must(kube.Admit(ctx, "default", pods.New("trial", pods.Work("main", ""), proxy("")))); len(admitted.Spec.InitContainers) == 0 {
 					missed++
 				}
 			}
-			check(kube.CoreV1().Pods("lastcall").Delete(ctx, victim.Name, metav1.DeleteOptions{}))
+			check(kube.CoreV1().Pods("lastcall").Delete(ctx, oldest.Name, metav1.DeleteOptions{}))
 		})
 		check(kube.Scale(ctx, 2))
 	}
-	for _, v := range []*variant{usual, bereaved} {
+	for _, v := range []*variant{usual, oneKilled} {
 		report("workload exit to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s, mean of %d; longest %.2f", len(v.times), v.times.percentile(100)))
 	}
-	target("one killed: the longest, less the usual mean", bereaved.times.percentile(100)-usual.times.mean(), "s", 1)
+	target("one killed: the longest, less the usual mean", oneKilled.times.percentile(100)-usual.times.mean(), "s", 1)
 	report("pods admitted with no initd, right after a kill", float64(missed), fmt.Sprintf("of %d", 20*rounds))
 }
 

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -88,7 +87,7 @@ func startControlplane(kubeconfig string, variables ...string) (pid int, stop fu
 	cmd := exec.Command(cluster.Program("controlplane"), "--kubeconfig", kubeconfig, "--annotation-route", "--inject-image=lastcall", "--shutdown-delay=0s")
 	cmd.Env = append(os.Environ(), variables...)
 	check(cmd.Start())
-	for deadline := time.Now().Add(cluster.Patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(cluster.Timeout); ; time.Sleep(20 * time.Millisecond) {
 		response, err := http.Get("http://127.0.0.1:8080/readyz")
 		if err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK {
 			break
@@ -97,5 +96,5 @@ func startControlplane(kubeconfig string, variables ...string) (pid int, stop fu
 			panic("the controlplane did not become ready")
 		}
 	}
-	return cmd.Process.Pid, func() { _, _ = cmd.Process.Signal(syscall.SIGKILL), cmd.Wait() }
+	return cmd.Process.Pid, func() { cluster.Kill(cmd) }
 }

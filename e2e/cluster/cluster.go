@@ -23,8 +23,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// Patience bounds every wait. It is generous, because only a failure takes this long.
-const Patience = 3 * time.Minute
+// Timeout bounds every wait. It is generous, because only a failure takes this long.
+const Timeout = 3 * time.Minute
 
 // Cluster is a connection, and the checkout whose products are under test.
 type Cluster struct {
@@ -46,14 +46,16 @@ func Connect() (*Cluster, error) {
 	}
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	c := &Cluster{Config: config}
-	if c.Clientset, err = kubernetes.NewForConfig(config); err != nil {
+	c.Clientset, err = kubernetes.NewForConfig(config)
+	if err != nil {
 		return nil, err
 	}
 	version, err := c.ServerVersion()
 	if err != nil {
 		return nil, err
 	}
-	if c.Minor, err = strconv.Atoi(strings.TrimSuffix(version.Minor, "+")); err != nil {
+	c.Minor, err = strconv.Atoi(strings.TrimSuffix(version.Minor, "+"))
+	if err != nil {
 		return nil, err
 	}
 	c.Scratch, err = os.MkdirTemp("", "lastcall-e2e")
@@ -80,7 +82,7 @@ func Program(name string) string { return Path("dist/linux-" + runtime.GOARCH + 
 // Run returns a command's standard output. Its error holds the standard error.
 func Run(stdin []byte, command ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
-	ctx, cancel := context.WithTimeout(context.Background(), 3*Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*Timeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(stdin), &stdout, &stderr
@@ -90,9 +92,15 @@ func Run(stdin []byte, command ...string) (string, error) {
 	return stdout.String(), nil
 }
 
+// Kill ends a command that has been started, and waits for it.
+func Kill(cmd *exec.Cmd) {
+	_ = cmd.Process.Kill() // it may have ended
+	_ = cmd.Wait()
+}
+
 // Eventually returns nil once attempt does, or else attempt's last error.
 func Eventually(attempt func() error) (err error) {
-	_ = wait.PollUntilContextTimeout(context.Background(), 200*time.Millisecond, Patience, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(context.Background(), 200*time.Millisecond, Timeout, true, func(context.Context) (bool, error) {
 		err = attempt()
 		return err == nil, nil
 	})
@@ -120,7 +128,7 @@ func (c *Cluster) ServiceAccount(ctx context.Context, namespace string) error {
 
 // AwaitPod returns the first pod that the selectors match and that is ready, as soon as the watch shows it.
 func (c *Cluster) AwaitPod(ctx context.Context, namespace string, selectors metav1.ListOptions, ready func(*corev1.Pod) bool) (*corev1.Pod, error) {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	for ctx.Err() == nil {
 		list, err := c.CoreV1().Pods(namespace).List(ctx, selectors)

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -36,9 +35,9 @@ func (c *Cluster) LoadImages() error {
 		files: map[string]string{"/standin": Path("dist/standin/standin")},
 		links: map[string]string{pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin", "/daprd": "/standin"},
 	}
-	err := standin.borrow("/bin/xtables-multi", "iptables")
+	standin.borrow("/bin/xtables-multi", "iptables")
 	for _, program := range []string{"sh", "sleep", "prlimit", "setpriv"} {
-		err = cmp.Or(err, standin.borrow("/bin/"+program, program))
+		standin.borrow("/bin/"+program, program)
 	}
 	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
 	for _, extension := range extensions {
@@ -55,31 +54,36 @@ func (c *Cluster) LoadImages() error {
 	}
 	injector := rootfs{files: map[string]string{"/injector": Path("dist/standin/injector")}}
 	shell := rootfs{files: map[string]string{}}
-	return cmp.Or(err, shell.borrow("/bin/sh", "sh"),
-		c.load(shell, pods.NopImage, "/bin/sh", "-c", "exit 0"),
-		Load(Path("dist/lastcall.tar")),
-		c.load(standin, pods.Image),
-		c.load(quits, pods.QuitImage),
-		c.load(agents, pods.ShipperImage, "/bin/ship", "--follow"),
-		c.load(agents, pods.VaultImage, "docker-entrypoint.sh"),
-		c.load(standin, pods.Istio.Image(), pods.Istio.Entrypoint()),
-		c.load(standin, pods.Linkerd.Image(), pods.Linkerd.Entrypoint()),
-		c.load(injector, pods.InjectorImage, "/injector"))
+	shell.borrow("/bin/sh", "sh")
+	if err := Load(Path("dist/lastcall.tar")); err != nil {
+		return err
+	}
+	return c.loadAll([]image{
+		{shell, pods.NopImage, []string{"/bin/sh", "-c", "exit 0"}},
+		{standin, pods.Image, nil},
+		{quits, pods.QuitImage, nil},
+		{agents, pods.ShipperImage, []string{"/bin/ship", "--follow"}},
+		{agents, pods.VaultImage, []string{"docker-entrypoint.sh"}},
+		{standin, pods.Istio.Image(), []string{pods.Istio.Entrypoint()}},
+		{standin, pods.Linkerd.Image(), []string{pods.Linkerd.Entrypoint()}},
+		{injector, pods.InjectorImage, []string{"/injector"}},
+	})
 }
 
 // LoadHAProxy makes an image of this machine's haproxy, with the given configuration.
 func (c *Cluster) LoadHAProxy(config string) error {
-	path := filepath.Join(c.Scratch, "haproxy.cfg")
-	root := rootfs{files: map[string]string{"/haproxy.cfg": path}}
-	return cmp.Or(os.WriteFile(path, []byte(config), 0o600), root.borrow("/bin/haproxy", "haproxy"),
-		c.load(root, pods.HAProxyImage, "/bin/haproxy", "-W", "-db", "-f", "/haproxy.cfg"))
+	root := rootfs{files: map[string]string{}, texts: map[string]string{"/haproxy.cfg": config}}
+	root.borrow("/bin/haproxy", "haproxy")
+	return c.load(root, pods.HAProxyImage, "/bin/haproxy", "-W", "-db", "-f", "/haproxy.cfg")
 }
 
 // LoadGrpcurl makes an image of grpcurl, with which to call initd from another pod.
 func (c *Cluster) LoadGrpcurl() error {
 	root := rootfs{files: map[string]string{}}
+	root.borrow("/grpcurl", "grpcurl")
 	// The shell brings the dynamic loader, which ldd does not list for a Go program that needs only that.
-	return cmp.Or(root.borrow("/grpcurl", "grpcurl"), root.borrow("/bin/sh", "sh"), c.load(root, pods.GrpcurlImage, "/grpcurl"))
+	root.borrow("/bin/sh", "sh")
+	return c.load(root, pods.GrpcurlImage, "/grpcurl")
 }
 
 // Swap wraps a mesh's image as a user would, with the installed key, and loads the result.
@@ -99,6 +103,22 @@ func (c *Cluster) Archive(image string) string {
 	return filepath.Join(c.Scratch, strings.NewReplacer("/", "-", ":", "-").Replace(image)+".tar")
 }
 
+// image is one to build and load.
+type image struct {
+	root       rootfs
+	name       string
+	entrypoint []string
+}
+
+func (c *Cluster) loadAll(images []image) error {
+	for _, one := range images {
+		if err := c.load(one.root, one.name, one.entrypoint...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
 	layer, err := root.archive()
 	if err != nil {
@@ -110,7 +130,8 @@ func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
 	if err != nil {
 		return err
 	}
-	if built, err = mutate.AppendLayers(built, static.NewLayer(layer, types.DockerUncompressedLayer)); err != nil {
+	built, err = mutate.AppendLayers(built, static.NewLayer(layer, types.DockerUncompressedLayer))
+	if err != nil {
 		return err
 	}
 	tag, err := name.NewTag(image)

@@ -130,7 +130,8 @@ func (c *Cluster) Apply(ctx context.Context, manifests []byte) error {
 
 // Upgrade applies the shipped manifests over whatever is installed, and returns once its replicas are gone.
 func (c *Cluster) Upgrade(ctx context.Context) (err error) {
-	if c.installed, err = c.Render(); err != nil {
+	c.installed, err = c.Render()
+	if err != nil {
 		return err
 	}
 	if err := c.Install(ctx); err != nil {
@@ -161,7 +162,7 @@ func (c *Cluster) Scale(ctx context.Context, replicas int) error {
 
 // AwaitLastcall returns once the rollout is over and, if asked, pods in the default namespace get initd.
 func (c *Cluster) AwaitLastcall(ctx context.Context, injecting bool) error {
-	if _, err := Run(nil, "kubectl", "-n", "lastcall", "rollout", "status", "deployment/controlplane", "--timeout", Patience.String()); err != nil || !injecting {
+	if _, err := Run(nil, "kubectl", "-n", "lastcall", "rollout", "status", "deployment/controlplane", "--timeout", Timeout.String()); err != nil || !injecting {
 		return err
 	}
 	return c.AwaitInjection(ctx, "default")

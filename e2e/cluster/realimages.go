@@ -40,23 +40,22 @@ func (c *Cluster) LoadIstioImages() error {
 	for _, extension := range extensions {
 		proxy.files[extension] = extension
 	}
-	return cmp.Or(
-		proxy.borrow("/usr/local/bin/envoy", Envoy()),
-		proxy.borrow("/bin/xtables-nft-multi", "xtables-nft-multi"),
-		proxy.borrow("/bin/sh", "sh"),
-		c.load(istiod, IstiodImage, discovery),
-		c.load(proxy, IstioProxyImage, agent))
+	proxy.borrow("/usr/local/bin/envoy", Envoy())
+	proxy.borrow("/bin/xtables-nft-multi", "xtables-nft-multi")
+	proxy.borrow("/bin/sh", "sh")
+	return c.loadAll([]image{{istiod, IstiodImage, []string{discovery}}, {proxy, IstioProxyImage, []string{agent}}})
 }
 
 // LoadAgentImages builds the images of Vault and of the Cloud SQL proxy.
 func (c *Cluster) LoadAgentImages() error {
 	vault := rootfs{files: map[string]string{}, texts: map[string]string{"/bin/docker-entrypoint.sh": "#!/bin/sh\nexec vault \"$@\"\n"}}
 	cloudSQL := rootfs{files: map[string]string{"/cloud-sql-proxy": MeshTool("cloudsql/bin/cloud-sql-proxy")}}
-	return cmp.Or(
-		vault.borrow("/bin/vault", MeshTool("vault/bin/vault")),
-		vault.borrow("/bin/sh", "sh"),
-		c.load(vault, VaultImage, "docker-entrypoint.sh"),
-		c.load(cloudSQL, CloudSQLImage, "/cloud-sql-proxy"))
+	vault.borrow("/bin/vault", MeshTool("vault/bin/vault"))
+	vault.borrow("/bin/sh", "sh")
+	return c.loadAll([]image{
+		{vault, VaultImage, []string{"docker-entrypoint.sh"}},
+		{cloudSQL, CloudSQLImage, []string{"/cloud-sql-proxy"}},
+	})
 }
 
 // Offline is the environment that keeps these programs from calling cloud metadata services, or their makers.

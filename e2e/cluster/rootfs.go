@@ -21,13 +21,16 @@ type rootfs struct {
 	config              v1.Config
 	// unpacked is a directory of Debian packages, in which to look for libraries first.
 	unpacked string
+	// err is the first failure to add something. archive returns it.
+	err error
 }
 
 // borrow adds a program of this machine, and its shared libraries.
-func (r rootfs) borrow(path, program string) error {
+func (r *rootfs) borrow(path, program string) {
 	source, err := exec.LookPath(program)
 	if err != nil {
-		return err
+		r.fail(err)
+		return
 	}
 	r.files[path] = source
 	var directories []string
@@ -38,20 +41,29 @@ func (r rootfs) borrow(path, program string) error {
 	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(libraries, -1) {
 		r.files[strings.TrimPrefix(library, r.unpacked)] = library
 	}
-	return nil
 }
 
 // borrowTree adds the regular files under a directory of unpacked.
-func (r rootfs) borrowTree(directory string) error {
-	return filepath.WalkDir(directory, func(path string, entry fs.DirEntry, err error) error {
+func (r *rootfs) borrowTree(directory string) {
+	err := filepath.WalkDir(directory, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			r.files[strings.TrimPrefix(path, r.unpacked)] = path
 		}
 		return err
 	})
+	r.fail(err)
 }
 
-func (r rootfs) archive() ([]byte, error) {
+func (r *rootfs) fail(err error) {
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+func (r *rootfs) archive() ([]byte, error) {
+	if r.err != nil {
+		return nil, r.err
+	}
 	contents := map[string][]byte{}
 	for path, source := range r.files {
 		content, err := os.ReadFile(source)

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"errors"
 	"path/filepath"
 	"strings"
@@ -29,7 +28,7 @@ http {
 // LoadServers needs what `hack/tools.sh servers` unpacks.
 func (c *Cluster) LoadServers() error {
 	unpacked := Path(".tools/servers")
-	newRoot := func(stopSignal, setUp string, cmd ...string) (rootfs, error) {
+	newRoot := func(stopSignal, setUp string, cmd ...string) rootfs {
 		root := rootfs{
 			unpacked: unpacked, files: map[string]string{}, links: map[string]string{},
 			config: v1.Config{Cmd: cmd, StopSignal: stopSignal, User: "1000"},
@@ -38,38 +37,41 @@ func (c *Cluster) LoadServers() error {
 				"/etc/passwd":    "server:x:1000:1000::/tmp:/bin/sh\n",
 			},
 		}
-		return root, cmp.Or(root.borrow("/bin/sh", "sh"), root.borrow("/bin/sleep", "sleep"))
+		root.borrow("/bin/sh", "sh")
+		root.borrow("/bin/sleep", "sleep")
+		return root
 	}
 
-	nginx, nginxErr := newRoot("SIGQUIT", "", "nginx", "-g", "daemon off;")
+	nginx := newRoot("SIGQUIT", "", "nginx", "-g", "daemon off;")
 	nginx.texts["/etc/nginx/nginx.conf"] = nginxConfig
-	redis, redisErr := newRoot("", "cd /tmp", "redis-server", "--bind", "127.0.0.1")
-	postgres, postgresErr := newRoot("SIGINT", `[ "$1" != postgres ] || initdb --no-sync --wal-segsize 1 /tmp/data; export PGDATA=/tmp/data`,
+	nginx.borrow("/bin/nginx", unpacked+"/usr/sbin/nginx")
+
+	redis := newRoot("", "cd /tmp", "redis-server", "--bind", "127.0.0.1")
+	redis.borrow("/bin/redis-server", unpacked+"/usr/bin/redis-server")
+	redis.borrow("/bin/redis-cli", unpacked+"/usr/bin/redis-cli")
+
+	postgres := newRoot("SIGINT", `[ "$1" != postgres ] || initdb --no-sync --wal-segsize 1 /tmp/data; export PGDATA=/tmp/data`,
 		"postgres", "-k", "/tmp", "-h", "127.0.0.1")
-	return cmp.Or(nginxErr, redisErr, postgresErr,
-		nginx.borrow("/bin/nginx", unpacked+"/usr/sbin/nginx"),
-		redis.borrow("/bin/redis-server", unpacked+"/usr/bin/redis-server"),
-		redis.borrow("/bin/redis-cli", unpacked+"/usr/bin/redis-cli"),
-		addPostgres(postgres),
-		c.load(nginx, NginxImage, serverEntrypoint),
-		c.load(redis, RedisImage, serverEntrypoint),
-		c.load(postgres, PostgresImage, serverEntrypoint))
+	addPostgres(&postgres)
+
+	entrypoint := []string{serverEntrypoint}
+	return c.loadAll([]image{{nginx, NginxImage, entrypoint}, {redis, RedisImage, entrypoint}, {postgres, PostgresImage, entrypoint}})
 }
 
 // addPostgres keeps Debian's paths, from which PostgreSQL finds its own files.
-func addPostgres(root rootfs) error {
+func addPostgres(root *rootfs) {
 	homes, _ := filepath.Glob(root.unpacked + "/usr/lib/postgresql/*")
 	if len(homes) != 1 {
-		return errors.New("there is no PostgreSQL in .tools/servers; run hack/tools.sh servers")
+		root.fail(errors.New("there is no PostgreSQL in .tools/servers; run hack/tools.sh servers"))
+		return
 	}
-	err := root.borrowTree(root.unpacked + "/usr/share/postgresql")
+	root.borrowTree(root.unpacked + "/usr/share/postgresql")
 	home := strings.TrimPrefix(homes[0], root.unpacked)
 	for _, program := range []string{"postgres", "initdb", "psql"} {
-		err = cmp.Or(err, root.borrow(home+"/bin/"+program, homes[0]+"/bin/"+program))
+		root.borrow(home+"/bin/"+program, homes[0]+"/bin/"+program)
 		root.links["/bin/"+program] = home + "/bin/" + program
 	}
 	for _, library := range []string{"/lib/plpgsql.so", "/lib/dict_snowball.so"} {
 		root.files[home+library] = homes[0] + library
 	}
-	return err
 }

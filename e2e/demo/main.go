@@ -18,8 +18,8 @@ import (
 // hangTime is how long the demo watches a pod that would hang for ever.
 const hangTime = 5 * time.Second
 
-// world is where the story takes place.
-type world interface {
+// environment is where the Job runs.
+type environment interface {
 	// runJob starts the Job, and returns its pod once condition holds.
 	runJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error)
 	// removeJob returns the pod as it was at the last.
@@ -38,23 +38,28 @@ func main() {
 	}
 }
 
-func run(programs string) (err error) {
+func newEnvironment(ctx context.Context, programs string) (environment, error) {
+	if programs != "" {
+		return newInMemory(programs), nil
+	}
+	return newOnNode(ctx)
+}
+
+func run(programs string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	var w world
-	if programs != "" {
-		w = newMemoryWorld(programs)
-	} else if w, err = newNodeWorld(ctx); err != nil {
+	env, err := newEnvironment(ctx, programs)
+	if err != nil {
 		return err
 	}
-	defer w.close()
+	defer env.close()
 
 	fmt.Println("\n1. A meshed Job, with no Lastcall.")
-	if _, err := w.runJob(ctx, func(pod *corev1.Pod) bool { return pods.Status(pod, "main").State.Terminated != nil }); err != nil {
+	if _, err := env.runJob(ctx, func(pod *corev1.Pod) bool { return pods.Status(pod, "main").State.Terminated != nil }); err != nil {
 		return err
 	}
 	time.Sleep(hangTime)
-	pod, err := w.removeJob(ctx)
+	pod, err := env.removeJob(ctx)
 	if err != nil {
 		return err
 	}
@@ -62,16 +67,17 @@ func run(programs string) (err error) {
 	show(pod)
 
 	fmt.Println("\n2. Install Lastcall.")
-	if err := w.install(ctx); err != nil {
+	if err := env.install(ctx); err != nil {
 		return err
 	}
 
 	fmt.Println("\n3. The same Job, unedited.")
-	if pod, err = w.runJob(ctx, pods.Final); err != nil {
+	pod, err = env.runJob(ctx, pods.Final)
+	if err != nil {
 		return err
 	}
 	show(pod)
-	event, err := w.event(ctx)
+	event, err := env.event(ctx)
 	if err != nil {
 		return err
 	}

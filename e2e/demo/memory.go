@@ -19,8 +19,8 @@ import (
 	"github.com/lastcall/lastcall/e2e/pods"
 )
 
-// memoryWorld runs the real controlplane and initd as processes. It plays the API server and the kubelet.
-type memoryWorld struct {
+// inMemory runs the real controlplane and initd as processes. It plays the API server and the kubelet.
+type inMemory struct {
 	programs  string
 	api       *memoryAPI
 	server    *httptest.Server
@@ -30,35 +30,35 @@ type memoryWorld struct {
 	publicKeys string
 }
 
-func newMemoryWorld(programs string) *memoryWorld {
+func newInMemory(programs string) *inMemory {
 	fmt.Println("The real controlplane and initd, over real gRPC, on an in-memory API.")
 	api := newMemoryAPI()
-	return &memoryWorld{programs: programs, api: api, server: httptest.NewServer(api)}
+	return &inMemory{programs: programs, api: api, server: httptest.NewServer(api)}
 }
 
-func (w *memoryWorld) program(name string) string { return filepath.Join(w.programs, name) }
+func (env *inMemory) program(name string) string { return filepath.Join(env.programs, name) }
 
-func (w *memoryWorld) start(command ...string) (*exec.Cmd, error) {
+func (env *inMemory) start(command ...string) (*exec.Cmd, error) {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Env = append(os.Environ(), "KUBE_FEATURE_WatchListClient=false") // memoryAPI cannot stream a list
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	w.processes = append(w.processes, cmd)
+	env.processes = append(env.processes, cmd)
 	return cmd, nil
 }
 
-func (w *memoryWorld) runJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error) {
+func (env *inMemory) runJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	pod, err := w.admit()
+	pod, err := env.admit()
 	if err != nil {
 		return nil, err
 	}
 	type exit struct{ container, code int }
 	exits := make(chan exit, len(pod.Spec.Containers))
 	for i, c := range pod.Spec.Containers {
-		cmd, err := w.start(c.Command...)
+		cmd, err := env.start(c.Command...)
 		if err != nil {
 			return nil, err
 		}
@@ -80,25 +80,26 @@ func (w *memoryWorld) runJob(ctx context.Context, condition func(*corev1.Pod) bo
 			if e.code != 0 {
 				finalPhase = corev1.PodFailed
 			}
-			if running--; running == 0 {
+			running--
+			if running == 0 {
 				pod.Status.Phase = finalPhase
 			}
 		}
-		if w.publicKeys != "" {
-			w.api.pods <- pod.DeepCopy()
+		if env.publicKeys != "" {
+			env.api.pods <- pod.DeepCopy()
 		}
 	}
-	w.pod = pod
+	env.pod = pod
 	return pod, nil
 }
 
 // admit puts initd before the proxy once Lastcall is installed, as a swapped image would.
-func (w *memoryWorld) admit() (*corev1.Pod, error) {
+func (env *inMemory) admit() (*corev1.Pod, error) {
 	pod := pods.New("backup",
-		pods.With(corev1.Container{Name: "main", Command: []string{w.program("standin"), "work", "-for=1s"}}),
-		pods.With(corev1.Container{Name: pods.Istio.Proxy(), Command: []string{w.program("standin"), "agent"}}))
+		pods.With(corev1.Container{Name: "main", Command: []string{env.program("standin"), "work", "-for=1s"}}),
+		pods.With(corev1.Container{Name: pods.Istio.Proxy(), Command: []string{env.program("standin"), "agent"}}))
 	pod.Namespace, pod.UID, pod.Status = "default", uuid.NewUUID(), corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"}
-	if w.publicKeys == "" {
+	if env.publicKeys == "" {
 		return pod, nil
 	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")
@@ -107,31 +108,31 @@ func (w *memoryWorld) admit() (*corev1.Pod, error) {
 	}
 	proxy := &pod.Spec.Containers[1]
 	proxy.Command = append([]string{
-		w.program("initd"), "--host=127.0.0.1", "--port=" + strconv.Itoa(free.Addr().(*net.TCPAddr).Port), "--trust-loopback=false",
-		"--pod-uid=" + string(pod.UID), "--container=" + proxy.Name, "--public-keys=" + w.publicKeys, "--",
+		env.program("initd"), "--host=127.0.0.1", "--port=" + strconv.Itoa(free.Addr().(*net.TCPAddr).Port), "--trust-loopback=false",
+		"--pod-uid=" + string(pod.UID), "--container=" + proxy.Name, "--public-keys=" + env.publicKeys, "--",
 	}, proxy.Command...)
 	return pod, free.Close()
 }
 
-func (w *memoryWorld) removeJob(context.Context) (*corev1.Pod, error) {
-	w.stopProcesses()
-	return w.pod, nil
+func (env *inMemory) removeJob(context.Context) (*corev1.Pod, error) {
+	env.stopProcesses()
+	return env.pod, nil
 }
 
-func (w *memoryWorld) install(ctx context.Context) (err error) {
+func (env *inMemory) install(ctx context.Context) (err error) {
 	fmt.Println("   Start the controlplane, and put initd before the proxy's entrypoint.")
-	kubeconfig := w.program("kubeconfig")
-	if err := os.WriteFile(kubeconfig, cluster.Kubeconfig(w.server.URL), 0o600); err != nil {
+	kubeconfig := env.program("kubeconfig")
+	if err := os.WriteFile(kubeconfig, cluster.Kubeconfig(env.server.URL), 0o600); err != nil {
 		return err
 	}
-	if _, err := w.start(w.program("controlplane"), "--kubeconfig", kubeconfig, "--health-address=127.0.0.1:0"); err != nil {
+	if _, err := env.start(env.program("controlplane"), "--kubeconfig", kubeconfig, "--health-address=127.0.0.1:0"); err != nil {
 		return err
 	}
-	w.publicKeys, err = receive(ctx, w.api.publicKeys)
+	env.publicKeys, err = receive(ctx, env.api.publicKeys)
 	return err
 }
 
-func (w *memoryWorld) event(ctx context.Context) (string, error) { return receive(ctx, w.api.events) }
+func (env *inMemory) event(ctx context.Context) (string, error) { return receive(ctx, env.api.events) }
 
 func receive(ctx context.Context, from <-chan string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
@@ -144,13 +145,13 @@ func receive(ctx context.Context, from <-chan string) (string, error) {
 	}
 }
 
-func (w *memoryWorld) stopProcesses() {
-	for _, cmd := range w.processes {
+func (env *inMemory) stopProcesses() {
+	for _, cmd := range env.processes {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
 	}
 }
 
-func (w *memoryWorld) close() {
-	w.stopProcesses()
-	w.server.CloseClientConnections()
+func (env *inMemory) close() {
+	env.stopProcesses()
+	env.server.CloseClientConnections()
 }

@@ -13,48 +13,55 @@ import (
 	"github.com/lastcall/lastcall/e2e/pods"
 )
 
-// nodeWorld is a real Kubernetes, with the stand-in mesh in strict mode.
-type nodeWorld struct {
+// onNode is a real Kubernetes, with the stand-in mesh in strict mode.
+type onNode struct {
 	*cluster.Cluster
 	namespace string
 }
 
-func newNodeWorld(ctx context.Context) (*nodeWorld, error) {
+func newOnNode(ctx context.Context) (*onNode, error) {
 	kube, err := cluster.Connect()
 	if err != nil {
 		return nil, err
 	}
 	fmt.Printf("A real Kubernetes 1.%d, with a stand-in for Istio.\n", kube.Minor)
-	return &nodeWorld{Cluster: kube}, cmp.Or(kube.LoadImages(), kube.InstallMesh(ctx))
-}
-
-func (w *nodeWorld) runJob(ctx context.Context, condition func(*corev1.Pod) bool) (_ *corev1.Pod, err error) {
-	if w.namespace, err = w.Namespace(ctx, "demo", cluster.Meshed(pods.Istio, cluster.MeshFirst)); err != nil {
+	if err := kube.LoadImages(); err != nil {
 		return nil, err
 	}
-	job := pods.Job(pods.New("backup", pods.Work("main", "-for=1s -patient -proxy="+pods.Istio.Admin())))
-	if _, err := w.BatchV1().Jobs(w.namespace).Create(ctx, job, metav1.CreateOptions{}); err != nil {
+	return &onNode{Cluster: kube}, kube.InstallMesh(ctx)
+}
+
+func (env *onNode) runJob(ctx context.Context, condition func(*corev1.Pod) bool) (_ *corev1.Pod, err error) {
+	env.namespace, err = env.Namespace(ctx, "demo", cluster.Meshed(pods.Istio, cluster.MeshFirst))
+	if err != nil {
 		return nil, err
 	}
-	return w.AwaitPod(ctx, w.namespace, metav1.ListOptions{}, condition)
+	job := pods.Job(pods.New("backup", pods.Work("main", "-for=1s -await-proxy -proxy="+pods.Istio.Admin())))
+	if _, err := env.BatchV1().Jobs(env.namespace).Create(ctx, job, metav1.CreateOptions{}); err != nil {
+		return nil, err
+	}
+	return env.AwaitPod(ctx, env.namespace, metav1.ListOptions{}, condition)
 }
 
-func (w *nodeWorld) removeJob(ctx context.Context) (*corev1.Pod, error) {
-	pod, err := w.AwaitPod(ctx, w.namespace, metav1.ListOptions{}, func(*corev1.Pod) bool { return true })
-	return pod, cmp.Or(err, w.CoreV1().Namespaces().Delete(ctx, w.namespace, metav1.DeleteOptions{}))
+func (env *onNode) removeJob(ctx context.Context) (*corev1.Pod, error) {
+	pod, err := env.AwaitPod(ctx, env.namespace, metav1.ListOptions{}, func(*corev1.Pod) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	return pod, env.CoreV1().Namespaces().Delete(ctx, env.namespace, metav1.DeleteOptions{})
 }
 
-func (w *nodeWorld) install(ctx context.Context) error {
+func (env *onNode) install(ctx context.Context) error {
 	fmt.Println("   $ kubectl apply -f deploy/install.yaml")
 	if _, err := cluster.Run(nil, "kubectl", "apply", "-f", cluster.Path("deploy/install.yaml")); err != nil {
 		return err
 	}
-	return w.AwaitLastcall(ctx, true)
+	return env.AwaitLastcall(ctx, true)
 }
 
-func (w *nodeWorld) event(ctx context.Context) (message string, err error) {
+func (env *onNode) event(ctx context.Context) (message string, err error) {
 	err = cluster.Eventually(func() error {
-		events, err := w.CoreV1().Events(w.namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=lastcall,reason=WorkloadEnded"})
+		events, err := env.CoreV1().Events(env.namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=lastcall,reason=WorkloadEnded"})
 		if err != nil || len(events.Items) == 0 {
 			return cmp.Or(err, errors.New("no Event was recorded"))
 		}
@@ -64,4 +71,4 @@ func (w *nodeWorld) event(ctx context.Context) (message string, err error) {
 	return message, err
 }
 
-func (w *nodeWorld) close() { w.Close() }
+func (env *onNode) close() { env.Close() }

@@ -3,7 +3,6 @@ package meshes
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -78,7 +77,10 @@ func (i *Istio) URL(namespace string) string { return "http://" + i.server + "/o
 // MeshedNamespace creates a namespace, and returns once it holds the certificate that every proxy mounts.
 func (i *Istio) MeshedNamespace(ctx context.Context, prefix string, order Order) (string, error) {
 	namespace, err := i.Namespace(ctx, prefix, order.Labels())
-	return namespace, cmp.Or(err, i.AwaitRootCertificate(ctx, namespace))
+	if err != nil {
+		return "", err
+	}
+	return namespace, i.AwaitRootCertificate(ctx, namespace)
 }
 
 // AwaitRootCertificate spares a pod the kubelet's backoff for a missing ConfigMap.
@@ -95,10 +97,13 @@ func kubectl(stdin string, args ...string) error {
 }
 
 func (i *Istio) applyCharts(ctx context.Context) error {
-	// The Service comes first, because the values must name its address.
-	if err := cmp.Or(i.LoadIstioImages(), kubectl("", "create", "namespace", "istio-system")); err != nil {
+	if err := i.LoadIstioImages(); err != nil {
 		return err
 	}
+	if err := kubectl("", "create", "namespace", "istio-system"); err != nil {
+		return err
+	}
+	// The Service comes first, because the values must name its address.
 	service, err := i.CoreV1().Services("istio-system").Create(ctx, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "istiod"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "https-dns", Port: 15012}}},
 	}, metav1.CreateOptions{})
@@ -112,11 +117,14 @@ func (i *Istio) applyCharts(ctx context.Context) error {
 	for _, chart := range []string{"base", "istio-discovery"} {
 		manifests, err := cluster.Run(values, "helm", "template", chart, cluster.MeshTool("istio/"+chart), "--namespace", "istio-system",
 			"--kube-version", fmt.Sprintf("1.%d.0", i.Minor), "--values", "-")
-		if err := cmp.Or(err, kubectl(manifests, "apply", "--server-side", "--force-conflicts", "-f", "-")); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := kubectl(manifests, "apply", "--server-side", "--force-conflicts", "-f", "-"); err != nil {
 			return err
 		}
 	}
-	if err := kubectl("", "rollout", "status", "deployment/istiod", "--timeout", cluster.Patience.String()); err != nil {
+	if err := kubectl("", "rollout", "status", "deployment/istiod", "--timeout", cluster.Timeout.String()); err != nil {
 		return err
 	}
 	return cluster.Eventually(func() error { return kubectl(strictEverywhere, "apply", "-f", "-") })
@@ -143,7 +151,8 @@ func (i *Istio) copyWebhook(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if webhook = original.Webhooks[0]; len(webhook.ClientConfig.CABundle) == 0 {
+		webhook = original.Webhooks[0]
+		if len(webhook.ClientConfig.CABundle) == 0 {
 			return errors.New("istiod has not published its certificate")
 		}
 		return nil
@@ -186,7 +195,8 @@ func (i *Istio) startServer(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	if _, err = i.AwaitPod(ctx, namespace, metav1.ListOptions{}, isReady); err != nil {
+	_, err = i.AwaitPod(ctx, namespace, metav1.ListOptions{}, isReady)
+	if err != nil {
 		log, _ := cluster.Run(nil, "kubectl", "-n", namespace, "logs", "server", "--all-containers", "--ignore-errors", "--tail", "40")
 		return fmt.Errorf("waiting for the meshed server: %w\n%s", err, log)
 	}

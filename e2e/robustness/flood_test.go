@@ -75,8 +75,10 @@ func flood(ctx context.Context, address string, connections *atomic.Int64) {
 		}
 		_ = connection.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
 		_, _ = connection.Write(payloads[int(connections.Add(1))%len(payloads)])
-		if held = append(held, connection); len(held) > 100 {
-			_, held = held[0].Close(), held[1:]
+		held = append(held, connection)
+		if len(held) > 100 {
+			_ = held[0].Close()
+			held = held[1:]
 		}
 	}
 	for _, connection := range held {
@@ -90,12 +92,12 @@ func TestAFloodUnderAMemoryCap(t *testing.T) {
 	proxy := pods.Istio.IdleSwapped() // which has no annotation route to fall back on
 	proxy.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("32Mi")}
 	_, err = kube.CoreV1().Pods(namespace).Create(t.Context(),
-		pods.New("target", pods.Work("main", "-until-released -patient -proxy="+pods.Istio.Admin()), pods.With(proxy)), metav1.CreateOptions{})
+		pods.New("target", pods.Work("main", "-until-released -await-proxy -proxy="+pods.Istio.Admin()), pods.With(proxy)), metav1.CreateOptions{})
 	must(t, err)
 	pod, err := kube.AwaitPod(t.Context(), namespace, metav1.ListOptions{}, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	must(t, err)
 
-	ctx, stop := context.WithTimeout(t.Context(), 2*cluster.Patience)
+	ctx, stop := context.WithTimeout(t.Context(), 2*cluster.Timeout)
 	var group sync.WaitGroup
 	defer group.Wait()
 	defer stop()

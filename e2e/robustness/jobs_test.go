@@ -38,7 +38,8 @@ func drawJobs(random *rand.Rand, count int) (jobs []job) {
 		}
 		j.Swapped = j.mesh == pods.Istio && !j.FastPath && oneIn(3)
 
-		switch j.fault = []string{dropPort, rejectPort, deletePod, restartSidecar, "", "", "", "", "", ""}[(i+random.IntN(2)*5)%10]; j.fault {
+		j.fault = []string{dropPort, rejectPort, deletePod, restartSidecar, "", "", "", "", "", ""}[(i+random.IntN(2)*5)%10]
+		switch j.fault {
 		case dropPort:
 			j.options = append(j.options, pods.Firewall("DROP"))
 		case rejectPort:
@@ -78,9 +79,9 @@ func (j job) proxyFlags() string {
 	flags := "-announce -proxy=" + j.mesh.Admin() + " "
 	switch {
 	case j.Swapped: // nothing holds it
-		return flags + "-patient "
+		return flags + "-await-proxy "
 	case j.fault == restartSidecar:
-		return flags + "-forgiving "
+		return flags + "-survive-crash "
 	}
 	return flags
 }

@@ -35,7 +35,8 @@ func TestMain(m *testing.M) {
 		log.Fatal("these tests break their cluster, so they need the one that `make robustness` starts")
 	}
 	var err error
-	if kube, err = cluster.Connect(); err != nil {
+	kube, err = cluster.Connect()
+	if err != nil {
 		log.Fatal(err)
 	}
 	ctx := context.Background()
@@ -66,9 +67,9 @@ func TestAWrongVerdictIsCaught(t *testing.T) {
 	must(t, cmp.Or(os.WriteFile(filepath.Join(dir, "verdict.go"), []byte(wrong), 0o600), os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600)))
 	_, err = cluster.Run(nil, "go", "build", "-ldflags=-s -w", "-overlay", filepath.Join(dir, "overlay.json"), "-o", dir, cluster.Path("controlplane"))
 	must(t, err)
-	rogue := exec.Command(filepath.Join(dir, "controlplane"), "--kubeconfig", os.Getenv("KUBECONFIG"), "--health-address=127.0.0.1:0")
-	must(t, rogue.Start())
-	defer func() { _, _ = rogue.Process.Kill(), rogue.Wait() }()
+	faulty := exec.Command(filepath.Join(dir, "controlplane"), "--kubeconfig", os.Getenv("KUBECONFIG"), "--health-address=127.0.0.1:0")
+	must(t, faulty.Start())
+	defer cluster.Kill(faulty)
 
 	r := newRun(t)
 	retried := job{Plan: Plan{Name: "retried", OnFailure: true}, mesh: pods.Istio, work: "-first-run=fail -failures=2"}

@@ -25,8 +25,8 @@ import (
 
 const (
 	concurrentJobs = 14
-	// jobPatience is when a Job counts as stuck. Kubernetes' own back-offs add up under these faults.
-	jobPatience = 6 * time.Minute
+	// jobTimeout is when a Job counts as stuck. Kubernetes' own back-offs add up under these faults.
+	jobTimeout = 6 * time.Minute
 )
 
 // run plays Jobs and records their pods.
@@ -117,7 +117,7 @@ func (r *run) play(jobs []job) {
 
 // playOne judges nothing. It leaves a Job that ran out of time in place, for the history to show.
 func (r *run) playOne(j job) {
-	ctx, cancel := context.WithTimeout(r.Context(), jobPatience)
+	ctx, cancel := context.WithTimeout(r.Context(), jobTimeout)
 	defer cancel()
 	namespace := r.namespaces[j.mesh]
 	persist(ctx, func() error {
@@ -132,7 +132,8 @@ func (r *run) playOne(j job) {
 		if pod != nil {
 			awaitWork(ctx, pod)
 		}
-		switch client := kube.CoreV1().Pods(namespace); {
+		client := kube.CoreV1().Pods(namespace)
+		switch {
 		case pod == nil:
 		case j.fault == deletePod:
 			persist(ctx, func() error { return client.Delete(ctx, pod.Name, metav1.DeleteOptions{}) })

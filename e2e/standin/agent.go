@@ -43,7 +43,8 @@ func runAgent(args []string) {
 			if r.URL.Path == "/hook" {
 				log.Print("the hook was called")
 			}
-			if answer(w); r.Method == http.MethodPost {
+			answer(w)
+			if r.Method == http.MethodPost {
 				stop <- syscall.SIGTERM
 			}
 		}))

@@ -21,7 +21,8 @@ func carryTraffic(mesh flavour, permissive bool) {
 	go accept(listen(":"+inboundPort), func(caller net.Conn, destination netip.AddrPort) {
 		first := make([]byte, len(greeting))
 		n, _ := io.ReadFull(caller, first)
-		if first = first[:n]; string(first) == greeting {
+		first = first[:n]
+		if string(first) == greeting {
 			first = nil
 		} else if !permissive {
 			return

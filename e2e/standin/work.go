@@ -27,8 +27,8 @@ var expectingCrash atomic.Bool
 func work(args []string) {
 	flags := flag.NewFlagSet("work", flag.ExitOnError)
 	proxy := flags.String("proxy", "", "admin URL of the proxy to watch")
-	patient := flags.Bool("patient", false, "wait for the proxy at the start, and after it crashes")
-	forgiving := flags.Bool("forgiving", false, "wait for the proxy after it crashes, but not at the start")
+	awaitProxy := flags.Bool("await-proxy", false, "wait for the proxy at the start, and after it crashes")
+	surviveCrash := flags.Bool("survive-crash", false, "wait for the proxy after it crashes, but not at the start")
 	address := flags.String("listen", "", "an address that it must be able to listen on")
 	fill := flags.Int("fill", 0, "MiB to write to /scratch")
 	announce := flags.Bool("announce", false, "say when it has begun, since a held container shows as running too")
@@ -47,7 +47,7 @@ func work(args []string) {
 	exit := flags.Int("exit", 0, "its exit code")
 	check(flags.Parse(args))
 
-	confirm := watchProxy(*proxy, *patient, *patient || *forgiving)
+	confirm := watchProxy(*proxy, *awaitProxy, *awaitProxy || *surviveCrash)
 	if *address != "" {
 		check(listen(*address).Close())
 	}
@@ -77,7 +77,8 @@ func work(args []string) {
 	if *serveOnce != "" {
 		called := make(chan struct{}, 1)
 		serve(*serveOnce, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if answer(w); r.URL.Path != "/ready" {
+			answer(w)
+			if r.URL.Path != "/ready" {
 				called <- struct{}{}
 			}
 		}))
@@ -102,8 +103,9 @@ func work(args []string) {
 	early := *firstRun != "" && countRun() <= *failures
 	switch {
 	case *oom, early && *firstRun == "oom":
-		for hoard := [][]byte{}; ; {
-			hoard = append(hoard, bytes.Repeat([]byte{1}, 1<<20))
+		var allocated [][]byte
+		for {
+			allocated = append(allocated, bytes.Repeat([]byte{1}, 1<<20))
 		}
 	case early && *firstRun == "hang":
 		time.Sleep(time.Hour)

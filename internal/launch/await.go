@@ -86,7 +86,8 @@ type parseFunc func(flags *flagSet, args []string) (command []string, err error)
 func parseAwait(args []string, getenv func(string) string, parse parseFunc) (a Await, given Given, problems []error, err error) {
 	a = NewAwait()
 	flags := a.flags()
-	if a.Command, err = parse(flags, args); err != nil {
+	a.Command, err = parse(flags, args)
+	if err != nil {
 		return a, given, nil, err
 	}
 	if !a.IgnoreEnv {

@@ -68,11 +68,14 @@ func parseHook(text string) (hook Hook, err error) {
 	if err := decoder.Decode(&hook); err != nil {
 		return Hook{}, err
 	}
-	switch {
-	case hook == Hook{Exec: hook.Exec} && hook.Exec != nil && len(hook.Exec.Command) > 0,
-		hook == Hook{HTTPGet: hook.HTTPGet} && hook.HTTPGet != nil,
-		hook == Hook{Sleep: hook.Sleep} && hook.Sleep != nil:
-		return hook, nil
+	kinds := 0
+	for _, given := range []bool{hook.Exec != nil, hook.HTTPGet != nil, hook.Sleep != nil} {
+		if given {
+			kinds++
+		}
 	}
-	return Hook{}, errors.New(`it needs exactly one of exec, httpGet and sleep, as in {"exec": {"command": ["/bin/flush"]}}`)
+	if kinds != 1 || hook.Exec != nil && len(hook.Exec.Command) == 0 {
+		return Hook{}, errors.New(`it needs exactly one of exec, httpGet and sleep, as in {"exec": {"command": ["/bin/flush"]}}`)
+	}
+	return hook, nil
 }

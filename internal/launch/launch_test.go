@@ -1,7 +1,6 @@
 package launch
 
 import (
-	goflag "flag"
 	"reflect"
 	"syscall"
 	"testing"
@@ -9,13 +8,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/proto/restart"
 )
-
-func TestMain(m *testing.M) {
-	_ = goflag.Set("rapid.seed", "1") // a default that the command line can override
-	m.Run()
-}
 
 func noVariables(string) string { return "" }
 
@@ -67,7 +62,7 @@ func same[Launch Sidecar | Await | PreStop | Rescue](t *rapid.T, got, want Launc
 }
 
 func TestASidecarComesBackFromItsFlagsAndFromItsVariables(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 100, func(t *rapid.T) {
 		want := fill[Sidecar](t)
 		got, problems, err := ParseSidecar(want.Args(), noVariables)
 		same(t, got, want, problems, err)
@@ -80,7 +75,7 @@ func TestASidecarComesBackFromItsFlagsAndFromItsVariables(t *testing.T) {
 }
 
 func TestTheOtherCommandsComeBackFromTheirFlags(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 100, func(t *rapid.T) {
 		await := fill[Await](t)
 		gotAwait, _, problems, err := ParseAwait(await.Args()[1:], noVariables)
 		same(t, gotAwait, await, problems, err)

@@ -147,7 +147,8 @@ func (s Sidecar) Variables() map[string]string { return s.bound().variables() }
 func ParseSidecar(args []string, getenv func(string) string) (s Sidecar, problems []error, err error) {
 	s = NewSidecar()
 	flags := s.flags()
-	if s.Command, err = flags.parse(args); err != nil {
+	s.Command, err = flags.parse(args)
+	if err != nil {
 		return s, nil, err
 	}
 	problems = flags.readVariables(getenv)

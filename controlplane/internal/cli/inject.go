@@ -140,13 +140,15 @@ func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, 
 		}
 		i.cluster, i.injector = c, c.Config.Injector
 		i.injector.PullSecrets = nil
-		if i.injector.NativeSidecars, err = c.HasNativeSidecars(); err != nil {
+		i.injector.NativeSidecars, err = c.HasNativeSidecars()
+		if err != nil {
 			i.warn("no sidecar is made native: " + explain(err))
 		}
 		i.injector.Profiles, i.injector.Image = c.Profiles, cmp.Or(i.injector.Image, c.Image)
 		return c.PublicKeys(ctx)
 	}
-	if keys, err = token.ParseKeys(i.publicKeys); err != nil {
+	keys, err = token.ParseKeys(i.publicKeys)
+	if err != nil {
 		return nil, usageError("--public-key: " + err.Error())
 	}
 	i.injector.Profiles, err = profile.LoadFile(i.profilesFile)

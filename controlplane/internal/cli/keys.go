@@ -72,7 +72,8 @@ func (a *app) editRing(ctx context.Context, edit func(signing.Ring) (signing.Rin
 		if err != nil {
 			return fmt.Errorf("%s in Secret %s is damaged: %w", signing.Field, installation.KeysSecret, err)
 		}
-		if ring, err = edit(ring); err != nil {
+		ring, err = edit(ring)
+		if err != nil {
 			return err
 		}
 		secret.Data[signing.Field] = ring.Encode()

@@ -27,8 +27,8 @@ type profileCommand struct {
 	whenNamed, insecure bool
 }
 
-// draft is the fields of a profile that an image can tell.
-type draft struct {
+// printedProfile is the fields of a profile that an image can tell.
+type printedProfile struct {
 	Name          string   `json:"name"`
 	Images        []string `json:"images,omitempty"`
 	KnownImages   []string `json:"knownImages,omitempty"`
@@ -74,39 +74,39 @@ func (p *profileCommand) run(ctx context.Context, locations []string) error {
 	defer os.RemoveAll(scratch)
 	store := image.Store{Insecure: p.insecure, Scratch: scratch, Progress: io.Discard}
 
-	var drafts []draft
+	var profiles []printedProfile
 	for _, location := range locations {
 		artifact, err := store.Read(ctx, location)
 		if err != nil {
 			return err
 		}
-		next, err := p.describe(artifact, drafts)
+		next, err := p.describe(artifact, profiles)
 		if err != nil {
 			return fmt.Errorf("%s: %w", location, err)
 		}
-		drafts = append(drafts, next)
+		profiles = append(profiles, next)
 	}
-	return p.print(drafts)
+	return p.print(profiles)
 }
 
-func (p *profileCommand) describe(artifact image.Artifact, earlier []draft) (draft, error) {
+func (p *profileCommand) describe(artifact image.Artifact, earlier []printedProfile) (printedProfile, error) {
 	named := cmp.Or(p.repository, artifact.Name)
 	if named == "" {
-		return draft{}, errors.New("the archive does not name its image; give the name with --repository")
+		return printedProfile{}, errors.New("the archive does not name its image; give the name with --repository")
 	}
 	repository, err := image.Repository(named)
 	if err != nil {
-		return draft{}, err
+		return printedProfile{}, err
 	}
 	start, err := image.StartOf(artifact)
 	if err != nil {
-		return draft{}, err
+		return printedProfile{}, err
 	}
 	if len(start.Entrypoint) > 0 && start.Entrypoint[0] == "/init" {
 		p.warn(repository + " may use s6-overlay, which refuses to run under initd; if so, leave this profile out and use " + names.Method + "=native")
 	}
 
-	d := draft{
+	d := printedProfile{
 		Name: freeName(path.Base(repository), earlier), Images: []string{repository},
 		Entrypoint: start.Entrypoint, CommandInArgs: len(start.Entrypoint) == 0, Args: start.Cmd, StopSignal: string(start.StopSignal),
 	}
@@ -118,21 +118,21 @@ func (p *profileCommand) describe(artifact image.Artifact, earlier []draft) (dra
 }
 
 // freeName keeps clear of the built-in names, which would make the profile an override.
-func freeName(base string, earlier []draft) string {
+func freeName(base string, earlier []printedProfile) string {
 	builtin := profile.Builtin()
 	name := base
-	for n := 2; builtin.Named(name) != nil || slices.ContainsFunc(earlier, func(d draft) bool { return d.Name == name }); n++ {
+	for n := 2; builtin.Named(name) != nil || slices.ContainsFunc(earlier, func(d printedProfile) bool { return d.Name == name }); n++ {
 		name = fmt.Sprintf("%s-%d", base, n)
 	}
 	return name
 }
 
-func (p *profileCommand) print(drafts []draft) error {
+func (p *profileCommand) print(profiles []printedProfile) error {
 	if p.output.chosen == "json" {
-		return json.NewEncoder(p.Out).Encode(drafts)
+		return json.NewEncoder(p.Out).Encode(profiles)
 	}
 	var text strings.Builder
-	for _, d := range drafts {
+	for _, d := range profiles {
 		if len(d.Images) > 0 {
 			fmt.Fprintf(&text, "# Every container of this image is a sidecar, unless %s names it.\n", names.Workload)
 		}

@@ -128,7 +128,10 @@ func (r *rescueCommand) rescueAll(ctx context.Context, rescues []*manualstop.Res
 	})
 	close(failures)
 	failed := len(failures)
-	if failed <= 1 {
+	if failed == 0 {
+		return nil
+	}
+	if failed == 1 {
 		return <-failures
 	}
 	for failure := range failures {

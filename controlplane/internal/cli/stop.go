@@ -44,7 +44,8 @@ func (a *app) stop(ctx context.Context, args []string, force bool) error {
 	var unread error
 	if err := c.EachPod(ctx, selection, func(pod *corev1.Pod) {
 		summary, err := c.Summarize(ctx, pod)
-		pods, unread = append(pods, summary), cmp.Or(unread, err)
+		pods = append(pods, summary)
+		unread = cmp.Or(unread, err)
 	}); err != nil {
 		return err
 	}

@@ -66,7 +66,8 @@ func (w *wrapImageCommand) run(ctx context.Context, source, destination string) 
 	if err != nil {
 		return err
 	}
-	if artifact, err = wrapper.Wrap(artifact); err != nil {
+	artifact, err = wrapper.Wrap(artifact)
+	if err != nil {
 		return err
 	}
 	artifact.Name = cmp.Or(w.tag, artifact.Name)
@@ -79,10 +80,12 @@ func (w *wrapImageCommand) run(ctx context.Context, source, destination string) 
 
 func (w *wrapImageCommand) wrapper(ctx context.Context) (wrapper image.Wrapper, err error) {
 	wrapper.Progress = w.ErrOut
-	if wrapper.Keys, err = token.ParseKeys(w.publicKeys); err != nil {
+	wrapper.Keys, err = token.ParseKeys(w.publicKeys)
+	if err != nil {
 		return wrapper, usageError("--public-key: " + err.Error())
 	}
-	if wrapper.Profiles, err = profile.LoadFile(w.profilesFile); err != nil {
+	wrapper.Profiles, err = profile.LoadFile(w.profilesFile)
+	if err != nil {
 		return wrapper, err
 	}
 	if len(wrapper.Keys) == 0 {
@@ -101,7 +104,8 @@ func (w *wrapImageCommand) wrapper(ctx context.Context) (wrapper image.Wrapper, 
 			}
 		}
 	}
-	if wrapper.Profile = wrapper.Profiles.Named(w.profile); w.profile != "" && wrapper.Profile == nil {
+	wrapper.Profile = wrapper.Profiles.Named(w.profile)
+	if w.profile != "" && wrapper.Profile == nil {
 		return wrapper, usageError(fmt.Sprintf("--profile: there is no profile named %q", w.profile))
 	}
 	wrapper.Initd, err = w.loadInitd()

@@ -31,7 +31,8 @@ func TestNothingThatDecidesAStopGoesUnreadInSilence(t *testing.T) {
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
-			switch answer := tc.answers[path.Base(r.URL.Path)]; answer {
+			answer := tc.answers[path.Base(r.URL.Path)]
+			switch answer {
 			case forbidden:
 				w.WriteHeader(http.StatusForbidden)
 			case absent:

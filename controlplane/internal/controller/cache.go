@@ -119,7 +119,8 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 
 // ListPods visits the pods that can finish, a page at a time, and returns the list's resource version.
 func ListPods(ctx context.Context, pods coreclient.PodInterface, labels string, visit func(*corev1.Pod)) (string, error) {
-	for options := (metav1.ListOptions{FieldSelector: canFinish, LabelSelector: labels, Limit: pageSize}); ; {
+	options := metav1.ListOptions{FieldSelector: canFinish, LabelSelector: labels, Limit: pageSize}
+	for {
 		page, err := pods.List(ctx, options)
 		if err != nil {
 			return "", err
@@ -127,8 +128,9 @@ func ListPods(ctx context.Context, pods coreclient.PodInterface, labels string, 
 		for i := range page.Items {
 			visit(&page.Items[i])
 		}
-		if options.Continue = page.Continue; page.Continue == "" {
+		if page.Continue == "" {
 			return page.ResourceVersion, nil
 		}
+		options.Continue = page.Continue
 	}
 }

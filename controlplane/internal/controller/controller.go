@@ -25,15 +25,15 @@ import (
 
 const (
 	workers = 32
-	// workerPatience is how long a worker waits for one sidecar before it moves on to the next.
-	workerPatience = 25 * time.Millisecond
+	// workerWait is how long a worker waits for one sidecar before it moves on to the next.
+	workerWait = 25 * time.Millisecond
 
 	firstRetry   = 100 * time.Millisecond
 	longestRetry = 30 * time.Second
-	// A sidecar that has not answered for hopelessAfter is called and annotated only at these intervals.
-	hopelessAfter      = 10 * time.Minute
-	hopelessCall       = 5 * time.Minute
-	hopelessAnnotation = time.Hour
+	// A sidecar that has not answered for slowRetriesAfter is called and annotated only at these intervals.
+	slowRetriesAfter       = 10 * time.Minute
+	slowCallInterval       = 5 * time.Minute
+	slowAnnotationInterval = time.Hour
 )
 
 // Client is the part of the API that we use.
@@ -41,8 +41,8 @@ type Client interface {
 	CoreV1() coreclient.CoreV1Interface
 }
 
-// Courier delivers stops.
-type Courier interface {
+// Sender delivers stops.
+type Sender interface {
 	Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *delivery.Failure)
 	Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *delivery.Failure
 	CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool
@@ -60,7 +60,7 @@ type Config struct {
 	Notes  func(*corev1.Pod, policy.Defaults) []inject.Note
 	DryRun bool
 
-	Courier Courier
+	Sender  Sender
 	Record  func(events.Event)
 	Metrics *metrics.Metrics
 	Log     zerolog.Logger
@@ -71,7 +71,7 @@ type Controller struct {
 	Config
 	scopes   scopes
 	queue    workqueue.TypedRateLimitingInterface[task]
-	progress ledger
+	progress progressStore
 }
 
 // task is one sidecar of a pod or, with no container, the notes on its spec.
@@ -187,7 +187,7 @@ func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) {
 	})
 	select {
 	case <-done:
-	case <-time.After(workerPatience):
+	case <-time.After(workerWait):
 	}
 }
 

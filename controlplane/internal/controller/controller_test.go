@@ -31,8 +31,8 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// world runs a controller on a fake API and a fake clock. A pod's name says how its initd behaves.
-type world struct {
+// fixture runs a controller on a fake API and a fake clock. A pod's name says how its initd behaves.
+type fixture struct {
 	*testing.T
 	*Controller
 	mu       sync.Mutex
@@ -40,33 +40,35 @@ type world struct {
 	recorded []events.Reason
 }
 
-func inWorld(t *testing.T, test func(*world)) { inWorldWith(t, func(*Config) {}, test) }
+func withController(t *testing.T, test func(*fixture)) {
+	withConfiguredController(t, func(*Config) {}, test)
+}
 
-func inWorldWith(t *testing.T, configure func(*Config), test func(*world)) {
+func withConfiguredController(t *testing.T, configure func(*Config), test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, calls: map[string]int{}}
+		f := &fixture{T: t, calls: map[string]int{}}
 		config := Config{
 			Client: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), Profiles: profile.Builtin(),
-			Courier: w, Metrics: metrics.New(), Log: zerolog.Nop(),
+			Sender: f, Metrics: metrics.New(), Log: zerolog.Nop(),
 			Record: func(event events.Event) {
-				w.mu.Lock()
-				defer w.mu.Unlock()
-				w.recorded = append(w.recorded, event.Reason)
+				f.mu.Lock()
+				defer f.mu.Unlock()
+				f.recorded = append(f.recorded, event.Reason)
 			},
 		}
 		configure(&config)
-		w.Controller = New(config)
-		go w.Controller.Run(t.Context())
+		f.Controller = New(config)
+		go f.Controller.Run(t.Context())
 		time.Sleep(time.Second)
-		test(w)
+		test(f)
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // for the calls in flight
 	})
 }
 
-func (w *world) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (bool, *delivery.Failure) {
-	w.mu.Lock()
-	w.calls[pod.Name]++
-	w.mu.Unlock()
+func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (bool, *delivery.Failure) {
+	f.mu.Lock()
+	f.calls[pod.Name]++
+	f.mu.Unlock()
 	switch {
 	case strings.HasPrefix(pod.Name, "silent"):
 		time.Sleep(time.Second)
@@ -77,24 +79,24 @@ func (w *world) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (bo
 	return pod.Name != "second", nil
 }
 
-func (w *world) Probe(_ context.Context, pod *policy.Pod, _ policy.Container) *delivery.Failure {
+func (f *fixture) Probe(_ context.Context, pod *policy.Pod, _ policy.Container) *delivery.Failure {
 	if pod.Name == "bare" {
 		return &delivery.Failure{Reason: delivery.NoInitd}
 	}
 	return nil
 }
 
-func (w *world) CanAnnotate(pod *policy.Pod, _ policy.Container) bool { return pod.Name == "silent" }
+func (f *fixture) CanAnnotate(pod *policy.Pod, _ policy.Container) bool { return pod.Name == "silent" }
 
-func (w *world) Annotate(context.Context, *policy.Pod, []policy.Container) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.calls["annotations"]++
+func (f *fixture) Annotate(context.Context, *policy.Pod, []policy.Container) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.calls["annotations"]++
 	return nil
 }
 
 // put creates or replaces a pod whose workload has just ended.
-func (w *world) put(name string, edits ...func(*corev1.Pod)) {
+func (f *fixture) put(name string, edits ...func(*corev1.Pod)) {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: name, UID: types.UID(name)},
 		Spec:       corev1.PodSpec{RestartPolicy: corev1.RestartPolicyOnFailure, Containers: []corev1.Container{{Name: "main"}, {Name: "istio-proxy"}}},
@@ -106,9 +108,9 @@ func (w *world) put(name string, edits ...func(*corev1.Pod)) {
 	for _, edit := range edits {
 		edit(pod)
 	}
-	pods := w.Client.CoreV1().Pods(pod.Namespace)
-	if _, err := pods.Update(w.Context(), pod, metav1.UpdateOptions{}); err != nil {
-		_, _ = pods.Create(w.Context(), pod, metav1.CreateOptions{})
+	pods := f.Client.CoreV1().Pods(pod.Namespace)
+	if _, err := pods.Update(f.Context(), pod, metav1.UpdateOptions{}); err != nil {
+		_, _ = pods.Create(f.Context(), pod, metav1.CreateOptions{})
 	}
 	synctest.Wait()
 }
@@ -117,107 +119,108 @@ func annotated(key, value string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
 }
 
-func (w *world) after(d time.Duration, pod string) (calls int, recorded []events.Reason) {
+func (f *fixture) after(d time.Duration, pod string) (calls int, recorded []events.Reason) {
 	time.Sleep(d)
 	synctest.Wait()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.calls[pod], slices.Clone(w.recorded)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.calls[pod], slices.Clone(f.recorded)
 }
 
-func (w *world) expect(d time.Duration, pod string, calls int, recorded ...events.Reason) {
-	w.Helper()
-	if got, gotRecorded := w.after(d, pod); got != calls || !slices.Equal(gotRecorded, recorded) {
-		w.Errorf("%s was called %d times, with Events %q; want %d and %q", pod, got, gotRecorded, calls, recorded)
+func (f *fixture) expect(d time.Duration, pod string, calls int, recorded ...events.Reason) {
+	f.Helper()
+	if got, gotRecorded := f.after(d, pod); got != calls || !slices.Equal(gotRecorded, recorded) {
+		f.Errorf("%s was called %d times, with Events %q; want %d and %q", pod, got, gotRecorded, calls, recorded)
 	}
 }
 
 func TestEachRunOfASidecarIsStoppedOnce(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.put("job")
-		w.put("job", annotated("unrelated", "change"))
-		w.expect(time.Hour, "job", 1, events.WorkloadEnded)
-		w.put("job", func(pod *corev1.Pod) { pod.Status.ContainerStatuses[1].ContainerID = "second" })
-		w.expect(0, "job", 2, events.WorkloadEnded, events.WorkloadEnded)
+	withController(t, func(f *fixture) {
+		f.put("job")
+		f.put("job", annotated("unrelated", "change"))
+		f.expect(time.Hour, "job", 1, events.WorkloadEnded)
+		f.put("job", func(pod *corev1.Pod) { pod.Status.ContainerStatuses[1].ContainerID = "second" })
+		f.expect(0, "job", 2, events.WorkloadEnded, events.WorkloadEnded)
 
-		_ = w.Client.CoreV1().Pods("jobs").Delete(w.Context(), "job", metav1.DeleteOptions{})
-		if synctest.Wait(); len(w.progress.tasks) > 0 {
-			t.Errorf("remembered: %v", w.progress.tasks)
+		_ = f.Client.CoreV1().Pods("jobs").Delete(f.Context(), "job", metav1.DeleteOptions{})
+		synctest.Wait()
+		if len(f.progress.tasks) > 0 {
+			t.Errorf("remembered: %v", f.progress.tasks)
 		}
 	})
 }
 
 func TestOnlyTheFirstReplicaRecordsTheStop(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.put("second")
-		w.expect(time.Hour, "second", 1)
+	withController(t, func(f *fixture) {
+		f.put("second")
+		f.expect(time.Hour, "second", 1)
 	})
 }
 
 func TestNoInitdGetsOneWarningAndNoHotLoop(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.put("bare")
-		if calls, recorded := w.after(10*time.Minute, "bare"); calls < 20 || calls > 32 || !slices.Equal(recorded, []events.Reason{"NoInitd"}) {
+	withController(t, func(f *fixture) {
+		f.put("bare")
+		if calls, recorded := f.after(10*time.Minute, "bare"); calls < 20 || calls > 32 || !slices.Equal(recorded, []events.Reason{"NoInitd"}) {
 			t.Errorf("%d calls in ten minutes, with Events %q", calls, recorded)
 		}
-		if overdue := w.Overdue(time.Now()); overdue["NoInitd"] != 1 {
+		if overdue := f.Overdue(time.Now()); overdue["NoInitd"] != 1 {
 			t.Errorf("overdue: %v", overdue)
 		}
 	})
 }
 
 func TestARetryDecidesAfresh(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.put("bare")
-		w.put("bare", func(pod *corev1.Pod) {
+	withController(t, func(f *fixture) {
+		f.put("bare")
+		f.put("bare", func(pod *corev1.Pod) {
 			pod.UID, pod.Status.ContainerStatuses[0].State = "a new pod", corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
 		})
-		w.expect(time.Hour, "bare", 1)
+		f.expect(time.Hour, "bare", 1)
 	})
 }
 
 func TestSilentPodsHoldNobodyUp(t *testing.T) {
-	inWorld(t, func(w *world) {
+	withController(t, func(f *fixture) {
 		for i := range 10 * workers {
-			w.put(fmt.Sprint("silent-", i))
+			f.put(fmt.Sprint("silent-", i))
 		}
-		w.put("job")
-		w.expect(10*workerPatience, "job", 1, events.WorkloadEnded) // before the first of them has timed out
+		f.put("job")
+		f.expect(10*workerWait, "job", 1, events.WorkloadEnded) // before the first of them has timed out
 	})
 }
 
 func TestLingerEndsWithNoFurtherUpdate(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.put("job", annotated(names.Linger, "30"))
-		w.expect(30*time.Second, "job", 0)
-		w.expect(time.Second, "job", 1, events.WorkloadEnded)
+	withController(t, func(f *fixture) {
+		f.put("job", annotated(names.Linger, "30"))
+		f.expect(30*time.Second, "job", 0)
+		f.expect(time.Second, "job", 1, events.WorkloadEnded)
 	})
 }
 
 func TestAPodWaitsUntilItsNamespaceIsKnown(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.put("job", func(pod *corev1.Pod) { pod.Namespace = "new" })
+	withController(t, func(f *fixture) {
+		f.put("job", func(pod *corev1.Pod) { pod.Namespace = "new" })
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "new", Labels: map[string]string{names.Enabled: "false"}}}
-		_, _ = w.Client.CoreV1().Namespaces().Create(w.Context(), namespace, metav1.CreateOptions{})
-		w.expect(time.Hour, "job", 0)
+		_, _ = f.Client.CoreV1().Namespaces().Create(f.Context(), namespace, metav1.CreateOptions{})
+		f.expect(time.Hour, "job", 0)
 		namespace.Labels = nil
-		_, _ = w.Client.CoreV1().Namespaces().Update(w.Context(), namespace, metav1.UpdateOptions{})
-		w.expect(0, "job", 1, events.WorkloadEnded)
+		_, _ = f.Client.CoreV1().Namespaces().Update(f.Context(), namespace, metav1.UpdateOptions{})
+		f.expect(0, "job", 1, events.WorkloadEnded)
 	})
 }
 
 func TestANamespacesAnnotationReachesAPodThatIsStuckAlready(t *testing.T) {
-	inWorld(t, func(w *world) {
+	withController(t, func(f *fixture) {
 		annotate := func(annotations map[string]string) {
 			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs", Annotations: annotations}}
-			_, _ = w.Client.CoreV1().Namespaces().Update(w.Context(), namespace, metav1.UpdateOptions{})
+			_, _ = f.Client.CoreV1().Namespaces().Update(f.Context(), namespace, metav1.UpdateOptions{})
 			synctest.Wait()
 		}
 		annotate(map[string]string{names.Linger: "24h"})
-		w.put("job")
-		w.expect(time.Hour, "job", 0)
+		f.put("job")
+		f.expect(time.Hour, "job", 0)
 		annotate(nil)
-		w.expect(0, "job", 1, events.WorkloadEnded)
+		f.expect(0, "job", 1, events.WorkloadEnded)
 	})
 }
 
@@ -266,10 +269,10 @@ func TestAnInjectionIsPlannedOnceForEachPod(t *testing.T) {
 	countPlans := func(c *Config) {
 		c.Notes = func(*corev1.Pod, policy.Defaults) []inject.Note { plans++; return nil }
 	}
-	inWorldWith(t, countPlans, func(w *world) {
-		w.put("job")
-		w.put("job", annotated("unrelated", "change"))
-		w.put("job", func(pod *corev1.Pod) { pod.UID = "a new pod" })
+	withConfiguredController(t, countPlans, func(f *fixture) {
+		f.put("job")
+		f.put("job", annotated("unrelated", "change"))
+		f.put("job", func(pod *corev1.Pod) { pod.UID = "a new pod" })
 		if plans != 2 {
 			t.Errorf("%d plans for two pods", plans)
 		}
@@ -277,12 +280,12 @@ func TestAnInjectionIsPlannedOnceForEachPod(t *testing.T) {
 }
 
 func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.put("silent")
-		callsBefore, _ := w.after(time.Hour, "silent")
-		annotationsBefore, _ := w.after(0, "annotations")
-		calls, recorded := w.after(10*time.Hour, "silent")
-		annotations, _ := w.after(0, "annotations")
+	withController(t, func(f *fixture) {
+		f.put("silent")
+		callsBefore, _ := f.after(time.Hour, "silent")
+		annotationsBefore, _ := f.after(0, "annotations")
+		calls, recorded := f.after(10*time.Hour, "silent")
+		annotations, _ := f.after(0, "annotations")
 		if calls, annotations := calls-callsBefore, annotations-annotationsBefore; calls < 100 || calls > 120 || annotations < 9 || annotations > 10 {
 			t.Errorf("%d calls and %d annotations in ten hours", calls, annotations)
 		}
@@ -294,11 +297,11 @@ func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
 }
 
 func TestADryRunPromisesOnlyWhatItCouldDo(t *testing.T) {
-	inWorldWith(t, func(c *Config) { c.DryRun = true }, func(w *world) {
-		w.put("bare")
-		w.expect(time.Minute, "bare", 0, "NoInitd")
-		w.put("job")
-		w.expect(time.Minute, "job", 0, "NoInitd", events.DryRun)
+	withConfiguredController(t, func(c *Config) { c.DryRun = true }, func(f *fixture) {
+		f.put("bare")
+		f.expect(time.Minute, "bare", 0, "NoInitd")
+		f.put("job")
+		f.expect(time.Minute, "job", 0, "NoInitd", events.DryRun)
 	})
 }
 
@@ -310,11 +313,11 @@ func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
 			name, _ := action.(clienttesting.ListAction).GetListRestrictions().Fields.RequiresExactMatch("metadata.name")
 			return action.GetNamespace() == "gone" || name == "gone", nil, apierrors.NewForbidden(corev1.Resource(resource), "", errors.New("no Role"))
 		})
-		inWorldWith(t, func(c *Config) { c.Client, c.Namespaces = client, []string{"gone", "jobs"} }, func(w *world) {
-			w.put("job")
-			w.expect(0, "job", 1, events.WorkloadEnded)
-			if !w.Synced() || w.Unwatched() != 1 {
-				w.Errorf("with no %s, synced is %v, and %d namespaces are unwatched", resource, w.Synced(), w.Unwatched())
+		withConfiguredController(t, func(c *Config) { c.Client, c.Namespaces = client, []string{"gone", "jobs"} }, func(f *fixture) {
+			f.put("job")
+			f.expect(0, "job", 1, events.WorkloadEnded)
+			if !f.Synced() || f.Unwatched() != 1 {
+				f.Errorf("with no %s, synced is %v, and %d namespaces are unwatched", resource, f.Synced(), f.Unwatched())
 			}
 		})
 	}

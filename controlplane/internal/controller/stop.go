@@ -43,12 +43,12 @@ func (s *stop) attempt(ctx context.Context) {
 	}
 
 	warnAt := s.state.failingSince.Add(warnAfter)
-	if !s.DryRun && s.Courier.CanAnnotate(s.pod, s.sidecar) {
+	if !s.DryRun && s.Sender.CanAnnotate(s.pod, s.sidecar) {
 		s.annotate(ctx)
 		warnAt = warnAt.Add(s.pod.GraceFor(s.sidecar)) // nothing acknowledges an annotation but the sidecar's exit
 	}
-	if s.hopeless() {
-		s.queue.AddAfter(s.task, hopelessCall)
+	if s.retriesSlowly() {
+		s.queue.AddAfter(s.task, slowCallInterval)
 	} else {
 		s.queue.AddRateLimited(s.task)
 	}
@@ -60,11 +60,11 @@ func (s *stop) attempt(ctx context.Context) {
 	}
 }
 
-func (s *stop) hopeless() bool { return time.Since(s.state.failingSince) >= hopelessAfter }
+func (s *stop) retriesSlowly() bool { return time.Since(s.state.failingSince) >= slowRetriesAfter }
 
 // call counts a stop only if initd says that it was the first, which it tells one replica.
 func (s *stop) call(ctx context.Context) *delivery.Failure {
-	first, failure := s.Courier.Call(ctx, s.pod, s.sidecar)
+	first, failure := s.Sender.Call(ctx, s.pod, s.sidecar)
 	if failure != nil {
 		return failure
 	}
@@ -82,7 +82,7 @@ func (s *stop) call(ctx context.Context) *delivery.Failure {
 
 // probe is the dry run's call. It promises a stop only if an initd would take one.
 func (s *stop) probe(ctx context.Context) *delivery.Failure {
-	if failure := s.Courier.Probe(ctx, s.pod, s.sidecar); failure != nil {
+	if failure := s.Sender.Probe(ctx, s.pod, s.sidecar); failure != nil {
 		failure.Message = "dry run: " + failure.Message
 		return failure
 	}
@@ -94,11 +94,11 @@ func (s *stop) probe(ctx context.Context) *delivery.Failure {
 }
 
 func (s *stop) annotate(ctx context.Context) {
-	if s.hopeless() && time.Since(s.state.lastAnnotation) < hopelessAnnotation {
+	if s.retriesSlowly() && time.Since(s.state.lastAnnotation) < slowAnnotationInterval {
 		return
 	}
 	s.state.lastAnnotation = time.Now()
-	if err := s.Courier.Annotate(ctx, s.pod, s.verdict.Stop()); err != nil {
+	if err := s.Sender.Annotate(ctx, s.pod, s.verdict.Stop()); err != nil {
 		s.count(metrics.RouteAnnotation, metrics.ResultFailed)
 		s.Log.Warn().Err(err).Stringer("pod", s.task.pod).Msg("cannot use the annotation route")
 		return

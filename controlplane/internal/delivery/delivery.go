@@ -34,8 +34,8 @@ const (
 	renewBefore = 2 * time.Minute
 )
 
-// Courier delivers stops.
-type Courier struct {
+// Sender delivers stops.
+type Sender struct {
 	Keys func() signing.Ring
 	// Pods is nil if the annotation route is off.
 	Pods coreclient.PodsGetter
@@ -44,9 +44,9 @@ type Courier struct {
 }
 
 // Call sends Kill, and reports whether it was the first.
-func (c *Courier) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *Failure) {
+func (s *Sender) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *Failure) {
 	request := &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: "the workload has ended"}
-	failure = c.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) (err error) {
+	failure = s.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) (err error) {
 		first, err = client.Kill(ctx, address, signed, request)
 		return err
 	})
@@ -54,8 +54,8 @@ func (c *Courier) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 }
 
 // Probe fails wherever Call would, but stops nothing.
-func (c *Courier) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *Failure {
-	return c.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) error {
+func (s *Sender) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *Failure {
+	return s.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) error {
 		_, err := client.StatusWithToken(ctx, address, signed)
 		return err
 	})
@@ -64,17 +64,17 @@ func (c *Courier) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Con
 type sendFunc func(ctx context.Context, address, signed string) error
 
 // send tries each port. An initd that chose its own is the one that accepts the token.
-func (c *Courier) send(ctx context.Context, pod *policy.Pod, sidecar policy.Container, try sendFunc) (failure *Failure) {
+func (s *Sender) send(ctx context.Context, pod *policy.Pod, sidecar policy.Container, try sendFunc) (failure *Failure) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	signed := c.sign(pod, sidecar)
+	signed := s.sign(pod, sidecar)
 	for _, port := range sidecar.Sidecar.Ports() {
 		address := net.JoinHostPort(pod.IP, strconv.Itoa(port))
 		err := try(ctx, address, signed)
 		if err == nil {
 			return nil
 		}
-		if next := c.explain(err, address, sidecar); failure == nil || next.Reason == Refused {
+		if next := s.explain(err, address, sidecar); failure == nil || next.Reason == Refused {
 			failure = next
 		}
 		if ctx.Err() != nil {
@@ -86,19 +86,20 @@ func (c *Courier) send(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 
 // CanAnnotate reports whether the annotation could reach the sidecar, and reach it safely: a token
 // that stayed on the pod would stop the sidecar again if a rule made the workload run again.
-func (c *Courier) CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool {
-	return c.Pods != nil && sidecar.Sidecar.ReadsAnnotations && !pod.CanRestartAll
+func (s *Sender) CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool {
+	return s.Pods != nil && sidecar.Sidecar.ReadsAnnotations && !pod.CanRestartAll
 }
 
 // Annotate leaves a token for each of the sidecars on the pod, unless each has one that is still good.
-func (c *Courier) Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error {
+func (s *Sender) Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error {
 	// It need not be the one that we would sign. Replicas whose clocks differ would overwrite each other's without end.
-	if !slices.ContainsFunc(sidecars, func(sidecar policy.Container) bool { return !c.hasToken(pod, sidecar) }) {
+	lacksToken := func(sidecar policy.Container) bool { return !s.hasToken(pod, sidecar) }
+	if !slices.ContainsFunc(sidecars, lacksToken) {
 		return nil
 	}
 	tokens := make([]string, len(sidecars))
 	for i, sidecar := range sidecars {
-		tokens[i] = c.sign(pod, sidecar)
+		tokens[i] = s.sign(pod, sidecar)
 	}
 
 	var patch struct {
@@ -112,14 +113,14 @@ func (c *Courier) Annotate(ctx context.Context, pod *policy.Pod, sidecars []poli
 	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
 	options := metav1.PatchOptions{FieldManager: installation.Component}
-	if _, err := c.Pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, options); err != nil {
+	if _, err := s.Pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, options); err != nil {
 		return fmt.Errorf("writing %s: %w", names.Stop, err)
 	}
 	return nil
 }
 
-func (c *Courier) hasToken(pod *policy.Pod, sidecar policy.Container) bool {
-	keys := c.Keys().Public()
+func (s *Sender) hasToken(pod *policy.Pod, sidecar policy.Container) bool {
+	keys := s.Keys().Public()
 	// Anyone who can edit the pod can write this, so it gets no more checks than it could hold tokens of ours.
 	for _, candidate := range strings.SplitN(pod.StopTokens, ",", len(pod.Containers)) {
 		if token.Verify(candidate, keys, targetOf(pod, sidecar), time.Now().Add(renewBefore)) == nil {
@@ -133,7 +134,7 @@ func targetOf(pod *policy.Pod, sidecar policy.Container) token.Target {
 	return token.Target{PodUID: string(pod.UID), Container: sidecar.Name}
 }
 
-func (c *Courier) sign(pod *policy.Pod, sidecar policy.Container) string {
+func (s *Sender) sign(pod *policy.Pod, sidecar policy.Container) string {
 	expiry := time.Now().Truncate(tokenWindow).Add(2 * tokenWindow)
-	return token.Sign(c.Keys(), targetOf(pod, sidecar), expiry)
+	return token.Sign(s.Keys(), targetOf(pod, sidecar), expiry)
 }

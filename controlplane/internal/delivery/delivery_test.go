@@ -36,8 +36,8 @@ func podWith(sidecar policy.Sidecar) (*policy.Pod, policy.Container) {
 	return &policy.Pod{Namespace: "jobs", Name: "job", UID: "uid", IP: "127.0.0.1", Containers: []policy.Container{{Name: "main"}, proxy}}, proxy
 }
 
-// annotating returns a courier, and the pods that its patches spell.
-func annotating(t *testing.T) (*Courier, *[]corev1.Pod) {
+// annotating returns a sender, and the pods that its patches spell.
+func annotating(t *testing.T) (*Sender, *[]corev1.Pod) {
 	var patches []corev1.Pod
 	client := fake.NewSimpleClientset()
 	client.PrependReactor("patch", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
@@ -48,25 +48,25 @@ func annotating(t *testing.T) (*Courier, *[]corev1.Pod) {
 		patches = append(patches, patch)
 		return true, &patch, nil
 	})
-	return &Courier{Keys: ourKeys, Pods: client.CoreV1()}, &patches
+	return &Sender{Keys: ourKeys, Pods: client.CoreV1()}, &patches
 }
 
 func TestNoTokenIsLeftOnAPodThatCanRunAgain(t *testing.T) {
-	courier, _ := annotating(t)
+	sender, _ := annotating(t)
 	pod, proxy := podWith(policy.Sidecar{ReadsAnnotations: true})
-	if !courier.CanAnnotate(pod, proxy) {
+	if !sender.CanAnnotate(pod, proxy) {
 		t.Error("an ordinary pod cannot be annotated")
 	}
 	pod.CanRestartAll = true
-	if courier.CanAnnotate(pod, proxy) {
+	if sender.CanAnnotate(pod, proxy) {
 		t.Error("the token would stop the sidecar under the workload's next run")
 	}
 }
 
 func TestThePatchIsForThatVeryPod(t *testing.T) {
-	courier, patches := annotating(t)
+	sender, patches := annotating(t)
 	pod, proxy := podWith(policy.Sidecar{})
-	if err := courier.Annotate(t.Context(), pod, []policy.Container{proxy}); err != nil {
+	if err := sender.Annotate(t.Context(), pod, []policy.Container{proxy}); err != nil {
 		t.Fatal(err)
 	}
 	patch := (*patches)[0]
@@ -97,9 +97,9 @@ func TestAGoodTokenIsLeftAlone(t *testing.T) {
 			"from another key":            {signed(strangers, "proxy", tokenWindow), 1},
 			"rubbish":                     {strings.Repeat(",", 1000), 1},
 		} {
-			courier, patches := annotating(t)
+			sender, patches := annotating(t)
 			pod.StopTokens = tc.annotation
-			if err := courier.Annotate(t.Context(), pod, []policy.Container{proxy}); err != nil || len(*patches) != tc.patches {
+			if err := sender.Annotate(t.Context(), pod, []policy.Container{proxy}); err != nil || len(*patches) != tc.patches {
 				t.Errorf("%s: %d patches, %v", name, len(*patches), err)
 			}
 		}
@@ -143,41 +143,41 @@ func TestAProbeStopsNothingAndOneCallIsTheFirst(t *testing.T) {
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 
-	courier := &Courier{Keys: ourKeys}
+	sender := &Sender{Keys: ourKeys}
 	pod, proxy := podWith(policy.Sidecar{Port: listener.Addr().(*net.TCPAddr).Port})
-	if failure := courier.Probe(t.Context(), pod, proxy); failure != nil {
+	if failure := sender.Probe(t.Context(), pod, proxy); failure != nil {
 		t.Errorf("the probe: %v", failure)
 	}
 	for _, want := range []bool{true, false} {
-		if first, failure := courier.Call(t.Context(), pod, proxy); first != want || failure != nil {
+		if first, failure := sender.Call(t.Context(), pod, proxy); first != want || failure != nil {
 			t.Errorf("first is %v, want %v: %v", first, want, failure)
 		}
 	}
 	pod.UID = "another"
-	if failure := courier.Probe(t.Context(), pod, proxy); failure == nil || failure.Reason != Refused {
+	if failure := sender.Probe(t.Context(), pod, proxy); failure == nil || failure.Reason != Refused {
 		t.Errorf("a probe with the wrong token: %v", failure)
 	}
 }
 
 func TestAFailureNamesItsCauseAndAFixThatFits(t *testing.T) {
 	for _, tc := range []struct {
-		courier Courier
-		initd   policy.Initd
-		err     error
-		reason  Reason
-		advice  string
+		sender Sender
+		initd  policy.Initd
+		err    error
+		reason Reason
+		advice string
 	}{
-		{Courier{}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "turn on the webhook"},
-		{Courier{Webhook: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "the webhook missed it"},
-		{Courier{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "Outside a dry run"},
-		{Courier{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), NoInitd, "or the mesh intercepts"},
-		{Courier{}, policy.UnknownInitd, context.DeadlineExceeded, Unreachable, "annotation route"},
-		{Courier{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable, "that port; `kubectl lastcall stop`"},
-		{Courier{}, policy.InjectedInitd, errors.New("\x1b[2J"), Unreachable, `"\x1b[2J"`},
-		{Courier{}, policy.InjectedInitd, status.Error(codes.Unauthenticated, "expired"), Refused, "expired"},
+		{Sender{}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "turn on the webhook"},
+		{Sender{Webhook: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "the webhook missed it"},
+		{Sender{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "Outside a dry run"},
+		{Sender{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), NoInitd, "or the mesh intercepts"},
+		{Sender{}, policy.UnknownInitd, context.DeadlineExceeded, Unreachable, "annotation route"},
+		{Sender{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable, "that port; `kubectl lastcall stop`"},
+		{Sender{}, policy.InjectedInitd, errors.New("\x1b[2J"), Unreachable, `"\x1b[2J"`},
+		{Sender{}, policy.InjectedInitd, status.Error(codes.Unauthenticated, "expired"), Refused, "expired"},
 	} {
 		_, proxy := podWith(policy.Sidecar{Initd: tc.initd})
-		if got := tc.courier.explain(tc.err, "127.0.0.1:4290", proxy); got.Reason != tc.reason || !strings.Contains(got.Message, tc.advice) {
+		if got := tc.sender.explain(tc.err, "127.0.0.1:4290", proxy); got.Reason != tc.reason || !strings.Contains(got.Message, tc.advice) {
 			t.Errorf("%v: got %+v, want %s and %q", tc.err, got, tc.reason, tc.advice)
 		}
 	}

@@ -29,38 +29,39 @@ type Failure struct {
 }
 
 // adviceForNoInitd says how to end this pod, and how to spare the next.
-func (c *Courier) adviceForNoInitd() string {
+func (s *Sender) adviceForNoInitd() string {
 	const thisPod = "`kubectl lastcall rescue` ends this pod, unless that may fail it. "
 	switch {
-	case !c.Webhook:
+	case !s.Webhook:
 		return thisPod + "For new pods, turn on the webhook or swap the image with `kubectl lastcall wrap-image`"
-	case c.DryRun:
+	case s.DryRun:
 		return thisPod + "Outside a dry run the webhook would inject a new pod like this one, unless a NotWrapped Event says why not"
 	}
 	return thisPod + "It has a NotWrapped Event if the webhook could not wrap it. " +
 		"Otherwise it is older than Lastcall, or the webhook missed it: run `kubectl lastcall check`"
 }
 
-func (c *Courier) explain(err error, address string, sidecar policy.Container) *Failure {
+func (s *Sender) explain(err error, address string, sidecar policy.Container) *Failure {
 	// Whatever listens on the port wrote this text.
 	cause := fmt.Sprintf("%.160q", status.Convert(err).Message())
 	code := status.Code(err)
+	mayLackInitd := sidecar.Sidecar.Initd != policy.InjectedInitd
+	nobodyAnswers := errors.Is(err, syscall.ECONNREFUSED) || code == codes.PermissionDenied || code == codes.Unimplemented
 	switch {
 	case code == codes.Unauthenticated:
 		return &Failure{Refused, fmt.Sprintf(
 			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, and check that its image holds a key from `kubectl lastcall keys`",
 			sidecar.Name, cause)}
-	case sidecar.Sidecar.Initd == policy.InjectedInitd:
-	case errors.Is(err, syscall.ECONNREFUSED), code == codes.PermissionDenied, code == codes.Unimplemented:
-		return &Failure{NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, c.adviceForNoInitd())}
-	case code == codes.Unavailable:
+	case mayLackInitd && nobodyAnswers:
+		return &Failure{NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, s.adviceForNoInitd())}
+	case mayLackInitd && code == codes.Unavailable:
 		// A proxy takes the connection and drops it, whether or not there is an initd behind it.
 		return &Failure{NoInitd, fmt.Sprintf(
 			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. %s",
-			sidecar.Name, address, c.adviceForNoInitd())}
+			sidecar.Name, address, s.adviceForNoInitd())}
 	}
 	fix := "Let the controlplane reach that port"
-	if c.Pods == nil {
+	if s.Pods == nil {
 		fix += ", or turn on the annotation route"
 	}
 	return &Failure{Unreachable, fmt.Sprintf(

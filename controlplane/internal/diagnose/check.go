@@ -38,8 +38,8 @@ type CheckResult struct {
 	Message string `json:"message"`
 	Fix     string `json:"fix,omitempty"`
 
-	// passing is set for a failure that a rollout can cause for a moment.
-	passing bool
+	// transient is set for a failure that a rollout can cause for a moment.
+	transient bool
 }
 
 func pass(message string) CheckResult { return CheckResult{Result: passed, Message: message} }
@@ -59,8 +59,8 @@ func failure(err error, fix string) CheckResult {
 	return fail(err.Error(), fix)
 }
 
-func (r CheckResult) mayPass() CheckResult {
-	r.passing = r.Result == Failed
+func (r CheckResult) mayBeTransient() CheckResult {
+	r.transient = r.Result == Failed
 	return r
 }
 
@@ -79,7 +79,7 @@ func Check(ctx context.Context, installed *cluster.Cluster, pull bool, found fun
 		var result CheckResult
 		_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // the result stands
 			result = check(ctx)
-			return !result.passing || time.Now().After(retryUntil), nil
+			return !result.transient || time.Now().After(retryUntil), nil
 		})
 		result.Name = name
 		found(result)

@@ -32,7 +32,7 @@ func (c *checker) checkReplicas(ctx context.Context) CheckResult {
 	case wanted == 0:
 		return fail(message, scale)
 	case ready == 0:
-		return fail(message, look).mayPass()
+		return fail(message, look).mayBeTransient()
 	case ready < wanted:
 		return caution(message, look)
 	case wanted == 1:
@@ -46,7 +46,8 @@ func (c *checker) checkReplicas(ctx context.Context) CheckResult {
 func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 	var needs []authorizationv1.ResourceAttributes
 	need := func(resource authorizationv1.ResourceAttributes, verbs ...string) {
-		for _, resource.Verb = range verbs {
+		for _, verb := range verbs {
+			resource.Verb = verb
 			needs = append(needs, resource)
 		}
 	}
@@ -113,7 +114,7 @@ func (c *checker) checkKeys(ctx context.Context) CheckResult {
 	const start = "get a replica running: it writes them"
 	public, err := c.PublicKeys(ctx)
 	if err != nil {
-		return failure(err, start).mayPass()
+		return failure(err, start).mayBeTransient()
 	}
 	secret, err := c.CoreV1().Secrets(c.Home).Get(ctx, installation.KeysSecret, metav1.GetOptions{})
 	if err != nil {
@@ -125,7 +126,7 @@ func (c *checker) checkKeys(ctx context.Context) CheckResult {
 			fmt.Sprintf("restore Secret %s from a backup, or delete it while a replica is ready, which writes it back", installation.KeysSecret))
 	}
 	if !slices.Equal(ring.Public(), public) {
-		return fail("the published keys are not those in the Secret", start).mayPass()
+		return fail("the published keys are not those in the Secret", start).mayBeTransient()
 	}
 	return pass(fmt.Sprintf("%s, the newest %s", Count(len(ring), "signing key"), public[0].ID()))
 }

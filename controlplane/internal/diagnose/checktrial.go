@@ -64,10 +64,10 @@ func (c *checker) checkInjection(ctx context.Context) CheckResult {
 	}
 	admitted, err := c.admitTrial(ctx, namespace, policy.MethodInitd)
 	if err != nil {
-		return failure(err, reachWebhook).mayPass()
+		return failure(err, reachWebhook).mayBeTransient()
 	}
 	if !slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return policy.InitdIn(&c) == policy.InjectedInitd }) {
-		return fail("a trial pod in namespace "+namespace+" got no initd", reachWebhook).mayPass()
+		return fail("a trial pod in namespace "+namespace+" got no initd", reachWebhook).mayBeTransient()
 	}
 	return pass("a trial pod in namespace " + namespace + " got initd")
 }
@@ -88,12 +88,12 @@ func (c *checker) checkNativeSidecars(ctx context.Context) CheckResult {
 	if apierrors.IsInvalid(err) { // such as a probe on what is no longer a sidecar
 		return fail(err.Error(), stripped)
 	} else if err != nil {
-		return failure(err, reachWebhook).mayPass()
+		return failure(err, reachWebhook).mayBeTransient()
 	}
 	at := slices.IndexFunc(admitted.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == trialSidecar })
 	switch {
 	case at < 0:
-		return fail("the sidecar of a trial pod in namespace "+namespace+" was not made native", reachWebhook).mayPass()
+		return fail("the sidecar of a trial pod in namespace "+namespace+" was not made native", reachWebhook).mayBeTransient()
 	case !inject.IsNative(&admitted.Spec.InitContainers[at]):
 		return fail("a native sidecar in namespace "+namespace+" loses its restartPolicy, and would block its pod", stripped)
 	}

@@ -39,7 +39,7 @@ func (c *checker) checkCertificate(ctx context.Context) CheckResult {
 	}
 	bundle, err := certutil.ParseCertsPEM(webhook.ClientConfig.CABundle)
 	if err != nil {
-		return fail("the webhook's caBundle holds no certificate", fix).mayPass()
+		return fail("the webhook's caBundle holds no certificate", fix).mayBeTransient()
 	}
 	expiry := slices.MaxFunc(bundle, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
 	if time.Now().After(expiry) {

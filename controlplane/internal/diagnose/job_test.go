@@ -10,7 +10,7 @@ import (
 
 func TestHowAJobHasEnded(t *testing.T) {
 	reported := status(proxy, func(s *corev1.ContainerStatus) { s.State.Terminated.Message = `initd: {"restarts":2,"killed":true}` })
-	lastPod := tell(injected, exited("app", 3), exited(proxy, 0), reported, failed).Pod
+	lastPod := factsAfter(injected, exited("app", 3), exited(proxy, 0), reported, failed).Pod
 	for _, tc := range []struct {
 		condition batchv1.JobConditionType
 		holds     corev1.ConditionStatus

@@ -18,10 +18,10 @@ import (
 
 var now = time.Unix(1_800_000_000, 0)
 
-// story is one step in building the Facts about a Job's pod, whose workload is "app".
-type story func(*Facts)
+// step is one part of building the Facts about a Job's pod, whose workload is "app".
+type step func(*Facts)
 
-func tell(steps ...story) Facts {
+func factsAfter(steps ...step) Facts {
 	f := Facts{Now: now, Initds: map[string]*initdv1.StatusResponse{}, Pod: &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: "jobs", Name: "pod", Annotations: map[string]string{},
@@ -30,14 +30,14 @@ func tell(steps ...story) Facts {
 		Spec:   corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever},
 		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
 	}}
-	for _, step := range append([]story{with("app")}, steps...) {
-		step(&f)
+	for _, apply := range append([]step{with("app")}, steps...) {
+		apply(&f)
 	}
 	f.Summary = policy.Summarize(f.Pod, profile.Builtin())
 	return f
 }
 
-func with(name string, command ...string) story {
+func with(name string, command ...string) step {
 	return func(f *Facts) {
 		f.Pod.Spec.Containers = append(f.Pod.Spec.Containers, corev1.Container{Name: name, Command: command})
 		running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}}
@@ -45,14 +45,14 @@ func with(name string, command ...string) story {
 	}
 }
 
-func status(name string, edit func(*corev1.ContainerStatus)) story {
+func status(name string, edit func(*corev1.ContainerStatus)) step {
 	return func(f *Facts) {
 		statuses := f.Pod.Status.ContainerStatuses
 		edit(&statuses[slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == name })])
 	}
 }
 
-func exited(name string, code int32) story {
+func exited(name string, code int32) step {
 	return status(name, func(s *corev1.ContainerStatus) {
 		s.State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", FinishedAt: metav1.NewTime(now)}}
 	})
@@ -62,11 +62,11 @@ func waitingFor(reason string) corev1.ContainerState {
 	return corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}
 }
 
-func waiting(name, reason string) story {
+func waiting(name, reason string) step {
 	return status(name, func(s *corev1.ContainerStatus) { s.State, s.Ready = waitingFor(reason), false })
 }
 
-func initContainer(c corev1.Container, reason string) story {
+func initContainer(c corev1.Container, reason string) step {
 	return func(f *Facts) {
 		f.Pod.Spec.InitContainers, f.Pod.Status.Phase = append(f.Pod.Spec.InitContainers, c), corev1.PodPending
 		f.Pod.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: c.Name, Image: "our/image", State: waitingFor(reason)}}
@@ -74,18 +74,18 @@ func initContainer(c corev1.Container, reason string) story {
 	}
 }
 
-func event(reason, container string) story {
+func event(reason, container string) step {
 	return func(f *Facts) {
 		f.Events = append(f.Events, corev1.Event{Reason: reason, InvolvedObject: corev1.ObjectReference{FieldPath: events.FieldPath(container)}})
 	}
 }
 
-func proxyAnswers(response *initdv1.StatusResponse) story {
+func proxyAnswers(response *initdv1.StatusResponse) step {
 	return func(f *Facts) { f.Initds[proxy] = response }
 }
 
-func annotated(key, text string) story  { return func(f *Facts) { f.Pod.Annotations[key] = text } }
-func under(controller Controller) story { return func(f *Facts) { f.Controller = controller } }
+func annotated(key, text string) step  { return func(f *Facts) { f.Pod.Annotations[key] = text } }
+func under(controller Controller) step { return func(f *Facts) { f.Controller = controller } }
 
 const proxy = "istio-proxy"
 
@@ -118,14 +118,14 @@ func unscheduled(f *Facts) {
 }
 
 type expectation struct {
-	steps        []story
+	steps        []step
 	reason       Reason
 	message, fix string
 }
 
 func (want expectation) check(t *testing.T, name string) Diagnosis {
 	t.Helper()
-	got := Pod(tell(want.steps...))
+	got := Pod(factsAfter(want.steps...))
 	if got.Reason != want.reason || !strings.Contains(got.Message, want.message) || !strings.Contains(got.Fix, want.fix) || want.fix == "" && got.Fix != "" {
 		t.Errorf("%s: got %+v\nwant %s, %q and the fix %q", name, got, want.reason, want.message, want.fix)
 	}
@@ -137,30 +137,30 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 	restarting := &initdv1.StatusResponse{State: initdv1.State_STATE_RESTARTING, Restarts: 4, LastExitCode: new(int32(7))}
 	db := corev1.Container{Name: "db", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}
 	for name, want := range map[string]expectation{
-		"nothing":               {[]story{injected, awaits}, "WorkloadRunning", "waiting for container app", ""},
-		"a retry":               {[]story{injected, onFailure, exited("app", 1)}, "WorkloadRetrying", "will be retried", ""},
-		"a node":                {[]story{injected, unscheduled}, "WorkloadRunning", "no node", describe},
-		"its own image":         {[]story{injected, waiting("app", "ErrImagePull")}, "WorkloadRunning", "app cannot start: ErrImagePull", describe},
-		"the proxy's image":     {[]story{injected, awaits, waiting(proxy, "ErrImagePull")}, "WorkloadRunning", "istio-proxy cannot start", describe},
-		"an init container":     {[]story{injected, initContainer(corev1.Container{Name: "clone"}, "")}, "WorkloadRunning", "init container clone", ""},
-		"our image":             {[]story{injected, initContainer(corev1.Container{Name: "lastcall-install"}, "ImagePullBackOff")}, "CannotPullInitd", "our/image", "imagePullSecrets"},
-		"the hold":              {[]story{injected, awaits, notReady}, WorkloadHeld, "held until istio-proxy is ready", log},
-		"a hold that is over":   {[]story{injected, awaits, notReady, later}, "WorkloadRunning", "istio-proxy is not ready", log},
-		"the hook":              {[]story{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, WorkloadHeld, "istio-proxy", "holdTimeout"},
-		"a native sidecar":      {[]story{native, initContainer(db, "")}, WorkloadHeld, "held until db is ready", "-c db"},
-		"a dead sidecar":        {[]story{injected, exited(proxy, 137)}, SidecarDown, "istio-proxy has exited 137 for good", log},
-		"the kubelet's restart": {[]story{injected, onFailure, exited(proxy, 137)}, SidecarDown, "for the kubelet to restart it", log},
-		"initd's restart":       {[]story{injected, awaits, notReady, proxyAnswers(restarting)}, SidecarDown, "exit code 7", log},
+		"nothing":               {[]step{injected, awaits}, "WorkloadRunning", "waiting for container app", ""},
+		"a retry":               {[]step{injected, onFailure, exited("app", 1)}, "WorkloadRetrying", "will be retried", ""},
+		"a node":                {[]step{injected, unscheduled}, "WorkloadRunning", "no node", describe},
+		"its own image":         {[]step{injected, waiting("app", "ErrImagePull")}, "WorkloadRunning", "app cannot start: ErrImagePull", describe},
+		"the proxy's image":     {[]step{injected, awaits, waiting(proxy, "ErrImagePull")}, "WorkloadRunning", "istio-proxy cannot start", describe},
+		"an init container":     {[]step{injected, initContainer(corev1.Container{Name: "clone"}, "")}, "WorkloadRunning", "init container clone", ""},
+		"our image":             {[]step{injected, initContainer(corev1.Container{Name: "lastcall-install"}, "ImagePullBackOff")}, "CannotPullInitd", "our/image", "imagePullSecrets"},
+		"the hold":              {[]step{injected, awaits, notReady}, WorkloadHeld, "held until istio-proxy is ready", log},
+		"a hold that is over":   {[]step{injected, awaits, notReady, later}, "WorkloadRunning", "istio-proxy is not ready", log},
+		"the hook":              {[]step{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, WorkloadHeld, "istio-proxy", "holdTimeout"},
+		"a native sidecar":      {[]step{native, initContainer(db, "")}, WorkloadHeld, "held until db is ready", "-c db"},
+		"a dead sidecar":        {[]step{injected, exited(proxy, 137)}, SidecarDown, "istio-proxy has exited 137 for good", log},
+		"the kubelet's restart": {[]step{injected, onFailure, exited(proxy, 137)}, SidecarDown, "for the kubelet to restart it", log},
+		"initd's restart":       {[]step{injected, awaits, notReady, proxyAnswers(restarting)}, SidecarDown, "exit code 7", log},
 
-		"an unnamed sidecar": {[]story{with("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?", "`lastcall.dev/sidecars: db`"},
+		"an unnamed sidecar": {[]step{with("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?", "`lastcall.dev/sidecars: db`"},
 		"one beside others": {
-			[]story{injected, with("db"), with("logs"), annotated(names.Sidecars, "logs"), done}, "WorkloadRunning", "Is that a sidecar?",
+			[]step{injected, with("db"), with("logs"), annotated(names.Sidecars, "logs"), done}, "WorkloadRunning", "Is that a sidecar?",
 			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=logs,db",
 		},
-		"work that was named": {[]story{injected, with("db"), annotated(names.Workload, "app,db"), done}, "WorkloadRunning", "waiting for container db", ""},
-		"Argo's upload":       {[]story{injected, with("wait"), argos, done}, "WorkloadRunning", "waiting for container wait", ""},
-		"no sidecar":          {[]story{with("db")}, "NoSidecar", "no sidecar", ""},
-		"the end":             {[]story{injected, exited("app", 3), exited(proxy, 0), failed}, "Finished", "failed; app exited 3", ""},
+		"work that was named": {[]step{injected, with("db"), annotated(names.Workload, "app,db"), done}, "WorkloadRunning", "waiting for container db", ""},
+		"Argo's upload":       {[]step{injected, with("wait"), argos, done}, "WorkloadRunning", "waiting for container wait", ""},
+		"no sidecar":          {[]step{with("db")}, "NoSidecar", "no sidecar", ""},
+		"the end":             {[]step{injected, exited("app", 3), exited(proxy, 0), failed}, "Finished", "failed; app exited 3", ""},
 	} {
 		want.check(t, name)
 	}
@@ -171,27 +171,27 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 	swapped, none := proxyAnswers(&initdv1.StatusResponse{}), proxyAnswers(nil)
 	const sql = "cloud-sql-proxy"
 	for name, want := range map[string]expectation{
-		"a moment":                    {[]story{injected}, "WorkloadEnded", "stopping istio-proxy", ""},
-		"an initd that has just gone": {[]story{bare, none}, "WorkloadEnded", "stopping istio-proxy", ""},
-		"too long":                    {[]story{injected, later}, "WorkloadEnded", "stopping", stop},
-		"an uninstall":                {[]story{injected, under(NotInstalled), event("WorkloadEnded", "other")}, NoController, "not installed", stop},
-		"an uninstall, when swapped":  {[]story{bare, swapped, under(NotInstalled)}, NoController, "not installed", stop},
-		"no installation yet":         {[]story{bare, none, under(NotInstalled)}, "NoInitd", "no initd in istio-proxy, and Lastcall is not installed", rescue + " --image"},
-		"no replicas":                 {[]story{injected, under(NoReplicas)}, NoController, "is running", stop},
-		"no ready replicas":           {[]story{injected, under(NotReady)}, NoController, "is ready", stop},
-		"a replica that still works":  {[]story{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
-		"another namespace":           {[]story{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
-		"a dry run":                   {[]story{bare, under(DryRun), event("DryRun", proxy)}, "DryRun", "would be stopping", stop},
-		"a dry run that could not":    {[]story{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
-		"a firewall":                  {[]story{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
-		"the host network":            {[]story{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
+		"a moment":                    {[]step{injected}, "WorkloadEnded", "stopping istio-proxy", ""},
+		"an initd that has just gone": {[]step{bare, none}, "WorkloadEnded", "stopping istio-proxy", ""},
+		"too long":                    {[]step{injected, later}, "WorkloadEnded", "stopping", stop},
+		"an uninstall":                {[]step{injected, under(NotInstalled), event("WorkloadEnded", "other")}, NoController, "not installed", stop},
+		"an uninstall, when swapped":  {[]step{bare, swapped, under(NotInstalled)}, NoController, "not installed", stop},
+		"no installation yet":         {[]step{bare, none, under(NotInstalled)}, "NoInitd", "no initd in istio-proxy, and Lastcall is not installed", rescue + " --image"},
+		"no replicas":                 {[]step{injected, under(NoReplicas)}, NoController, "is running", stop},
+		"no ready replicas":           {[]step{injected, under(NotReady)}, NoController, "is ready", stop},
+		"a replica that still works":  {[]step{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
+		"another namespace":           {[]step{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
+		"a dry run":                   {[]step{bare, under(DryRun), event("DryRun", proxy)}, "DryRun", "would be stopping", stop},
+		"a dry run that could not":    {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
+		"a firewall":                  {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
+		"the host network":            {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
 
-		"no initd":                  {[]story{bare, noInitd, none}, "NoInitd", "no initd in istio-proxy", rescue},
-		"strict mTLS":               {[]story{bare, noInitd, swapped}, "Unreachable", "the mesh turns the controlplane's call away", stop},
-		"one or the other":          {[]story{bare, noInitd}, "NoInitd", "there is none, or the mesh intercepts", rescue},
-		"an Event that has expired": {[]story{bare, later}, "NoInitd", "there is none, or", rescue},
-		"a later stage with none":   {[]story{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue},
-		"a rescue that would fail":  {[]story{with(sql), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
+		"no initd":                  {[]step{bare, noInitd, none}, "NoInitd", "no initd in istio-proxy", rescue},
+		"strict mTLS":               {[]step{bare, noInitd, swapped}, "Unreachable", "the mesh turns the controlplane's call away", stop},
+		"one or the other":          {[]step{bare, noInitd}, "NoInitd", "there is none, or the mesh intercepts", rescue},
+		"an Event that has expired": {[]step{bare, later}, "NoInitd", "there is none, or", rescue},
+		"a later stage with none":   {[]step{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue},
+		"a rescue that would fail":  {[]step{with(sql), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
 	} {
 		want.steps = append(want.steps, done)
 		got := want.check(t, name)
@@ -202,27 +202,27 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 }
 
 func TestTheWebhooksReasonIsGivenOnce(t *testing.T) {
-	if got := Pod(tell(bare, done, noInitd, event("NotWrapped", ""), proxyAnswers(nil))); len(got.Details) != 2 {
+	if got := Pod(factsAfter(bare, done, noInitd, event("NotWrapped", ""), proxyAnswers(nil))); len(got.Details) != 2 {
 		t.Errorf("want the two Events: %q", got.Details)
 	}
 }
 
 func TestWhichTemplatesDepend(t *testing.T) {
-	madeNative := []story{native, initContainer(corev1.Container{Name: "db"}, "")}
+	madeNative := []step{native, initContainer(corev1.Container{Name: "db"}, "")}
 	for name, tc := range map[string]struct {
-		written, admitted []story
+		written, admitted []step
 		depends           Dependence
 		method            policy.Method
 	}{
 		"no sidecar":                {nil, nil, Independent, ""},
-		"injected":                  {nil, []story{injected, annotated(names.Injected, `{"method": {"name": "initd"}}`)}, Depends, policy.MethodInitd},
-		"perhaps a swapped image":   {nil, []story{bare}, Depends, policy.MethodInitd},
+		"injected":                  {nil, []step{injected, annotated(names.Injected, `{"method": {"name": "initd"}}`)}, Depends, policy.MethodInitd},
+		"perhaps a swapped image":   {nil, []step{bare}, Depends, policy.MethodInitd},
 		"made native":               {nil, madeNative, Depends, policy.MethodNative},
 		"made native in a manifest": {madeNative, madeNative, Independent, ""},
-		"opted out":                 {nil, []story{bare, annotated(names.Enabled, "false")}, Independent, ""},
+		"opted out":                 {nil, []step{bare, annotated(names.Enabled, "false")}, Independent, ""},
 	} {
-		admitted := tell(tc.admitted...)
-		if got := Template(tell(tc.written...).Pod, admitted.Pod, admitted.Summary); got.Depends != tc.depends || got.Method != tc.method {
+		admitted := factsAfter(tc.admitted...)
+		if got := Template(factsAfter(tc.written...).Pod, admitted.Pod, admitted.Summary); got.Depends != tc.depends || got.Method != tc.method {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -74,7 +74,8 @@ func Templates(ctx context.Context, c *cluster.Cluster, selection cluster.Select
 	for _, cronJob := range cronJobs.Items {
 		add("CronJob", &cronJob.ObjectMeta, cronJob.Spec.JobTemplate.Spec.Template)
 	}
-	for options.Limit = jobsPerPage; ; {
+	options.Limit = jobsPerPage
+	for {
 		jobs, err := c.BatchV1().Jobs(namespace).List(ctx, options)
 		if err != nil {
 			return result, err

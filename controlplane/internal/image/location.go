@@ -108,8 +108,9 @@ func (s Store) push(ctx context.Context, location string, artifact Artifact) err
 		return err
 	}
 	updates, pushed := make(chan v1.Update), make(chan error, 1)
+	options = append(options, remote.WithProgress(updates))
 	go func() {
-		if options := append(options, remote.WithProgress(updates)); artifact.Image != nil {
+		if artifact.Image != nil {
 			pushed <- remote.Write(reference, artifact.Image, options...)
 		} else {
 			pushed <- remote.WriteIndex(reference, artifact.Index, options...)

@@ -34,10 +34,11 @@ func (s Store) readPath(location string) (Artifact, error) {
 	if err != nil {
 		return Artifact{}, err
 	}
-	switch isLayout, err := unpackLayout(open, dir); {
-	case err != nil:
+	isLayout, err := unpackLayout(open, dir)
+	if err != nil {
 		return Artifact{}, fmt.Errorf("it is not a sound image archive: %w", err)
-	case isLayout:
+	}
+	if isLayout {
 		return readLayout(dir)
 	}
 
@@ -49,7 +50,8 @@ func (s Store) readPath(location string) (Artifact, error) {
 		return Artifact{}, fmt.Errorf("it holds %d images; save one", len(listed))
 	}
 	artifact := Artifact{Name: cmp.Or(listed[0].RepoTags...)}
-	if artifact.Image, err = tarball.Image(open, nil); err != nil {
+	artifact.Image, err = tarball.Image(open, nil)
+	if err != nil {
 		return Artifact{}, err
 	}
 	return artifact, verifyDiffIDs(artifact.Image)
@@ -84,7 +86,8 @@ func unpackLayout(open tarball.Opener, dir string) (isLayout bool, err error) {
 	defer root.Close()
 
 	var total int64
-	for archive := tar.NewReader(source); ; {
+	archive := tar.NewReader(source)
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return isLayout, nil
@@ -96,22 +99,30 @@ func unpackLayout(open tarball.Opener, dir string) (isLayout bool, err error) {
 		if header.Typeflag != tar.TypeReg || !isBlob && name != "index.json" {
 			continue
 		}
-		if total += header.Size; total > maxArchiveBytes {
+		total += header.Size
+		if total > maxArchiveBytes {
 			return false, fmt.Errorf("it unpacks to more than %d GiB", maxArchiveBytes>>30)
 		}
 		isLayout = isLayout || name == "index.json"
-		if err := root.MkdirAll(path.Dir(name), 0o700); err != nil {
-			return false, err
-		}
-		file, err := root.Create(name)
-		if err != nil {
-			return false, err
-		}
-		_, err = io.CopyN(file, archive, header.Size)
-		if err := cmp.Or(err, file.Close()); err != nil {
+		if err := unpackFile(root, name, archive); err != nil {
 			return false, err
 		}
 	}
+}
+
+func unpackFile(root *os.Root, name string, content io.Reader) error {
+	if err := root.MkdirAll(path.Dir(name), 0o700); err != nil {
+		return err
+	}
+	file, err := root.Create(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 func readLayout(dir string) (Artifact, error) {

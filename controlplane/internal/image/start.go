@@ -8,12 +8,10 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
-
-	"github.com/lastcall/lastcall/proto/human"
-
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/proto/human"
 )
 
 // Start is how the runtime starts and stops an image.
@@ -57,7 +55,8 @@ func startIn(config v1.Config) (start Start, err error) {
 	if config.StopSignal == "" {
 		return start, nil
 	}
-	if start.StopSignal, err = launch.ParseSignal(config.StopSignal); err != nil {
+	start.StopSignal, err = launch.ParseSignal(config.StopSignal)
+	if err != nil {
 		return start, fmt.Errorf("its STOPSIGNAL: %w", err)
 	}
 	return start, nil

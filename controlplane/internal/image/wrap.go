@@ -110,7 +110,8 @@ func (w Wrapper) wrapImage(source v1.Image, name string) (v1.Image, error) {
 	chosen := cmp.Or(w.Profile, w.Profiles.ByEntrypoint(entrypoint), w.Profiles.ByImage(name), profile.Custom)
 	settings := chosen.Launch(w.Keys, names.DefaultGrace)
 	if config.StopSignal != "" {
-		if settings.StopSignal, err = launch.ParseSignal(config.StopSignal); err != nil {
+		settings.StopSignal, err = launch.ParseSignal(config.StopSignal)
+		if err != nil {
 			return nil, fmt.Errorf("%s: the image's STOPSIGNAL: %w", platform, err)
 		}
 	}

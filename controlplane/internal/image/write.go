@@ -2,7 +2,6 @@ package image
 
 import (
 	"archive/tar"
-	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
@@ -34,22 +33,27 @@ func (s Store) writeArchive(location string, artifact Artifact) error {
 		return err
 	}
 
-	draft, err := os.CreateTemp(filepath.Dir(location), ".lastcall")
+	temporary, err := os.CreateTemp(filepath.Dir(location), ".lastcall")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
+	defer os.Remove(temporary.Name())
+	defer temporary.Close()
 	fmt.Fprintln(s.Progress, "writing the archive")
+	write := pack
 	if strings.HasSuffix(location, "gz") {
-		zipped := gzip.NewWriter(draft)
-		err = cmp.Or(pack(zipped, dir), zipped.Close())
-	} else {
-		err = pack(draft, dir)
+		write = packZipped
 	}
-	if err := cmp.Or(err, draft.Chmod(0o644), draft.Close()); err != nil {
+	if err := write(temporary, dir); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), location)
+	if err := temporary.Chmod(0o644); err != nil {
+		return err
+	}
+	if err := temporary.Close(); err != nil {
+		return err
+	}
+	return os.Rename(temporary.Name(), location)
 }
 
 func writeLayout(dir string, artifact Artifact, tag name.Tag) error {
@@ -107,5 +111,16 @@ func pack(out io.Writer, dir string) error {
 		_, err = io.Copy(archive, file)
 		return err
 	})
-	return cmp.Or(err, archive.Close())
+	if err != nil {
+		return err
+	}
+	return archive.Close()
+}
+
+func packZipped(out io.Writer, dir string) error {
+	zipped := gzip.NewWriter(out)
+	if err := pack(zipped, dir); err != nil {
+		return err
+	}
+	return zipped.Close()
 }

@@ -31,12 +31,6 @@ var (
 	}(injector)
 )
 
-func TestMain(m *testing.M) {
-	// Defaults that the command line can override.
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "300")
-	m.Run()
-}
-
 func must[T []byte | jsonpatch.Patch](value T, err error) T {
 	if err != nil {
 		panic(err)

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lastcall/lastcall/internal/stoporder"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/internal/stoporder"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
@@ -70,7 +70,7 @@ func drawInjector(t *rapid.T) Injector {
 }
 
 func TestInjectingTwiceChangesNothing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 300, func(t *rapid.T) {
 		injector := drawInjector(t)
 		once, _ := injector.apply(must(json.Marshal(drawPod(t))))
 		if again := injector.Plan(decode(once), keys); len(again.Patch) > 0 {
@@ -80,7 +80,7 @@ func TestInjectingTwiceChangesNothing(t *testing.T) {
 }
 
 func TestInjectionKeepsTheWorkloadAndItsPorts(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 300, func(t *rapid.T) {
 		injector, before := drawInjector(t), drawPod(t)
 		patched, _ := injector.apply(must(json.Marshal(before)))
 		after := decode(patched)
@@ -107,7 +107,7 @@ func TestInjectionKeepsTheWorkloadAndItsPorts(t *testing.T) {
 }
 
 func TestOptingOutGivesBackTheOriginalPod(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 300, func(t *rapid.T) {
 		injector, original := drawInjector(t), drawPod(t)
 		pod := original
 		for range rapid.IntRange(1, 2).Draw(t, "passes") {
@@ -115,14 +115,15 @@ func TestOptingOutGivesBackTheOriginalPod(t *testing.T) {
 		}
 		pod.Labels = map[string]string{names.Enabled: "false"}
 		undone, _ := injector.reinject(pod)
-		if undone.Labels = nil; !equality.Semantic.DeepEqual(undone, original) {
+		undone.Labels = nil
+		if !equality.Semantic.DeepEqual(undone, original) {
 			t.Fatalf("original: %s\nundone:   %s", must(json.Marshal(original)), must(json.Marshal(undone)))
 		}
 	})
 }
 
 func TestACopyThatLostPartsOfItsInjectionCanStart(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 300, func(t *rapid.T) {
 		pod, _ := injector.reinject(drawPod(t))
 		wrapped := func() (list []string) {
 			for _, c := range policy.Summarize(pod, injector.Profiles).Sidecars() {
@@ -163,7 +164,7 @@ func TestACopyThatLostPartsOfItsInjectionCanStart(t *testing.T) {
 }
 
 func TestSidecarsAreAllNativeOrNone(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 300, func(t *rapid.T) {
 		before := drawPod(t)
 		pod, result := onNewCluster.reinject(before)
 		if result.Choice.Method != policy.MethodNative {
@@ -187,7 +188,7 @@ func TestSidecarsAreAllNativeOrNone(t *testing.T) {
 
 // A hook blocks every container behind it, so no container ahead of or at a hook may wait for one behind it.
 func TestNoHoldWaitsForAContainerThatItBlocks(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 300, func(t *rapid.T) {
 		pod, _ := injector.reinject(drawPod(t))
 		containers := policy.Summarize(pod, injector.Profiles).Containers
 		for i := range pod.Spec.Containers {

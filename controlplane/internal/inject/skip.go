@@ -29,7 +29,8 @@ func (p *plan) skipPorts() {
 		words := skipWords(p.pod, skip)
 		for _, word := range words {
 			was := *word.text
-			if *word.text = was[:word.start] + withPorts(was[word.start:], ports); *word.text != was {
+			*word.text = was[:word.start] + withPorts(was[word.start:], ports)
+			if *word.text != was {
 				p.record.Edits = append(p.record.Edits, edit{InitContainer: word.container, Word: word.index, Was: &was, Now: *word.text})
 			}
 		}
@@ -73,7 +74,8 @@ func skipSettings(pod *corev1.Pod, profiles profile.Set) (settings []profile.Ski
 	var seen []*profile.Profile
 	consider := func(c *corev1.Container) {
 		if known := profiles.Match(&pod.ObjectMeta, c.Name, c.Image); known != nil && !slices.Contains(seen, known) {
-			seen, settings = append(seen, known), append(settings, known.SkipPort)
+			seen = append(seen, known)
+			settings = append(settings, known.SkipPort)
 		}
 	}
 	for i := range pod.Spec.Containers {
@@ -128,7 +130,8 @@ func withPorts(list string, ports []int) string {
 		if covers(list, port) {
 			continue
 		}
-		if list = strings.TrimRight(list, ", \t\r\n"); list != "" {
+		list = strings.TrimRight(list, ", \t\r\n")
+		if list != "" {
 			list += ","
 		}
 		list += strconv.Itoa(port)

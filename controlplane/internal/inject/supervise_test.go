@@ -83,7 +83,8 @@ func TestWhichContainersGetThePreStopHook(t *testing.T) {
 	if len(result.NotWrapped) != 1 || !strings.Contains(result.NotWrapped[0], "while odd stops") {
 		t.Errorf("warnings: %q", result.NotWrapped)
 	}
-	if pod, result = injected(names.OrderShutdown+": 'false'", containers); len(hooked(pod))+len(result.NotWrapped) > 0 {
+	pod, result = injected(names.OrderShutdown+": 'false'", containers)
+	if len(hooked(pod))+len(result.NotWrapped) > 0 {
 		t.Errorf("with no order, %q have the hook; warnings: %q", hooked(pod), result.NotWrapped)
 	}
 }
@@ -98,7 +99,8 @@ func TestOurPreStopHookDoesNotCostTheFastPath(t *testing.T) {
 func TestASidecarWithItsOwnInitdKeepsItsVariables(t *testing.T) {
 	pod, _ := injected("", `containers: [{name: main}, {name: istio-proxy}, {name: vault-agent, command: [/initd, --, vault],
   env: [{name: INITD_POD_UID, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.uid}}}]}]`)
-	if pod, _ = injector.reinject(pod); len(containerNamed(pod, "vault-agent").Env) != 1 {
+	pod, _ = injector.reinject(pod)
+	if len(containerNamed(pod, "vault-agent").Env) != 1 {
 		t.Errorf("got %v", containerNamed(pod, "vault-agent").Env)
 	}
 }

@@ -30,9 +30,9 @@ const (
 	retryDelay  = 2 * time.Second
 )
 
-// Keeper is one replica's view of the Secret. Replicas agree because each writes it only with the
+// Syncer is one replica's view of the Secret. Replicas agree because each writes it only with the
 // resource version that it read.
-type Keeper struct {
+type Syncer struct {
 	Core      coreclient.CoreV1Interface
 	Namespace string
 	Keys      *signing.Keys
@@ -45,17 +45,17 @@ type Keeper struct {
 }
 
 // Run keeps everything current until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
-	changed := k.watch(ctx)
+func (s *Syncer) Run(ctx context.Context) {
+	changed := s.watch(ctx)
 	for {
 		next := time.Minute
-		if k.Certificate != nil {
-			next = k.Certificate.Period()
+		if s.Certificate != nil {
+			next = s.Certificate.Period()
 		}
-		if err := k.sync(ctx); err != nil && ctx.Err() == nil {
+		if err := s.sync(ctx); err != nil && ctx.Err() == nil {
 			next = min(next, retryDelay)
 			if !apierrors.IsConflict(err) { // another replica was first, and the watch will say so
-				k.Log.Error().Err(err).Msg("cannot keep the keys current")
+				s.Log.Error().Err(err).Msg("cannot keep the keys current")
 			}
 		}
 		select {
@@ -67,7 +67,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) watch(ctx context.Context) <-chan struct{} {
+func (s *Syncer) watch(ctx context.Context) <-chan struct{} {
 	changed := make(chan struct{}, 1)
 	notify := func(any) {
 		select {
@@ -83,54 +83,54 @@ func (k *Keeper) watch(ctx context.Context) <-chan struct{} {
 		})
 		go informer.RunWithContext(ctx)
 	}
-	watchOne(k.Core.RESTClient(), "secrets", k.Namespace, installation.KeysSecret, &corev1.Secret{})
-	if k.Certificate != nil && k.Certificate.SelfIssued() {
-		watchOne(k.Certificate.Admission.RESTClient(), "mutatingwebhookconfigurations", "",
+	watchOne(s.Core.RESTClient(), "secrets", s.Namespace, installation.KeysSecret, &corev1.Secret{})
+	if s.Certificate != nil && s.Certificate.SelfIssued() {
+		watchOne(s.Certificate.Admission.RESTClient(), "mutatingwebhookconfigurations", "",
 			installation.WebhookConfiguration, &admissionv1.MutatingWebhookConfiguration{})
 	}
 	return changed
 }
 
-func (k *Keeper) sync(ctx context.Context) error {
+func (s *Syncer) sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	data, err := k.fillSecret(ctx)
+	data, err := s.fillSecret(ctx)
 	if err != nil {
-		err = fmt.Errorf("keeping Secret %s/%s: %w", k.Namespace, installation.KeysSecret, err)
+		err = fmt.Errorf("keeping Secret %s/%s: %w", s.Namespace, installation.KeysSecret, err)
 	}
 	// A write that only renews the certificate may fail, and what the Secret holds is still good.
 	if len(data[signing.Field]) == 0 {
 		return err
 	}
-	if _, err := signing.DecodeRing(data[signing.Field]); err == nil {
-		k.remembered = data
+	if _, damage := signing.DecodeRing(data[signing.Field]); damage == nil {
+		s.remembered = data
 	}
-	err = errors.Join(err, k.Keys.Load(ctx, data))
-	if k.Certificate != nil {
-		err = errors.Join(err, k.Certificate.Load(ctx, data))
+	err = errors.Join(err, s.Keys.Load(ctx, data))
+	if s.Certificate != nil {
+		err = errors.Join(err, s.Certificate.Load(ctx, data))
 	}
 	return err
 }
 
 // fillSecret adds what the Secret lacks, and returns its content: with an error, what it held before.
-func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
-	secret, err := k.getOrCreate(ctx)
+func (s *Syncer) fillSecret(ctx context.Context) (map[string][]byte, error) {
+	secret, err := s.getOrCreate(ctx)
 	if err != nil {
 		return nil, err
 	}
 	data := map[string][]byte{}
-	if len(secret.Data[signing.Field]) == 0 && k.remembered != nil {
-		k.Log.Warn().Msg("the signing keys were deleted; restoring them from memory")
-		maps.Copy(data, k.remembered)
+	if len(secret.Data[signing.Field]) == 0 && s.remembered != nil {
+		s.Log.Warn().Msg("the signing keys were deleted; restoring them from memory")
+		maps.Copy(data, s.remembered)
 	} else {
 		maps.Copy(data, secret.Data)
 	}
 	if err := signing.Fill(data); err != nil {
 		return nil, err
 	}
-	if k.Certificate != nil {
-		if err := k.Certificate.Fill(data); err != nil { // the keys must load all the same
-			k.Log.Error().Err(err).Msg("cannot issue a certificate")
+	if s.Certificate != nil {
+		if err := s.Certificate.Fill(data); err != nil { // the keys must load all the same
+			s.Log.Error().Err(err).Msg("cannot issue a certificate")
 		}
 	}
 	if maps.EqualFunc(data, secret.Data, bytes.Equal) {
@@ -138,7 +138,7 @@ func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
 	}
 	stored := secret.Data
 	secret.Data = data
-	if _, err := k.Core.Secrets(k.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: installation.Component}); err != nil {
+	if _, err := s.Core.Secrets(s.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: installation.Component}); err != nil {
 		return stored, err
 	}
 	return data, nil
@@ -146,11 +146,11 @@ func (k *Keeper) fillSecret(ctx context.Context) (map[string][]byte, error) {
 
 // getOrCreate creates by server-side apply because, unlike a POST, RBAC can limit that to one name.
 // No manifest lists the Secret, so no upgrade or uninstall touches it.
-func (k *Keeper) getOrCreate(ctx context.Context) (*corev1.Secret, error) {
-	secrets := k.Core.Secrets(k.Namespace)
+func (s *Syncer) getOrCreate(ctx context.Context) (*corev1.Secret, error) {
+	secrets := s.Core.Secrets(s.Namespace)
 	secret, err := secrets.Get(ctx, installation.KeysSecret, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
 		return secret, err
 	}
-	return secrets.Apply(ctx, applycore.Secret(installation.KeysSecret, k.Namespace), metav1.ApplyOptions{FieldManager: installation.Component})
+	return secrets.Apply(ctx, applycore.Secret(installation.KeysSecret, s.Namespace), metav1.ApplyOptions{FieldManager: installation.Component})
 }

@@ -51,7 +51,8 @@ func (m *Manifest) Patch(plan Planner) (err error) {
 		within = Template{Object: strings.ToLower(m.list.kind) + "/", Kind: m.list.kind}
 	}
 	for i, item := range m.list.items {
-		if m.list.items[i], err = patchDocument(item, within, m.list.indent, plan); err != nil {
+		m.list.items[i], err = patchDocument(item, within, m.list.indent, plan)
+		if err != nil {
 			return fmt.Errorf("item %d: %w", i+1, err)
 		}
 	}
@@ -71,7 +72,8 @@ func patchDocument(d yamldoc.Document, within Template, indent string, plan Plan
 	if err != nil {
 		return d, err
 	}
-	if d.JSON, err = patch.Apply(d.JSON); err != nil {
+	d.JSON, err = patch.Apply(d.JSON)
+	if err != nil {
 		return d, err
 	}
 	text, err := restyle(d.JSON, d.Text)
@@ -86,10 +88,12 @@ type search struct {
 
 // visit goes by shape, not by kind, so that lists and custom resources need no special case.
 func (s *search) visit(value json.RawMessage, path string, within Template, depth int) error {
+	if depth > maxDepth {
+		return nil
+	}
 	var items []json.RawMessage
 	var fields map[string]json.RawMessage
 	switch {
-	case depth > maxDepth:
 	case bytes.HasPrefix(value, []byte("[")) && json.Unmarshal(value, &items) == nil:
 		for i, item := range items {
 			if err := s.visit(item, fmt.Sprintf("%s/%d", path, i), within, depth+1); err != nil {

@@ -27,7 +27,8 @@ func Read(source io.Reader) ([]Manifest, error) {
 	var parser yamldoc.Parser
 	manifests := make([]Manifest, len(texts))
 	for i, text := range texts {
-		if manifests[i], err = parse(&parser, text); err != nil {
+		manifests[i], err = parse(&parser, text)
+		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", i+1, err)
 		}
 	}

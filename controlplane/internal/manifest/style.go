@@ -38,18 +38,21 @@ func inStyleOf(original, plain []byte) ([]byte, bool) {
 	encoder := yamlv3.NewEncoder(&styled)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
-	err := cmp.Or(encoder.Encode(&to), encoder.Close())
-	return styled.Bytes(), err == nil
+	if encoder.Encode(&to) != nil || encoder.Close() != nil {
+		return nil, false
+	}
+	return styled.Bytes(), true
 }
 
 // copyStyle visits each node once. kustomize's library does the same job in time that is quadratic in a list's length.
 func copyStyle(from, to *yamlv3.Node) {
 	to.HeadComment, to.LineComment, to.FootComment = from.HeadComment, from.LineComment, from.FootComment
-	switch {
-	case from.Kind != to.Kind:
-	case from.Kind == yamlv3.MappingNode:
+	if from.Kind != to.Kind {
+		return
+	}
+	if from.Kind == yamlv3.MappingNode {
 		copyMappingStyle(from, to)
-	default:
+	} else {
 		copySequenceStyle(from, to)
 	}
 }

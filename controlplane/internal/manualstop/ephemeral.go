@@ -58,7 +58,8 @@ func (r *Rescuer) addContainer(
 	}
 
 	return func(current *corev1.Pod) error {
-		switch state := policy.StatusOf(current.Status.EphemeralContainerStatuses, rescuer.Name).State; {
+		state := policy.StatusOf(current.Status.EphemeralContainerStatuses, rescuer.Name).State
+		switch {
 		case state.Waiting != nil && (strings.Contains(state.Waiting.Reason, "Err") || state.Waiting.Reason == "ImagePullBackOff"):
 			return fmt.Errorf("the ephemeral container cannot start: %s: %s", state.Waiting.Reason, state.Waiting.Message)
 		case state.Terminated != nil && state.Terminated.ExitCode == 1:

@@ -29,7 +29,8 @@ func awaitExit(
 			return false, err
 		}
 		containers := policy.Summarize(current, c.Profiles).Containers
-		switch now := containers[slices.IndexFunc(containers, func(other policy.Container) bool { return other.Name == sidecar.Name })]; {
+		now := containers[slices.Index(policy.Names(containers), sidecar.Name)]
+		switch {
 		case now.Ended():
 			outcome = fmt.Sprintf("stopped with exit code %d", now.ExitCode)
 		case now.State != policy.Running || now.ID != sidecar.ID:

@@ -171,7 +171,8 @@ func readPort(text string) (int, error) {
 // readCommand takes a JSON list, or words with a shell's quoting. It expands nothing.
 func (a *Annotations) readCommand(container, text string) (err error) {
 	var command []string
-	if text = strings.TrimSpace(text); strings.HasPrefix(text, "[") {
+	text = strings.TrimSpace(text)
+	if strings.HasPrefix(text, "[") {
 		err = json.Unmarshal([]byte(text), &command)
 	} else {
 		command, err = shellquote.Split(text)

@@ -1,19 +1,14 @@
 package policy
 
 import (
-	"flag"
 	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
-)
 
-func TestMain(m *testing.M) {
-	// Defaults that the command line can override.
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "2000")
-	m.Run()
-}
+	"github.com/lastcall/lastcall/hack/property"
+)
 
 // kubelet is a model that shares no code with the verdict. It plays a pod forward, and the test
 // watches what becomes of the workload after a stop.
@@ -96,7 +91,7 @@ func drawKubelet(t *rapid.T) *kubelet {
 
 func TestSafetyAgainstAModel(t *testing.T) {
 	stops := 0
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 2000, func(t *rapid.T) {
 		k := drawKubelet(t)
 		stopped := k.verdict().Stop()
 		for _, sidecar := range stopped {
@@ -105,7 +100,8 @@ func TestSafetyAgainstAModel(t *testing.T) {
 			}
 			k.state[sidecar.Name] = exited(0)
 		}
-		if k.sync(); len(stopped) > 0 && k.runs(workloadNames...) {
+		k.sync()
+		if len(stopped) > 0 && k.runs(workloadNames...) {
 			t.Fatalf("the workload runs after %q stopped", Names(stopped))
 		}
 		if slices.Contains(Names(stopped), "istio-proxy") && k.runs(sidecarNames...) {
@@ -119,7 +115,7 @@ func TestSafetyAgainstAModel(t *testing.T) {
 }
 
 func TestLivenessAgainstAModel(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, 2000, func(t *rapid.T) {
 		k := drawKubelet(t)
 		k.sync()
 		cannotEnd := slices.ContainsFunc(k.pod.Spec.Containers, func(c corev1.Container) bool {

@@ -27,7 +27,8 @@ func (o *OwnedPods) compile(field string) (err error) {
 	if o.PodSelector == "" {
 		return nil
 	}
-	if o.selector, err = labels.Parse(o.PodSelector); err != nil || o.selector.Empty() {
+	o.selector, err = labels.Parse(o.PodSelector)
+	if err != nil || o.selector.Empty() {
 		return fmt.Errorf("%s.podSelector %s is not a label selector such as example.com/task or app=runner", field, human.Quote(o.PodSelector))
 	}
 	return nil

@@ -1,7 +1,6 @@
 package profile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -18,8 +17,15 @@ func (p *Profile) validate() error {
 	if p.Name == "" {
 		return errors.New("name is missing")
 	}
-	return cmp.Or(p.validateMatching(), p.validateStart(), p.validateStop(), p.validateMesh(),
-		p.LeaveAlone.compile("leaveAlone"), p.NotNative.compile("notNative"))
+	for _, check := range []func() error{p.validateMatching, p.validateStart, p.validateStop, p.validateMesh} {
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	if err := p.LeaveAlone.compile("leaveAlone"); err != nil {
+		return err
+	}
+	return p.NotNative.compile("notNative")
 }
 
 func (p *Profile) validateMatching() error {

@@ -10,10 +10,9 @@ import (
 	"net/http"
 	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
-
 	"github.com/rs/zerolog"
 	admissionv1 "k8s.io/api/admission/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
@@ -32,16 +31,16 @@ type Planner func(ctx context.Context, namespace string, pod *corev1.Pod) inject
 
 // Handler is the webhook.
 type Handler struct {
-	plan    Planner
-	dryRun  bool
-	metrics *metrics.Metrics
-	log     zerolog.Logger
-	bigTurn chan struct{}
+	plan             Planner
+	dryRun           bool
+	metrics          *metrics.Metrics
+	log              zerolog.Logger
+	largeRequestSlot chan struct{}
 }
 
 // New returns a handler that applies plan. In a dry run it only says what it would do.
 func New(plan Planner, dryRun bool, m *metrics.Metrics, log zerolog.Logger) *Handler {
-	return &Handler{plan: plan, dryRun: dryRun, metrics: m, log: log, bigTurn: make(chan struct{}, 1)}
+	return &Handler{plan: plan, dryRun: dryRun, metrics: m, log: log, largeRequestSlot: make(chan struct{}, 1)}
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -55,8 +54,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if r.ContentLength < 0 || r.ContentLength > usualBodyBytes {
 		select {
-		case h.bigTurn <- struct{}{}:
-			defer func() { <-h.bigTurn }()
+		case h.largeRequestSlot <- struct{}{}:
+			defer func() { <-h.largeRequestSlot }()
 		case <-r.Context().Done():
 			return
 		}

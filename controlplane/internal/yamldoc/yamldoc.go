@@ -31,7 +31,8 @@ func Read(source io.Reader) ([]Document, error) {
 	var parser Parser
 	documents := make([]Document, len(texts))
 	for i, text := range texts {
-		if documents[i], err = parser.Parse(text); err != nil {
+		documents[i], err = parser.Parse(text)
+		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", i+1, err)
 		}
 	}

@@ -28,27 +28,20 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 	if !c.Verbose {
 		log = log.Level(zerolog.WarnLevel)
 	}
-	plot := tombstone.Reserve(c.Tombstone, log)
+	ownTombstone := tombstone.NewWriter(c.Tombstone, log)
 	if code := hold.Wait(c.Hold); code != 0 {
 		return code, nil
 	}
-	if c.skipWait != "" {
-		log.Info().Msg("not waiting, because of " + c.skipWait)
-	} else if err := c.wait(log); err != nil && c.TimeoutFatal {
-		if c.FailureFile != "" {
-			_ = os.WriteFile(c.FailureFile, fmt.Appendln(nil, "initd:", err), 0o644) // stderr gets it in any case
-		}
-		plot.Leave(c.timeoutCode)
+	if err := c.waitIfAsked(log); err != nil {
+		ownTombstone.Write(c.timeoutCode)
 		return c.timeoutCode, err // and stop nothing: a retry may find the sidecar ready
-	} else if err != nil {
-		log.Warn().Err(err).Msg("going on regardless")
 	}
 
 	outcome, err := c.runCommand(log)
 	// The kubelet may restart a container that it interrupted, after a failed liveness probe for
 	// one, whatever its exit code. Only the controller can tell.
 	if !outcome.Interrupted {
-		plot.Leave(outcome.Code)
+		ownTombstone.Write(outcome.Code)
 	}
 	if c.Shutdown && (outcome.Code == 0 || !c.KeepOnFailure) {
 		c.stopSidecars(log)
@@ -69,6 +62,26 @@ func (c *config) runCommand(log zerolog.Logger) (supervisor.Outcome, error) {
 		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
 	}
 	return child.Wait(), nil
+}
+
+// waitIfAsked fails only after a timeout that is fatal.
+func (c *config) waitIfAsked(log zerolog.Logger) error {
+	if c.skipWait != "" {
+		log.Info().Msg("not waiting, because of " + c.skipWait)
+		return nil
+	}
+	err := c.wait(log)
+	if err == nil {
+		return nil
+	}
+	if !c.TimeoutFatal {
+		log.Warn().Err(err).Msg("going on regardless")
+		return nil
+	}
+	if c.FailureFile != "" {
+		_ = os.WriteFile(c.FailureFile, fmt.Appendln(nil, "initd:", err), 0o644) // stderr gets it in any case
+	}
+	return err
 }
 
 func (c *config) wait(log zerolog.Logger) error {

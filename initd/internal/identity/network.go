@@ -28,7 +28,8 @@ const (
 
 // FindNetwork goes by /etc/hosts.
 func FindNetwork() Network {
-	switch hosts := startOf("/etc/hosts", len(hostHeader)); {
+	hosts := startOf("/etc/hosts", len(hostHeader))
+	switch {
 	case strings.HasPrefix(hosts, hostHeader):
 		return HostNetwork
 	case strings.HasPrefix(hosts, podHeader), !inKubernetes():

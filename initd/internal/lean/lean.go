@@ -38,7 +38,8 @@ func restart() {
 	if value, set := os.LookupEnv("GOMAXPROCS"); set {
 		theirs = "=" + value
 	}
-	_, _ = os.Setenv(childProcs, theirs), os.Setenv("GOMAXPROCS", "1")
+	_ = os.Setenv(childProcs, theirs)
+	_ = os.Setenv("GOMAXPROCS", "1")
 	if self, err := os.Executable(); err == nil {
 		_ = syscall.Exec(self, os.Args, os.Environ())
 	}

@@ -18,17 +18,28 @@ const openFlags = unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONB
 // That is a bare descriptor, because an os.File would unlock when it is collected.
 func Take(path string) (fd int, err error) {
 	// Locked under another name first, so that nobody sees it new and yet free.
-	draft := fmt.Sprintf("%s.%d", path, time.Now().UnixNano())
-	fd, err = unix.Open(draft, openFlags|unix.O_CREAT|unix.O_EXCL, 0o644)
+	temporary := fmt.Sprintf("%s.%d", path, time.Now().UnixNano())
+	fd, err = unix.Open(temporary, openFlags|unix.O_CREAT|unix.O_EXCL, 0o644)
 	if err != nil {
 		return 0, &os.PathError{Op: "create", Path: path, Err: err}
 	}
-	// The mode is set whatever the umask, because the reader is another user.
-	if err := errors.Join(unix.Fchmod(fd, 0o644), unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB), unix.Rename(draft, path)); err != nil {
-		_, _ = unix.Close(fd), unix.Unlink(draft)
+	if err := lockAndRename(fd, temporary, path); err != nil {
+		_ = unix.Close(fd)
+		_ = unix.Unlink(temporary)
 		return 0, &os.PathError{Op: "lock", Path: path, Err: err}
 	}
 	return fd, nil
+}
+
+func lockAndRename(fd int, from, to string) error {
+	// The mode is set whatever the umask, because the reader is another user.
+	if err := unix.Fchmod(fd, 0o644); err != nil {
+		return err
+	}
+	if err := unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB); err != nil {
+		return err
+	}
+	return unix.Rename(from, to)
 }
 
 // State is the zero value for a lock that was never taken.

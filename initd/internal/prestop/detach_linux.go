@@ -7,7 +7,8 @@ import "syscall"
 func startDetached(program string, attributes *syscall.ProcAttr) (err error) {
 	for _, flags := range []uintptr{syscall.CLONE_PARENT, 0} { // a sandbox may refuse the first
 		attributes.Sys = &syscall.SysProcAttr{Setsid: true, Cloneflags: flags}
-		if _, err = syscall.ForkExec(program, []string{HolderName}, attributes); err == nil {
+		_, err = syscall.ForkExec(program, []string{HolderName}, attributes)
+		if err == nil {
 			break
 		}
 	}

@@ -52,7 +52,8 @@ func probeURL(ctx context.Context, address string, probe launch.Probe) error {
 		return err
 	}
 	// Replaced here and not in dial, because a server may check the Host header or redirect by it.
-	if target.Host, err = resolvePodIP(target.Host); err != nil {
+	target.Host, err = resolvePodIP(target.Host)
+	if err != nil {
 		return err
 	}
 	switch target.Scheme {

@@ -71,7 +71,8 @@ func checkEnvoy(address string, body []byte) error {
 		return nil
 	}
 	var envoy struct{ State string }
-	if _ = json.Unmarshal(body, &envoy); envoy.State != "LIVE" {
+	_ = json.Unmarshal(body, &envoy)
+	if envoy.State != "LIVE" {
 		return fmt.Errorf("its state is %s", human.Quote(envoy.State))
 	}
 	return nil

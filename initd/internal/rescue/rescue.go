@@ -4,7 +4,6 @@ package rescue
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -43,13 +42,16 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	}
 	log.Warn().Stringer("grace", grace).Msg("the sidecar is still running; sending SIGKILL")
 	// The kernel shields the sidecar's PID 1 from our SIGKILL, but a second SIGTERM often cuts a drain short.
-	if err := cmp.Or(signal(id, syscall.SIGTERM), signal(id, syscall.SIGKILL)); err != nil {
-		return 1, err
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		if err := signal(id, sig); err != nil {
+			return 1, err
+		}
 	}
 	if gone(id, 2*time.Second) {
 		return 0, nil
 	}
-	return 1, errors.New("the sidecar was asked to stop, but still runs, and its PID 1 cannot be killed from here; if it is not just draining, delete the pod")
+	return 1, errors.New("the sidecar was asked to stop, but still runs, and its PID 1 cannot be killed from here; " +
+		"if it is not just draining, delete the pod")
 }
 
 // processes goes by cgroup, which stays right when the pod or the node shares its PID namespace.
@@ -77,8 +79,8 @@ func signal(containerID string, sig syscall.Signal) error {
 	return nil
 }
 
-func gone(containerID string, patience time.Duration) bool {
-	for deadline := time.Now().Add(patience); len(processes(containerID)) > 0; time.Sleep(50 * time.Millisecond) {
+func gone(containerID string, timeout time.Duration) bool {
+	for deadline := time.Now().Add(timeout); len(processes(containerID)) > 0; time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}

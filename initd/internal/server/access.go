@@ -69,7 +69,8 @@ func (a Access) check(caller, local netip.Addr, authorization []string) error {
 	case a.Self.PodUID == "" || a.Self.Container == "":
 		return status.Error(codes.Unauthenticated, "this initd cannot tell where it runs: set INITD_POD_UID and INITD_CONTAINER")
 	}
-	switch err := token.Verify(strings.TrimSpace(credential), a.Keys, a.Self, time.Now()); {
+	err := token.Verify(strings.TrimSpace(credential), a.Keys, a.Self, time.Now())
+	switch {
 	case errors.Is(err, token.ErrWrongTarget):
 		return status.Error(codes.PermissionDenied, err.Error())
 	case err != nil:

@@ -34,18 +34,22 @@ type fairListener struct {
 }
 
 func (l *fairListener) Accept() (net.Conn, error) {
-	raw, err := l.Listener.Accept()
-	for ; err == nil && l.tooFast(address(raw.RemoteAddr())); raw, err = l.Listener.Accept() {
-		_ = raw.Close()
+	for {
+		raw, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		source := address(raw.RemoteAddr())
+		if l.tooFast(source) {
+			_ = raw.Close()
+			continue
+		}
+		accepted := &connection{Conn: raw, listener: l, source: source, budget: maxConnectionBytes}
+		if evicted := l.add(accepted); evicted != nil {
+			_ = evicted.Close()
+		}
+		return accepted, nil
 	}
-	if err != nil {
-		return nil, err
-	}
-	accepted := &connection{Conn: raw, listener: l, source: address(raw.RemoteAddr()), budget: maxConnectionBytes}
-	if evicted := l.add(accepted); evicted != nil {
-		_ = evicted.Close()
-	}
-	return accepted, nil
 }
 
 func (l *fairListener) tooFast(source netip.Addr) bool {

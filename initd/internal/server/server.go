@@ -90,7 +90,8 @@ func New(sidecar Sidecar, access Access, log zerolog.Logger) *Server {
 func (s *Server) Listen(host string, ports []int) (err error) {
 	for _, port := range ports {
 		var listener net.Listener
-		if listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
+		listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		if err == nil {
 			go func() { _ = s.grpc.Serve(&fairListener{Listener: listener}) }()
 			break
 		}

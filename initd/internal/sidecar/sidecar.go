@@ -32,7 +32,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 		return 2, err
 	}
 	s := &sidecar{config: config, log: log}
-	plot := tombstone.Reserve(config.Tombstone, log)
+	ownTombstone := tombstone.NewWriter(config.Tombstone, log)
 	ready := hold.NewReadyFile(config.Readiness, log)
 	s.child = supervisor.New(config.Command, supervisor.Options{
 		Log: log, Group: config.SignalGroup, Rewrite: config.Rewrites, StopSignal: config.StopSignal.Number(),
@@ -46,7 +46,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	}
 	if err := s.child.Start(); err != nil {
 		ready.Close(supervisor.ExitCode(err), false)
-		plot.Leave(supervisor.ExitCode(err))
+		ownTombstone.Write(supervisor.ExitCode(err))
 		return supervisor.ExitCode(err), err
 	}
 	for _, problem := range problems {
@@ -63,7 +63,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	code := s.exitCode(outcome)
 	ready.Close(code, outcome.Interrupted)
 	if !outcome.Interrupted {
-		plot.Leave(code)
+		ownTombstone.Write(code)
 	}
 	s.report(code)
 	endpoint.Close()

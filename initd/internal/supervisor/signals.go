@@ -20,15 +20,20 @@ const (
 	briefly = 30 * time.Second
 )
 
-// inbox has a channel apiece for the two signals that must not be lost, because os/signal drops
+// signalChannels has a channel apiece for the two signals that must not be lost, because os/signal drops
 // what a full channel cannot take.
-type inbox struct {
+type signalChannels struct {
 	child, term, other, discarded chan os.Signal
 }
 
 // subscribe comes before the fork, or a signal that is sent as soon as the child shows would be lost.
-func subscribe() inbox {
-	in := inbox{make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan os.Signal, 256), make(chan os.Signal, 1)}
+func subscribe() signalChannels {
+	in := signalChannels{
+		child:     make(chan os.Signal, 1),
+		term:      make(chan os.Signal, 1),
+		other:     make(chan os.Signal, 256),
+		discarded: make(chan os.Signal, 1),
+	}
 	signal.Notify(in.child, unix.SIGCHLD)
 	signal.Notify(in.term, unix.SIGTERM)
 	// SIGPIPE is about our own stderr. It must end neither us nor the child.
@@ -93,17 +98,15 @@ func (s *Supervisor) tellsToEnd(sig syscall.Signal) time.Duration {
 
 // send never names a reaped process, whose ID may have a new owner.
 func (s *Supervisor) send(sig syscall.Signal) {
-	switch {
-	case s.childExited:
+	if s.childExited {
 		s.signalAll(children(), sig)
-	case s.options.Group:
-		if s.signal(-s.pid, sig) {
-			return
-		}
-		fallthrough // the child has left its group
-	default:
-		s.signal(s.pid, sig)
+		return
 	}
+	// If the child has left its group, it is signalled alone.
+	if s.options.Group && s.signal(-s.pid, sig) {
+		return
+	}
+	s.signal(s.pid, sig)
 }
 
 func (s *Supervisor) signalAll(pids []int, sig syscall.Signal) {

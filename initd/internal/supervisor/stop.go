@@ -117,18 +117,23 @@ func (s *Supervisor) killAll() {
 // that a shell was running. Only direct children are safe to signal, but each one that dies hands
 // us its own, so the stop reaches every descendant.
 func (s *Supervisor) stopOrphans() {
-	switch {
-	case s.stop == nil:
-	case s.stop.killing:
+	if s.stop == nil {
+		return
+	}
+	if s.stop.killing {
 		s.signalAll(children(), unix.SIGKILL)
-	case s.childExited:
-		for _, pid := range children() {
-			// Many programs take a second signal to mean "skip the clean-up".
-			if group, _ := unix.Getpgid(pid); s.stop.told[pid] || s.stop.groupTold && group == s.pid {
-				continue
-			}
-			s.stop.told[pid] = true
-			s.signal(pid, s.stop.signal)
+		return
+	}
+	if !s.childExited {
+		return
+	}
+	for _, pid := range children() {
+		// Many programs take a second signal to mean "skip the clean-up".
+		group, _ := unix.Getpgid(pid)
+		if s.stop.told[pid] || s.stop.groupTold && group == s.pid {
+			continue
 		}
+		s.stop.told[pid] = true
+		s.signal(pid, s.stop.signal)
 	}
 }

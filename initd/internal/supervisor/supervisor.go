@@ -53,7 +53,7 @@ type Outcome struct {
 type Supervisor struct {
 	options  Options
 	command  []string
-	signals  inbox
+	signals  signalChannels
 	terminal terminal
 	requests chan stopRequest
 	deferred chan func()
@@ -115,6 +115,7 @@ func (s *Supervisor) reap() (alone bool) {
 		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
 		switch {
 		case errors.Is(err, unix.EINTR):
+			continue
 		case err != nil:
 			return true
 		case pid == 0:

@@ -5,7 +5,6 @@
 package tombstone
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -15,10 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall/lastcall/initd/internal/lock"
-
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
+
+	"github.com/lastcall/lastcall/initd/internal/lock"
 )
 
 // Tombstone records that a container ended by itself.
@@ -27,26 +26,26 @@ type Tombstone struct {
 	At   time.Time
 }
 
-// Plot is the place for the tombstone of the calling process. Its faults are only logged: the
+// Writer writes the tombstone of the calling process. Its faults are only logged: the
 // container must run regardless, and the controller stops the sidecars if no tombstone does.
-type Plot struct {
+type Writer struct {
 	path string
 	log  zerolog.Logger
 }
 
-// Reserve marks the caller as running until it exits. With an empty path the plot does nothing.
-func Reserve(path string, log zerolog.Logger) Plot {
+// NewWriter marks the caller as running until it exits. With an empty path the Writer does nothing.
+func NewWriter(path string, log zerolog.Logger) Writer {
 	if path == "" {
-		return Plot{}
+		return Writer{}
 	}
-	if err := reserve(path); err != nil {
-		log.Error().Err(err).Str("path", path).Msg("cannot reserve the tombstone")
-		return Plot{}
+	if err := markRunning(path); err != nil {
+		log.Error().Err(err).Str("path", path).Msg("cannot prepare the tombstone")
+		return Writer{}
 	}
-	return Plot{path, log}
+	return Writer{path, log}
 }
 
-func reserve(path string) error {
+func markRunning(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -54,22 +53,29 @@ func reserve(path string) error {
 	return err
 }
 
-// LifeLock names the file that is locked while the container that reserved path runs.
+// LifeLock names the file that is locked while the container whose tombstone is path runs.
 func LifeLock(path string) string { return path + ".lock" }
 
-// Leave writes the tombstone, whole or not at all.
-func (p Plot) Leave(code int) {
-	if p.path == "" {
+// Write writes the tombstone, whole or not at all.
+func (w Writer) Write(code int) {
+	if w.path == "" {
 		return
 	}
-	draft := p.path + ".new"
-	err := cmp.Or(os.WriteFile(draft, fmt.Appendln(nil, code), 0o644), os.Chmod(draft, 0o644))
-	if err == nil {
-		err = os.Rename(draft, p.path)
+	if err := replaceFile(w.path, fmt.Appendln(nil, code)); err != nil {
+		w.log.Error().Err(err).Msg("cannot leave the tombstone")
 	}
-	if err != nil {
-		p.log.Error().Err(err).Msg("cannot leave the tombstone")
+}
+
+func replaceFile(path string, content []byte) error {
+	temporary := path + ".new"
+	if err := os.WriteFile(temporary, content, 0o644); err != nil {
+		return err
 	}
+	// The mode is set whatever the umask, because the reader is another user.
+	if err := os.Chmod(temporary, 0o644); err != nil {
+		return err
+	}
+	return os.Rename(temporary, path)
 }
 
 // Read reports false unless path holds a well-formed tombstone.

@@ -13,11 +13,11 @@ import (
 
 func TestARetryRemovesTheTombstone(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "main")
-	Reserve(path, zerolog.Nop()).Leave(3)
-	if stone, ok := Read(path); !ok || stone.Code != 3 {
-		t.Fatalf("got %+v, %v", stone, ok)
+	NewWriter(path, zerolog.Nop()).Write(3)
+	if found, ok := Read(path); !ok || found.Code != 3 {
+		t.Fatalf("got %+v, %v", found, ok)
 	}
-	Reserve(path, zerolog.Nop())
+	NewWriter(path, zerolog.Nop())
 	if _, ok := Read(path); ok {
 		t.Error("the tombstone is still there")
 	}

@@ -28,16 +28,16 @@ func AwaitTombstones(dir string, dependents []restart.Dependent, log zerolog.Log
 
 func readEnding(dir string, dependents []restart.Dependent) (ending Ending, ended bool) {
 	for _, dependent := range dependents {
-		stone, ok := tombstone.Read(filepath.Join(dir, dependent.Name))
-		if !ok || dependent.Policy.Restarts(stone.Code) {
+		found, ok := tombstone.Read(filepath.Join(dir, dependent.Name))
+		if !ok || dependent.Policy.Restarts(found.Code) {
 			return Ending{}, false
 		}
 		if dependent.Sidecar {
 			continue
 		}
-		ending.Failed = ending.Failed || stone.Code != 0
-		if stone.At.After(ending.At) {
-			ending.At = stone.At
+		ending.Failed = ending.Failed || found.Code != 0
+		if found.At.After(ending.At) {
+			ending.At = found.At
 		}
 	}
 	return ending, true

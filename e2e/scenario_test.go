@@ -40,14 +40,14 @@ var (
 	}}
 )
 
-// stage is one scenario's namespace. Pods are known by the name of the Job or pod that it made.
-type stage struct {
+// scenario has a namespace to itself. Pods are known by the name of the Job or pod that it made.
+type scenario struct {
 	*testing.T
 	route
 	namespace string
 }
 
-func (r route) stage(t *testing.T) *stage {
+func (r route) newScenario(t *testing.T) *scenario {
 	t.Helper()
 	labels := r.labels
 	if r.mesh != "" {
@@ -64,26 +64,26 @@ func (r route) stage(t *testing.T) *stage {
 		_ = kube.CoreV1().Pods(namespace).DeleteCollection(context.Background(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}, metav1.ListOptions{})
 		must(t, kube.CoreV1().Namespaces().Delete(context.Background(), namespace, metav1.DeleteOptions{}))
 	})
-	return &stage{T: t, route: r, namespace: namespace}
+	return &scenario{T: t, route: r, namespace: namespace}
 }
 
-// scenario runs play in a namespace of its own, beside the other scenarios.
-func (r route) scenario(t *testing.T, name string, play func(*stage)) {
+// scenario runs test in a namespace of its own, beside the other scenarios.
+func (r route) scenario(t *testing.T, name string, test func(*scenario)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		play(r.stage(t))
+		test(r.newScenario(t))
 	})
 }
 
 // work is a workload container that fails unless it has its proxy from start to end.
-func (s *stage) work(name, flags string) pods.Option {
+func (s *scenario) work(name, flags string) pods.Option {
 	if s.swapped || s.byHand {
-		flags += " -patient" // nothing holds the workload back on this route
+		flags += " -await-proxy" // nothing holds the workload back on this route
 	}
 	return pods.Work(name, "-proxy="+s.mesh.Admin()+" "+flags)
 }
 
-func (s *stage) spec(name string, options ...pods.Option) *corev1.Pod {
+func (s *scenario) spec(name string, options ...pods.Option) *corev1.Pod {
 	pod := pods.New(name, slices.Concat(s.options, options)...)
 	pods.Label("scenario", name)(pod)
 	if s.byHand {
@@ -94,20 +94,20 @@ func (s *stage) spec(name string, options ...pods.Option) *corev1.Pod {
 	return pod
 }
 
-func (s *stage) job(name string, options ...pods.Option) {
+func (s *scenario) job(name string, options ...pods.Option) {
 	s.Helper()
 	_, err := kube.BatchV1().Jobs(s.namespace).Create(s.Context(), pods.Job(s.spec(name, options...)), metav1.CreateOptions{})
 	must(s.T, err)
 }
 
-func (s *stage) pod(name string, options ...pods.Option) *corev1.Pod {
+func (s *scenario) pod(name string, options ...pods.Option) *corev1.Pod {
 	s.Helper()
 	pod, err := kube.CoreV1().Pods(s.namespace).Create(s.Context(), s.spec(name, options...), metav1.CreateOptions{})
 	must(s.T, err)
 	return pod
 }
 
-func (s *stage) await(name, what string, condition func(*corev1.Pod) bool) *corev1.Pod {
+func (s *scenario) await(name, what string, condition func(*corev1.Pod) bool) *corev1.Pod {
 	s.Helper()
 	pod, err := kube.AwaitPod(s.Context(), s.namespace, metav1.ListOptions{LabelSelector: "scenario=" + name}, condition)
 	if err != nil {
@@ -116,7 +116,7 @@ func (s *stage) await(name, what string, condition func(*corev1.Pod) bool) *core
 	return pod
 }
 
-func (s *stage) running(name string) *corev1.Pod {
+func (s *scenario) running(name string) *corev1.Pod {
 	s.Helper()
 	return s.await(name, "to run", func(pod *corev1.Pod) bool {
 		return pod.Status.PodIP != "" && len(pod.Status.ContainerStatuses) > 0 &&
@@ -125,20 +125,20 @@ func (s *stage) running(name string) *corev1.Pod {
 }
 
 // working returns once a workload that was started -announce is past the hold.
-func (s *stage) working(name, container string) *corev1.Pod {
+func (s *scenario) working(name, container string) *corev1.Pod {
 	s.Helper()
 	pod := s.running(name)
 	eventually(s.T, func() error { return has(s.log(pod, container), pods.Working) })
 	return pod
 }
 
-func (s *stage) exited(name, container string) *corev1.Pod {
+func (s *scenario) exited(name, container string) *corev1.Pod {
 	s.Helper()
 	return s.await(name, "to have "+container+" exit", func(pod *corev1.Pod) bool { return pods.Status(pod, container).State.Terminated != nil })
 }
 
 // release lets a workload that was started -until-released finish, and its twin.
-func (s *stage) release(name string) {
+func (s *scenario) release(name string) {
 	s.Helper()
 	s.kubectl("annotate", "pods", "-l", "scenario in ("+name+","+twinOf(name)+")", "release=now")
 }
@@ -147,7 +147,7 @@ func (s *stage) release(name string) {
 type codes map[string]int32
 
 // ends demands the phase, and exit code 0 of every container that is not in want.
-func (s *stage) ends(name string, phase corev1.PodPhase, want codes) *corev1.Pod {
+func (s *scenario) ends(name string, phase corev1.PodPhase, want codes) *corev1.Pod {
 	s.Helper()
 	pod := s.await(name, "to end", pods.Final)
 	if s.native && len(nativeSidecars(pod)) == 0 {
@@ -167,16 +167,16 @@ func (s *stage) ends(name string, phase corev1.PodPhase, want codes) *corev1.Pod
 	return pod
 }
 
-func (s *stage) succeeds(name string) *corev1.Pod {
+func (s *scenario) succeeds(name string) *corev1.Pod {
 	s.Helper()
 	return s.ends(name, corev1.PodSucceeded, nil)
 }
 
 // stillRuns shows that a container was passed over, and not merely that we looked too soon: it first
 // has the controller finish a pod that came later.
-func (s *stage) stillRuns(pod *corev1.Pod, container string) {
+func (s *scenario) stillRuns(pod *corev1.Pod, container string) {
 	s.Helper()
-	later := s.stage(s.T)
+	later := s.newScenario(s.T)
 	later.job("later", later.work("main", ""))
 	later.succeeds("later")
 	now, err := kube.CoreV1().Pods(s.namespace).Get(s.Context(), pod.Name, metav1.GetOptions{})
@@ -186,18 +186,18 @@ func (s *stage) stillRuns(pod *corev1.Pod, container string) {
 	}
 }
 
-func (s *stage) kubectl(args ...string) string {
+func (s *scenario) kubectl(args ...string) string {
 	s.Helper()
 	return run(s.T, append([]string{"kubectl", "-n", s.namespace}, args...)...)
 }
 
-func (s *stage) log(pod *corev1.Pod, container string) string {
+func (s *scenario) log(pod *corev1.Pod, container string) string {
 	s.Helper()
 	return s.kubectl("logs", pod.Name, "-c", container)
 }
 
 // events returns Lastcall's Events with that reason, or with any if it is empty.
-func (s *stage) events(pod *corev1.Pod, reason string) []corev1.Event {
+func (s *scenario) events(pod *corev1.Pod, reason string) []corev1.Event {
 	s.Helper()
 	list, err := kube.CoreV1().Events(s.namespace).List(s.Context(), metav1.ListOptions{FieldSelector: "source=lastcall,involvedObject.uid=" + string(pod.UID)})
 	must(s.T, err)
@@ -205,11 +205,12 @@ func (s *stage) events(pod *corev1.Pod, reason string) []corev1.Event {
 }
 
 // event waits for an Event, and demands that there is only one.
-func (s *stage) event(pod *corev1.Pod, reason string) corev1.Event {
+func (s *scenario) event(pod *corev1.Pod, reason string) corev1.Event {
 	s.Helper()
 	var found []corev1.Event
 	eventually(s.T, func() error {
-		if found = s.events(pod, reason); len(found) == 0 {
+		found = s.events(pod, reason)
+		if len(found) == 0 {
 			return fmt.Errorf("%s has no %s Event", pod.Name, reason)
 		}
 		return nil

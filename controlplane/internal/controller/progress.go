@@ -26,28 +26,28 @@ type progress struct {
 	notes []inject.Note
 }
 
-type ledger struct {
+type progressStore struct {
 	mu    sync.Mutex
 	tasks map[task]progress
 }
 
-func (l *ledger) get(t task) progress {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.tasks[t]
+func (s *progressStore) get(t task) progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tasks[t]
 }
 
-func (l *ledger) put(t task, p progress) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.tasks == nil {
-		l.tasks = map[task]progress{}
+func (s *progressStore) put(t task, p progress) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tasks == nil {
+		s.tasks = map[task]progress{}
 	}
-	l.tasks[t] = p
+	s.tasks[t] = p
 }
 
-func (l *ledger) forget(t task) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.tasks, t)
+func (s *progressStore) forget(t task) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.tasks, t)
 }
