@@ -3,10 +3,14 @@ run:
   build-tags: [e2e, meshes]
 linters:
   default: standard
-  enable: [bodyclose, depguard, errorlint, gocritic, gocyclo, misspell, modernize, nilerr, nolintlint, revive, unconvert, unparam, wastedassign]
+  enable: [bodyclose, depguard, errorlint, gocritic, gocyclo, lll, misspell, modernize, nilerr, nolintlint, revive,
+    unconvert, unparam, wastedassign]
   settings:
     gocyclo:
       min-complexity: 25
+    lll:
+      line-length: 140
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -25,7 +29,8 @@ linters:
           deny:
             - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto and internal}
         pure:
-          files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**", "**/internal/installation/**", "**/internal/yamldoc/**"]
+          files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**",
+            "**/internal/installation/**", "**/internal/yamldoc/**"]
           deny:
             - {pkg: k8s.io/client-go, desc: pure packages import only API types}
   exclusions:

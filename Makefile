@@ -14,19 +14,21 @@ BUILD   := go build -ldflags '$(LDFLAGS)'
 # The tags leave out gRPC's tracing pages and net/http's HTTP/2, which initd never uses.
 # initd/internal/lean/entry.go says why it has an entry point of its own. The argument is the platform.
 build_initd = go build -tags grpcnotrace,nethttpomithttp2 -ldflags '$(LDFLAGS) $(if $(filter linux-amd64 linux-arm64,$1),-E initd_entry)'
+INITDS := dist/linux-amd64/initd dist/linux-arm64/initd
 TOOLS := hack/tools.sh
 NODE  := e2e/node/node.sh with
 CONTAINERD_2 := $(CURDIR)/.tools/meshes/containerd/bin
 TAGS  := e2e
 SUITE = go test -tags $(TAGS) -count 1 -v -exec '$(CURDIR)/$(NODE)'
 
-.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own e2e-meshes robustness bench meshtools standins node released servers clean FORCE
+.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own e2e-meshes robustness bench
+.PHONY: meshtools standins node released servers clean FORCE
 .SILENT: help demo
 
 help: ## List the targets
 	awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' Makefile
 
-build: dist/linux-amd64/initd dist/linux-arm64/initd ## Build the programs into bin/
+build: $(INITDS) ## Build the programs into bin/
 	$(call build_initd,$(shell go env GOOS)-$(shell go env GOARCH)) -o bin/ ./initd
 	$(BUILD) -o bin/ ./controlplane ./controlplane/kubectl-lastcall
 	cp dist/linux-amd64/initd bin/initd-linux-amd64
@@ -43,12 +45,12 @@ push: $(if $(REGISTRY),dist/mkimage $(LINUX)) ## Push the image to REGISTRY=...,
 	dist/mkimage '$(REGISTRY)/lastcall:$(VERSION)' '$(REGISTRY)/lastcall:$(VERSION)' $(addprefix dist/,$(filter linux-%,$(PLATFORMS)))
 	hack/render.sh dist --set-string 'image.repository=$(REGISTRY)/lastcall,image.tag=$(VERSION)'
 
-dist: dist/mkimage $(LINUX) dist/linux-amd64/initd dist/linux-arm64/initd $(PLATFORMS:%=dist/%/kubectl-lastcall) ## Build the release archives into dist/
+dist: dist/mkimage $(LINUX) $(INITDS) $(PLATFORMS:%=dist/%/kubectl-lastcall) ## Build the release archives into dist/
 	$(TOOLS) helm
 	hack/render.sh dist/manifests --set-string 'image.tag=$(VERSION)'
 	hack/dist.sh '$(VERSION)' $(PLATFORMS)
 
-# The seed of the property tests: 1 in CI, and otherwise a fresh one.
+# The seed of the property tests and of the run under faults: 1 in CI, and otherwise a fresh one.
 ifndef SEED
 SEED := $(if $(CI),1,$(shell date +%s))
 endif
@@ -61,7 +63,7 @@ test: ## Run the tests that need only Go (SEED=number repeats a run)
 
 fuzz: ## Fuzz each parser for FUZZTIME=10s
 	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' proto internal initd controlplane | while IFS=': ' read -r file _ name; do \
-	  echo "$$name"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) || exit; done
+	  echo "$$name"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) -fuzzminimizetime 1s || exit; done
 
 lint: ## Lint the Go code, the API, the chart and the alert rules
 	$(TOOLS) golangci-lint buf helm promtool
@@ -77,9 +79,10 @@ generate: ## Regenerate the gRPC code and the manifests
 	buf generate
 	hack/render.sh deploy
 
-verify: dist/linux-amd64/initd dist/linux-arm64/initd ## Check that generated files are current, and that initd is at most 10 MiB
+verify: $(INITDS) ## Check that generated files are current, and that initd is at most 10 MiB
 	@before=$$(cksum proto/lastcall/*/*/*.go deploy/*.yaml); $(MAKE) -s generate && \
-	  { test "$$before" = "$$(cksum proto/lastcall/*/*/*.go deploy/*.yaml)" || { echo 'Generated files were stale; they are current now.'; exit 1; }; }
+	  { test "$$before" = "$$(cksum proto/lastcall/*/*/*.go deploy/*.yaml)" || \
+	    { echo 'Generated files were stale; they are current now.'; exit 1; }; }
 	go mod tidy -diff
 	@for initd in $^; do test $$(wc -c <$$initd) -le 10485760 || { echo "$$initd is larger than 10 MiB"; exit 1; }; done
 
@@ -97,8 +100,9 @@ e2e-meshes: TAGS := e2e,meshes
 e2e-meshes: meshtools node ## Run the scenarios on real Istio, Vault, Cloud SQL and Prometheus (root; ENVOY=path, RUN=pattern)
 	RUNTIME='$(CONTAINERD_2)' $(SUITE) -timeout 40m -parallel 4 -run 'TestMeshes/$(RUN)' ./e2e
 
-robustness: node ## Run JOBS=1000 Jobs under faults, from SEED=1 (root)
-	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args -jobs $(or $(JOBS),1000) -seed $(or $(SEED),1)
+robustness: node released ## Run JOBS=1000 Jobs under faults (root; SEED=number, FAILURE_POLICY=Fail or Ignore)
+	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args \
+	  -jobs $(or $(JOBS),1000) -seed $(SEED) -failure-policy $(or $(FAILURE_POLICY),Fail)
 
 bench: node ## Measure what docs/performance.md reports (root; RUN=pattern)
 	go build -o dist/bench ./e2e/bench

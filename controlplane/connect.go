@@ -60,7 +60,8 @@ func connect(kubeconfig string) (c clients, err error) {
 func (c clients) hasNativeSidecars(ctx context.Context, wanted config.NativeSidecars, log zerolog.Logger) bool {
 	var server struct{ GitVersion string }
 	_ = wait.PollUntilContextCancel(ctx, 2*time.Second, true, func(ctx context.Context) (bool, error) {
-		body, err := c.core.RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json").Timeout(10 * time.Second).DoRaw(ctx)
+		request := c.core.RESTClient().Get().AbsPath("/version").SetHeader("Accept", "application/json")
+		body, err := request.Timeout(10 * time.Second).DoRaw(ctx)
 		if err != nil && !apierrors.IsForbidden(err) {
 			log.Error().Err(err).Msg("cannot ask the cluster's version")
 			return false, nil

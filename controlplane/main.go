@@ -73,12 +73,14 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 		sender.Pods = client.core
 	}
 	controllerConfig := controller.Config{
-		Client: client, Namespaces: settings.WatchNamespaces, Profiles: settings.Injector.Profiles, Cluster: settings.Cluster, DryRun: settings.DryRun,
+		Client: client, Namespaces: settings.WatchNamespaces, Profiles: settings.Injector.Profiles, Cluster: settings.Cluster,
+		DryRun: settings.DryRun,
 		Sender: sender, Record: recorder.Record, Metrics: m, Log: log,
 	}
 	if settings.Webhook() {
 		secret.Certificate = &webhookcert.Certificate{
-			Admission: client.admission, Namespace: settings.Namespace, Dir: settings.CertificateDir, Lifetime: settings.CertificateLifetime, Metrics: m,
+			Admission: client.admission, Namespace: settings.Namespace, Dir: settings.CertificateDir,
+			Lifetime: settings.CertificateLifetime, Metrics: m,
 		}
 		controllerConfig.Notes = func(pod *corev1.Pod, defaults policy.Defaults) []inject.Note {
 			return settings.Injector.With(defaults).AdmissionNotes(pod)

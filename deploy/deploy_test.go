@@ -39,7 +39,8 @@ func TestRBACIsWhatTheSecurityPageLists(t *testing.T) {
 		}
 		for _, rule := range object.Rules {
 			for _, verb := range rule.Verbs {
-				granted = append(granted, strings.Join(slices.Concat([]string{object.Kind, verb}, rule.Resources, rule.ResourceNames, rule.NonResourceURLs), " "))
+				granted = append(granted,
+					strings.Join(slices.Concat([]string{object.Kind, verb}, rule.Resources, rule.ResourceNames, rule.NonResourceURLs), " "))
 			}
 		}
 	}

@@ -81,8 +81,16 @@ func strictNamespaces(t *testing.T) (namespaces []string) {
 		for _, limits := range [][]corev1.LimitRangeItem{
 			nil,
 			{{Type: container, Default: quantities("cpu=200m,memory=128Mi,ephemeral-storage=1Gi"), DefaultRequest: quantities("cpu=50m")}},
-			{{Type: container, Min: quantities("cpu=50m,memory=16Mi"), Max: quantities("cpu=200m,memory=128Mi"), MaxLimitRequestRatio: quantities("memory=4")}},
-			{{Type: container, Default: quantities("memory=64Mi,ephemeral-storage=200Mi")}, {Type: pod, Max: quantities("memory=256Mi,ephemeral-storage=500Mi")}},
+			{
+				{
+					Type: container, Min: quantities("cpu=50m,memory=16Mi"), Max: quantities("cpu=200m,memory=128Mi"),
+					MaxLimitRequestRatio: quantities("memory=4"),
+				},
+			},
+			{
+				{Type: container, Default: quantities("memory=64Mi,ephemeral-storage=200Mi")},
+				{Type: pod, Max: quantities("memory=256Mi,ephemeral-storage=500Mi")},
+			},
 		} {
 			for _, hard := range []string{"", "requests.cpu=600m,limits.memory=384Mi,requests.ephemeral-storage=600Mi"} {
 				s := security.route.newScenario(t)

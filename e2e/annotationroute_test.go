@@ -27,7 +27,8 @@ func TestAnnotationRoute(t *testing.T) {
 			contains(s.T, s.log(pod, "custom"), "token in lastcall.dev/stop", "stopped cleanly")
 			contains(s.T, s.log(pod, "linkerd-proxy"), "token in lastcall.dev/stop")
 			eventually(s.T, func() error {
-				if credits := s.events(pod, "WorkloadEnded"); len(credits) != 3 || strings.Count(fmt.Sprint(credits), "through the annotation") != 3 {
+				credits := s.events(pod, "WorkloadEnded")
+				if len(credits) != 3 || strings.Count(fmt.Sprint(credits), "through the annotation") != 3 {
 					return fmt.Errorf("want one stop for each sidecar, by the annotation: %v", credits)
 				}
 				return nil
@@ -51,7 +52,8 @@ func TestAnnotationRoute(t *testing.T) {
 		localPort.Lock()
 		defer localPort.Unlock()
 		for _, name := range []string{"first", "second"} {
-			s.job(name, pods.Work("main", "-until-released"), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"),
+			s.job(name, pods.Work("main", "-until-released"), pods.With(pods.Standin("agent", "agent")),
+				pods.Annotate(names.Sidecars, "agent"),
 				func(pod *corev1.Pod) { pod.Spec.HostNetwork = true })
 			s.running(name)
 		}

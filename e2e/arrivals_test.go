@@ -51,7 +51,9 @@ func arrivals(t *testing.T) {
 		original := s.admitted(pods.Work("main", "-print=hello"), helper(""))
 		s.unharmed("copy", copyOf(original), func(pod *corev1.Pod) { pod.Spec.InitContainers = nil })
 		// kubectl debug --copy-to drops the annotations too.
-		s.unharmed("bare-copy", copyOf(original), func(pod *corev1.Pod) { pod.Spec.InitContainers, pod.Annotations = nil, map[string]string{} })
+		s.unharmed("bare-copy", copyOf(original), func(pod *corev1.Pod) {
+			pod.Spec.InitContainers, pod.Annotations = nil, map[string]string{}
+		})
 	})
 
 	injectedIstio.natively(t, "a copy of a pod that was made native runs, opted out or not", func(s *scenario) {
@@ -71,7 +73,8 @@ func arrivals(t *testing.T) {
 	for _, r := range []route{injectedIstio, {mesh: pods.Istio, order: cluster.MeshLast}} {
 		r.scenario(t, "a wrapped proxy that the mesh makes native starts, "+string(r.order), func(s *scenario) {
 			needs(s.T, 29, "native sidecars")
-			manifest := s.manifest(cluster.Program("kubectl-lastcall"), s.work("main", "-await-proxy"), pods.Istio.Declare, pods.Annotate(pods.Native, "true"))
+			manifest := s.manifest(cluster.Program("kubectl-lastcall"), s.work("main", "-await-proxy"), pods.Istio.Declare,
+				pods.Annotate(pods.Native, "true"))
 			pod := s.unharmed("pod", copyOf(manifest))
 			if !slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == "istio-proxy" }) {
 				s.Error("the proxy is not native")

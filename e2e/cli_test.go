@@ -73,21 +73,28 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
 	s := injectedIstio.newScenario(t)
 	requests := func(pod *corev1.Pod) {
-		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"cpu": resource.MustParse("50m"), "memory": resource.MustParse("64Mi")}
+		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{
+			"cpu": resource.MustParse("50m"), "memory": resource.MustParse("64Mi"),
+		}
 	}
-	s.job("stuck", s.work("main", "-await-proxy"), s.threeSidecars, requests, func(pod *corev1.Pod) { pod.Spec.Containers[2].Command = []string{"/standin"} })
+	s.job("stuck", s.work("main", "-await-proxy"), s.threeSidecars,
+		requests, func(pod *corev1.Pod) { pod.Spec.Containers[2].Command = []string{"/standin"} })
 	s.job("busy", s.work("main", "-await-proxy -until-released"))
-	s.job("sql", pods.Work("main", ""), pods.With(pods.Standin("cloud-sql-proxy", "agent -exit=143")), pods.Annotate(pods.Unmeshed, "true"), requests)
+	s.job("sql", pods.Work("main", ""), pods.With(pods.Standin("cloud-sql-proxy", "agent -exit=143")),
+		pods.Annotate(pods.Unmeshed, "true"), requests)
 	restricted := unmeshed.newScenario(t)
 	run(t, "kubectl", "label", "namespace", restricted.namespace, "pod-security.kubernetes.io/enforce=restricted")
-	restricted.job("shared", pods.Work("main", ""), pods.With(pods.Standin("vault-agent", "agent")), func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
+	restricted.job("shared", pods.Work("main", ""),
+		pods.With(pods.Standin("vault-agent", "agent")), func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
 	stuck := s.exited("stuck", "main")
 	s.exited("sql", "main")
 	s.running("busy")
 	restricted.exited("shared", "main")
 
-	s.lastcall("status").printed("no initd in vault-agent, custom, and Lastcall is not installed", "waiting for container main", "2 stuck pods, holding 100m CPU and 128Mi")
-	if advice := s.lastcall("status", "job/sql").succeeds(); !strings.Contains(advice, "kubectl delete job") || strings.Contains(advice, "would end") {
+	s.lastcall("status").printed("no initd in vault-agent, custom, and Lastcall is not installed", "waiting for container main",
+		"2 stuck pods, holding 100m CPU and 128Mi")
+	advice := s.lastcall("status", "job/sql").succeeds()
+	if !strings.Contains(advice, "kubectl delete job") || strings.Contains(advice, "would end") {
 		t.Error("status suggests a rescue that would be skipped")
 	}
 	s.lastcall("status", "--exit-code").fails(3, "2 stuck pods")
@@ -107,7 +114,8 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	if pod := s.exited("sql", "main"); len(pod.Spec.EphemeralContainers) > 0 {
 		t.Error("a pod that a rescue fails was not skipped")
 	}
-	contains(t, s.lastcall("rescue", "--force").succeeds(), "istio-proxy stopped with exit code 0", "cloud-sql-proxy stopped with exit code 143")
+	contains(t, s.lastcall("rescue", "--force").succeeds(), "istio-proxy stopped with exit code 0",
+		"cloud-sql-proxy stopped with exit code 143")
 	s.await("stuck", "to end", pods.Final)
 	contains(t, s.log(stuck, "custom"), "stopped cleanly")
 	s.ends("sql", corev1.PodFailed, codes{"cloud-sql-proxy": 143})
@@ -130,7 +138,8 @@ func TestCLI(t *testing.T) {
 				main := pods.Status(pod, "main")
 				return main.RestartCount > 0 && main.State.Running == nil
 			})
-			s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended", "will be retried", "no initd in opaque", "MEMORY", "1 stuck pod")
+			s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended", "will be retried",
+				"no initd in opaque", "MEMORY", "1 stuck pod")
 			s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
 			var report struct{ Items []struct{ Reason string } }
 			must(s.T, json.Unmarshal([]byte(s.lastcall("status", "job/bare", "-o", "json").succeeds()), &report))
@@ -168,7 +177,8 @@ func TestCLI(t *testing.T) {
 		})
 
 		unmeshed.scenario(t, "inject", func(s *scenario) {
-			job := pods.Job(s.spec("job", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent")))
+			job := pods.Job(s.spec("job", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")),
+				pods.Annotate(names.Sidecars, "agent")))
 			job.TypeMeta = metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}
 			manifest, err := yaml.Marshal(job)
 			must(s.T, err)
@@ -180,7 +190,8 @@ func TestCLI(t *testing.T) {
 			_, err = cluster.Run([]byte(injected), "kubectl", "-n", s.namespace, "apply", "-f", "-")
 			must(s.T, err)
 			must(s.T, yaml.Unmarshal([]byte(injected), job))
-			if offline, online := job.Spec.Template.Spec.Containers[1].Command, s.succeeds("job").Spec.Containers[1].Command; fmt.Sprint(offline) != fmt.Sprint(online) {
+			offline, online := job.Spec.Template.Spec.Containers[1].Command, s.succeeds("job").Spec.Containers[1].Command
+			if fmt.Sprint(offline) != fmt.Sprint(online) {
 				s.Errorf("the webhook changed %q to %q", offline, online)
 			}
 		})
@@ -197,14 +208,17 @@ func TestCLI(t *testing.T) {
 		s.lastcall("check", "--pull").printed("warn  image pull", "a node that lacks it could not pull it")
 		eventually(t, func() error { return has("["+s.kubectl("get", "pods", "-o", "name")+"]", "[]") })
 		metrics := run(t, "kubectl", "get", "--raw", metricsPath)
-		contains(t, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue", "lastcall_certificate_expiry_timestamp_seconds")
+		contains(t, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue",
+			"lastcall_certificate_expiry_timestamp_seconds")
 
 		must(t, kube.Scale(t.Context(), 0))
 		run(t, "kubectl", "delete", "clusterrolebinding", "lastcall")
 		run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall", "--type=json", "-p",
-			`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}, {"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
+			`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"},
+			{"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
 		run(t, "kubectl", "-n", "lastcall", "set", "image", "deployment/controlplane", "controlplane=localhost/absent:dev")
-		s.lastcall("check", "--pull").fails(3, "checks failed").printed("FAIL  image pull", "FAIL  replicas", "FAIL  rbac", "FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
+		s.lastcall("check", "--pull").fails(3, "checks failed").printed("FAIL  image pull", "FAIL  replicas", "FAIL  rbac",
+			"FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
 
 		t.Log("with no wait for the rollout")
 		manifests, err := kube.Render()
@@ -215,11 +229,13 @@ func TestCLI(t *testing.T) {
 }
 
 func commonFailures(s *scenario) {
-	s.pod("pod", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.Linger, "1h"))
+	s.pod("pod", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"),
+		pods.Annotate(names.Linger, "1h"))
 	s.exited("pod", "main")
 	image, wrapped := kube.Archive(pods.Istio.Image()), filepath.Join(s.TempDir(), "wrapped.tar")
 	for _, command := range [][]string{
-		{"status"}, {"stop", "pod"}, {"rescue"}, {"check"}, {"keys"}, {"inject", "-f", "-", "--from-cluster"}, {"wrap-image", image, wrapped},
+		{"status"}, {"stop", "pod"}, {"rescue"}, {"check"}, {"keys"}, {"inject", "-f", "-", "--from-cluster"},
+		{"wrap-image", image, wrapped},
 	} {
 		s.lastcall(append(command, "--kubeconfig", os.DevNull)...).fails(1, "no cluster is configured")
 		s.lastcall(append(command, "--server", "https://127.0.0.1:1")...).fails(1, "cannot reach the cluster at 127.0.0.1:1")

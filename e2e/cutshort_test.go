@@ -20,7 +20,8 @@ import (
 const checkpoints = "-announce -for=1h -after-term=4s"
 
 // savesThroughHelper is the same for a pod with a helper and no mesh.
-const savesThroughHelper = `trap 'sleep 4; ` + callHelper + `; exit $?' TERM; ` + untilHelperAnswers + `; echo ` + pods.Working + `; sleep 3600 & wait`
+const savesThroughHelper = `trap 'sleep 4; ` + callHelper + `; exit $?' TERM; ` + untilHelperAnswers + `; echo ` + pods.Working +
+	`; sleep 3600 & wait`
 
 const (
 	serveAndWait = "/standin agent -listen=:8201 & wait"
@@ -42,7 +43,8 @@ func (s *scenario) cutShortBy(end func(*scenario, *corev1.Pod)) *corev1.Pod {
 	eventually(s.T, func() error { return has(s.log(pod, "main"), pods.Working) })
 	s.kubectl("patch", "pod", pod.Name, "-p", `{"metadata": {"finalizers": ["e2e.test/keep"]}}`)
 	s.Cleanup(func() {
-		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "patch", "pod", pod.Name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "patch", "pod", pod.Name, "--type=merge", "-p",
+			`{"metadata": {"finalizers": null}}`)
 	})
 	end(s, pod)
 	for _, c := range pod.Spec.Containers {
@@ -67,7 +69,8 @@ func cutShort(t *testing.T) {
 	for how, end := range map[string]func(*scenario, *corev1.Pod){
 		"deletion": deletion,
 		"eviction": func(s *scenario, pod *corev1.Pod) {
-			must(s.T, kube.CoreV1().Pods(s.namespace).EvictV1(s.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}}))
+			must(s.T, kube.CoreV1().Pods(s.namespace).EvictV1(s.Context(),
+				&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}}))
 		},
 		"suspension": func(s *scenario, _ *corev1.Pod) {
 			s.kubectl("patch", "job", "job", "-p", `{"spec": {"suspend": true}}`)
@@ -104,17 +107,19 @@ func cutShort(t *testing.T) {
 
 	r.likeNative(t, "the proxy outlives the other sidecars of a deleted pod", func(s *scenario) {
 		s.job("job", shell("main", savesThroughHelper), helper("", script(
-			`trap 'sleep 3; /standin work -proxy=`+s.mesh.Admin()+` && echo had the proxy`+toTerminationLog+`; exit 0' TERM; `+serveAndWait)))
+			`trap 'sleep 3; /standin work -proxy=`+s.mesh.Admin()+` && echo had the proxy`+toTerminationLog+`; exit 0' TERM; `+
+				serveAndWait)))
 		s.cutShortBy(deletion)
 		contains(s.T, s.terminationMessage("helper"), "had the proxy")
 	})
 
 	unmeshed.likeNative(t, "a sidecar with a probe and a stop signal of its own outlives the workload", func(s *scenario) {
-		s.job("job", shell("main", savesThroughHelper), helper("", script(`trap 'echo got QUIT`+toTerminationLog+`; exit' QUIT; `+serveAndWait),
-			func(c *corev1.Container) {
-				c.Image, c.LivenessProbe = pods.QuitImage, tcpProbe(8201)
-				c.LivenessProbe.FailureThreshold = 100
-			}))
+		s.job("job", shell("main", savesThroughHelper),
+			helper("", script(`trap 'echo got QUIT`+toTerminationLog+`; exit' QUIT; `+serveAndWait),
+				func(c *corev1.Container) {
+					c.Image, c.LivenessProbe = pods.QuitImage, tcpProbe(8201)
+					c.LivenessProbe.FailureThreshold = 100
+				}))
 		s.cutShortBy(deletion)
 		contains(s.T, s.terminationMessage("helper"), "got QUIT")
 	})
@@ -140,14 +145,16 @@ func ownHooks(t *testing.T) {
 
 	unmeshed.likeNative(t, "a workload's own httpGet hook is called", func(s *scenario) {
 		hook := corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/hook", Port: intstr.FromInt32(8201)}}
-		s.job("job", shell("main", savesThroughHelper, preStop(hook)), helper("", script("exec /standin agent -listen=:8201 2>/dev/termination-log")))
+		s.job("job", shell("main", savesThroughHelper, preStop(hook)),
+			helper("", script("exec /standin agent -listen=:8201 2>/dev/termination-log")))
 		s.cutShortBy(deletion)
 		contains(s.T, s.terminationMessage("helper"), "the hook was called")
 	})
 
 	unmeshed.likeNative(t, "a workload's own sleep hook is slept", func(s *scenario) {
 		needs(s.T, 30, "sleep hooks")
-		s.job("job", shell("main", savesThroughHelper, preStop(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 6}})), helper("-listen=:8201"))
+		s.job("job", shell("main", savesThroughHelper, preStop(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 6}})),
+			helper("-listen=:8201"))
 		var deleted time.Time
 		pod := s.cutShortBy(func(s *scenario, pod *corev1.Pod) {
 			deleted = time.Now().Truncate(time.Second)

@@ -71,7 +71,8 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 	addPullSecret(t, "lastcall", host)
 	t.Cleanup(func() { _, _ = cluster.Run(nil, "kubectl", "-n", "lastcall", "delete", "secret", "pull") })
 	install(t, "optIn=true", "replicas=1", "webhook.hostNetwork=true", "webhook.port=10261", "healthPort=10262",
-		"image.repository="+host+"/lastcall", "image.tag=dev", "image.pullPolicy=Always", "imagePullSecrets={pull}", "webhook.imagePullSecrets={pull}",
+		"image.repository="+host+"/lastcall", "image.tag=dev", "image.pullPolicy=Always", "imagePullSecrets={pull}",
+		"webhook.imagePullSecrets={pull}",
 		`--set-json=defaults={"wrap-workload": true, "lastcall.dev/grace": 7, "command.helper": "/standin agent -- $(LITERAL)"}`)
 	optIn := func(s *scenario) {
 		run(s.T, "kubectl", "label", "namespace", s.namespace, names.Enabled+"=true")

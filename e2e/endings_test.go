@@ -45,7 +45,9 @@ func endings(t *testing.T, r route) {
 		cronJobs := kube.BatchV1().CronJobs(s.namespace)
 		cronJob, err := cronJobs.Create(s.Context(), &batchv1.CronJob{
 			ObjectMeta: metav1.ObjectMeta{Name: "cron"},
-			Spec:       batchv1.CronJobSpec{Schedule: "* * * * *", JobTemplate: batchv1.JobTemplateSpec{Spec: pods.Job(s.spec("cron", s.work("main", ""))).Spec}},
+			Spec: batchv1.CronJobSpec{
+				Schedule: "* * * * *", JobTemplate: batchv1.JobTemplateSpec{Spec: pods.Job(s.spec("cron", s.work("main", ""))).Spec},
+			},
 		}, metav1.CreateOptions{})
 		must(s.T, err)
 		// Having seemingly missed a run, it starts one now and not on the minute.
@@ -107,7 +109,9 @@ func endings(t *testing.T, r route) {
 			Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template},
 		}, metav1.CreateOptions{})
 		must(s.T, err)
-		pod := s.await("server", "to have its workload exit 0", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
+		pod := s.await("server", "to have its workload exit 0", func(pod *corev1.Pod) bool {
+			return pods.Status(pod, "main").RestartCount > 0
+		})
 		s.stillRuns(pod, proxy)
 		s.untouched(pod)
 	})

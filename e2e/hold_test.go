@@ -40,7 +40,8 @@ func helper(flags string, edits ...func(*corev1.Container)) pods.Option {
 func (s *scenario) keepAfterDeletion(pod *corev1.Pod) {
 	pod.Finalizers = []string{"e2e.test/keep"}
 	s.Cleanup(func() {
-		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "patch", "pod", pod.Name, "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "patch", "pod", pod.Name, "--type=merge", "-p",
+			`{"metadata": {"finalizers": null}}`)
 	})
 }
 
@@ -55,7 +56,9 @@ func hold(t *testing.T) {
 			// The grace is longer than any wait of ours, so only the signal can end the hold.
 			s.podAndTwin("pod", pods.Work("main", "-for=1h"), readyOnRelease, s.keepAfterDeletion, func(pod *corev1.Pod) {
 				pod.Spec.TerminationGracePeriodSeconds = new(int64(3600))
-				pod.Spec.Containers[0].Command = []string{"sh", "-c", "trap 'exit 143' TERM; echo ran >/dev/termination-log; sleep 3600 & wait"}
+				pod.Spec.Containers[0].Command = []string{
+					"sh", "-c", "trap 'exit 143' TERM; echo ran >/dev/termination-log; sleep 3600 & wait",
+				}
 			})
 			s.running(twinOf("pod"))
 			held := s.running("pod")
@@ -71,7 +74,9 @@ func hold(t *testing.T) {
 
 	r.natively(t, "a pod that is deleted while a native sidecar holds it never runs its workload", func(s *scenario) {
 		s.pod("pod", pods.Work("main", ""), readyOnRelease, s.keepAfterDeletion, terminationGrace(3600))
-		held := s.await("pod", "to start its proxy", func(pod *corev1.Pod) bool { return pods.Status(pod, "istio-proxy").State.Running != nil })
+		held := s.await("pod", "to start its proxy", func(pod *corev1.Pod) bool {
+			return pods.Status(pod, "istio-proxy").State.Running != nil
+		})
 		eventually(s.T, func() error { return has(s.log(held, "istio-proxy"), "waiting to be released") })
 		deletion(s, held)
 		if main := pods.Status(s.await("pod", "to end", pods.Final), "main"); main.ContainerID != "" {
@@ -85,10 +90,13 @@ func hold(t *testing.T) {
 		pod := s.unharmed("pod", pods.Work("main", ""), pods.Proxy("-ready-after=2s"), func(pod *corev1.Pod) {
 			pod.Spec.Hostname = "same"
 			main := &pod.Spec.Containers[0]
-			main.Command, main.Env = []string{"sh", "-c", strings.ReplaceAll(describe, "$", "$$")}, []corev1.EnvVar{{Name: "GOMAXPROCS", Value: "7"}}
+			main.Command, main.Env = []string{
+				"sh", "-c", strings.ReplaceAll(describe, "$", "$$"),
+			}, []corev1.EnvVar{{Name: "GOMAXPROCS", Value: "7"}}
 		})
 		contains(s.T, s.log(pod, "main"), "PID 1\n", "GOMAXPROCS='7'", "SigIgn:", "/proc/1/fd/2")
-		if first := pod.Spec.Containers[0]; first.Name != "main" || strings.Contains(strings.Join(first.Command, " "), "--hold-for") == s.native {
+		first := pod.Spec.Containers[0]
+		if first.Name != "main" || strings.Contains(strings.Join(first.Command, " "), "--hold-for") == s.native {
 			s.Errorf("the workload is not first, or was not held: %v", first)
 		}
 	})
@@ -113,12 +121,14 @@ func hold(t *testing.T) {
 		pods.Linkerd: {"config.linkerd.io/proxy-await", "disabled"},
 		pods.Istio:   {"proxy.istio.io/config", "holdApplicationUntilProxyStarts: false"},
 	} {
-		route{mesh: mesh, order: cluster.MeshFirst}.eachMethod(t, "a pod that told "+string(mesh)+" not to hold is not held", func(s *scenario) {
-			pod := s.unharmed("pod", pods.Work("main", ""), noCommand, pods.Proxy("-ready-after=1h"), pods.Annotate(annotation[0], annotation[1]))
-			if !s.native && (pod.Spec.Containers[0].Name != "main" || pod.Spec.Containers[1].Lifecycle != nil) {
-				s.Errorf("the containers are %v", pod.Spec.Containers)
-			}
-		})
+		route{mesh: mesh, order: cluster.MeshFirst}.eachMethod(t,
+			"a pod that told "+string(mesh)+" not to hold is not held", func(s *scenario) {
+				pod := s.unharmed("pod", pods.Work("main", ""), noCommand, pods.Proxy("-ready-after=1h"),
+					pods.Annotate(annotation[0], annotation[1]))
+				if !s.native && (pod.Spec.Containers[0].Name != "main" || pod.Spec.Containers[1].Lifecycle != nil) {
+					s.Errorf("the containers are %v", pod.Spec.Containers)
+				}
+			})
 	}
 
 	reordering := route{mesh: pods.Istio, order: cluster.MeshLastTwice}
@@ -177,7 +187,8 @@ func (s *scenario) holdTimesOut() {
 	s.podAndTwin("hooked", pods.OnFailure, pods.Work("main", "-print=hello"), noCommand, neverReady)
 	for _, name := range []string{"waits", "hooked"} {
 		// Only a proxy that outlived the timeout can have been asked to stop.
-		contains(s.T, s.log(s.noWorseThanTwin(name), "istio-proxy"), "http://localhost:15021/healthz/ready", "not ready after 2s", "Kill from")
+		contains(s.T, s.log(s.noWorseThanTwin(name), "istio-proxy"), "http://localhost:15021/healthz/ready",
+			"not ready after 2s", "Kill from")
 	}
 }
 

@@ -65,9 +65,11 @@ func meshed(t *testing.T, r route) {
 	})
 
 	r.scenario(t, "injecting twice changes nothing", func(s *scenario) {
-		once, err := kube.Admit(s.Context(), s.namespace, s.spec("job", s.work("main", ""), s.threeSidecars, pods.Annotate(names.WrapWorkload, "true")))
+		once, err := kube.Admit(s.Context(), s.namespace,
+			s.spec("job", s.work("main", ""), s.threeSidecars, pods.Annotate(names.WrapWorkload, "true")))
 		must(s.T, err)
-		twice, err := kube.Admit(s.Context(), s.namespace, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "job", Annotations: once.Annotations}, Spec: once.Spec})
+		twice, err := kube.Admit(s.Context(), s.namespace,
+			&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "job", Annotations: once.Annotations}, Spec: once.Spec})
 		must(s.T, err)
 		if !equality.Semantic.DeepEqual(once.Spec, twice.Spec) || !equality.Semantic.DeepEqual(once.Annotations, twice.Annotations) {
 			s.Errorf("once:\n%v\ntwice:\n%v", once, twice)
@@ -134,7 +136,9 @@ func annotations(t *testing.T) {
 		s.job("job", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")),
 			pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.WrapWorkload, "true"), func(pod *corev1.Pod) {
 				for i := range pod.Spec.Containers {
-					pod.Spec.Containers[i].Resources.Limits = corev1.ResourceList{"cpu": resource.MustParse("100m"), "memory": resource.MustParse("32Mi")}
+					pod.Spec.Containers[i].Resources.Limits = corev1.ResourceList{
+						"cpu": resource.MustParse("100m"), "memory": resource.MustParse("32Mi"),
+					}
 				}
 			})
 		if class := s.succeeds("job").Status.QOSClass; class != corev1.PodQOSGuaranteed {
@@ -145,7 +149,8 @@ func annotations(t *testing.T) {
 	unmeshed.scenario(t, "initd is a subreaper when the pod shares its processes", func(s *scenario) {
 		agent := pods.Standin("agent", "")
 		agent.Command, agent.ReadinessProbe = []string{"sh", "-c", "/standin agent -drain=500ms -listen=:8201; true"}, tcpProbe(8201)
-		s.job("job", pods.Work("main", ""), pods.With(agent), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.HoldWorkload, "true"),
+		s.job("job", pods.Work("main", ""), pods.With(agent), pods.Annotate(names.Sidecars, "agent"),
+			pods.Annotate(names.HoldWorkload, "true"),
 			func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
 		contains(s.T, s.log(s.succeeds("job"), "agent"), "stopped cleanly")
 	})
@@ -154,6 +159,7 @@ func annotations(t *testing.T) {
 func restartOnExit1(pod *corev1.Pod) {
 	pod.Spec.Containers[0].RestartPolicy = new(corev1.ContainerRestartPolicyNever)
 	pod.Spec.Containers[0].RestartPolicyRules = []corev1.ContainerRestartRule{{
-		Action: corev1.ContainerRestartRuleActionRestart, ExitCodes: &corev1.ContainerRestartRuleOnExitCodes{Operator: "In", Values: []int32{1}},
+		Action:    corev1.ContainerRestartRuleActionRestart,
+		ExitCodes: &corev1.ContainerRestartRuleOnExitCodes{Operator: "In", Values: []int32{1}},
 	}}
 }

@@ -14,7 +14,8 @@ import (
 // These need the built program, whose memory no race detector swells.
 func TestInjectUnderAMemoryCap(t *testing.T) {
 	inject := func(input string) (string, error) {
-		return cluster.Run([]byte(input), "prlimit", fmt.Sprint("--data=", 400<<20), cluster.Program("kubectl-lastcall"), "inject", "-f", "-")
+		return cluster.Run([]byte(input), "prlimit", fmt.Sprint("--data=", 400<<20), cluster.Program("kubectl-lastcall"),
+			"inject", "-f", "-")
 	}
 	output, err := inject(pods.JobList(10_000))
 	if got := strings.Count(output, "lastcall-install"); got != 10_000 {

@@ -41,14 +41,16 @@ func TestShippedManifests(t *testing.T) {
 
 	t.Run("long-running pods do not reach the webhook", func(t *testing.T) {
 		needs(t, 28, "matchConditions")
-		contains(t, run(t, "kubectl", "get", "mutatingwebhookconfiguration", "zz-lastcall", "-o", "yaml"), "object.spec.restartPolicy != 'Always'")
+		contains(t, run(t, "kubectl", "get", "mutatingwebhookconfiguration", "zz-lastcall", "-o", "yaml"),
+			"object.spec.restartPolicy != 'Always'")
 	})
 
 	// No API server that we can run is newer than our types, so the test sends the review itself.
 	t.Run("a field that we do not know survives", func(t *testing.T) {
 		const pod = `{"metadata": {"annotations": {"sidecar.istio.io/status": ""}},
 			"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "novelty": "main's"}, {"name": "istio-proxy"}]}}`
-		answer, err := kube.CoreV1().RESTClient().Post().AbsPath("/api/v1/namespaces/lastcall/services/https:controlplane:https-webhook/proxy/inject").
+		answer, err := kube.CoreV1().RESTClient().Post().AbsPath(
+			"/api/v1/namespaces/lastcall/services/https:controlplane:https-webhook/proxy/inject").
 			Body([]byte(`{"request": {"kind": {"kind": "Pod"}, "operation": "CREATE", "object": ` + pod + `}}`)).DoRaw(t.Context())
 		must(t, err)
 		var review admissionv1.AdmissionReview
@@ -65,7 +67,8 @@ func TestShippedManifests(t *testing.T) {
 		s.job("job", s.work("main", "-until-released"))
 		s.running("job")
 		must(t, kube.Scale(t.Context(), 0))
-		outside := exec.Command(cluster.Program("controlplane"), "--kubeconfig", os.Getenv("KUBECONFIG"), "--annotation-route", "--health-address=127.0.0.1:0")
+		outside := exec.Command(cluster.Program("controlplane"), "--kubeconfig", os.Getenv("KUBECONFIG"), "--annotation-route",
+			"--health-address=127.0.0.1:0")
 		must(t, outside.Start())
 		s.release("job")
 		s.succeeds("job")
@@ -80,7 +83,9 @@ func TestFailurePolicyFailCannotDeadlock(t *testing.T) {
 	manifests, err := kube.Render(fail)
 	must(t, err)
 	documents := bytes.Split(manifests, []byte("\n---\n"))
-	webhook := documents[slices.IndexFunc(documents, func(d []byte) bool { return bytes.Contains(d, []byte("kind: MutatingWebhookConfiguration")) })]
+	webhook := documents[slices.IndexFunc(documents, func(d []byte) bool {
+		return bytes.Contains(d, []byte("kind: MutatingWebhookConfiguration"))
+	})]
 
 	t.Log("the webhook comes first, with no replica behind it")
 	_, err = cluster.Run(webhook, "kubectl", "apply", "-f", "-")
@@ -127,7 +132,8 @@ func TestHelm(t *testing.T) {
 
 	t.Log("an upgrade, which adds a profile and shortens the hold")
 	stop := s.admitWithoutPause()
-	helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--set", "webhook.holdTimeout=2s,profiles[0].name=logs,profiles[0].containers={shipper}")
+	helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--set",
+		"webhook.holdTimeout=2s,profiles[0].name=logs,profiles[0].containers={shipper}")
 	must(t, kube.Scale(t.Context(), 2))
 	stop()
 	s.release("across")
@@ -153,12 +159,14 @@ func TestListedNamespaces(t *testing.T) {
 	listed, other := injectedIstio.newScenario(t), injectedIstio.newScenario(t)
 	deleted, err := kube.Namespace(t.Context(), "deleted", nil)
 	must(t, err)
-	helm(t, "install", "lastcall", cluster.Path("deploy/chart"), "--create-namespace", "--set=namespaces={"+listed.namespace+","+deleted+"}")
+	helm(t, "install", "lastcall", cluster.Path("deploy/chart"), "--create-namespace",
+		"--set=namespaces={"+listed.namespace+","+deleted+"}")
 	defer helm(t, "uninstall", "lastcall")
 
 	t.Log("a listed namespace is deleted, and an upgrade replaces the replicas")
 	run(t, "kubectl", "delete", "namespace", deleted)
-	contains(t, helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--reuse-values", "--set=logLevel=warn"), deleted+" does not exist")
+	contains(t, helm(t, "upgrade", "lastcall", cluster.Path("deploy/chart"), "--reuse-values", "--set=logLevel=warn"),
+		deleted+" does not exist")
 	listed.lastcall("check").printed("warn  rbac", deleted+" is gone", "ok    injection")
 	must(t, kube.Scale(t.Context(), 2))
 	contains(t, run(t, "kubectl", "get", "--raw", metricsPath), "lastcall_namespaces_unwatched 1")
@@ -179,14 +187,16 @@ func TestDryRun(t *testing.T) {
 	must(t, kube.Swap(pods.Istio))
 	s := swappedIstio.newScenario(t)
 	eventually(t, func() error {
-		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Param("dryRun", "All").Body(s.spec("trial", s.work("main", ""))).Do(t.Context())
+		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Param("dryRun", "All").Body(
+			s.spec("trial", s.work("main", ""))).Do(t.Context())
 		if !strings.Contains(fmt.Sprint(result.Warnings()), "would inject this pod, by method initd") {
 			return fmt.Errorf("no warning from the webhook: %w", result.Error())
 		}
 		return nil
 	})
 	s.job("job", s.work("main", ""))
-	s.job("bare", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(pods.Unmeshed, "true"))
+	s.job("bare", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"),
+		pods.Annotate(pods.Unmeshed, "true"))
 	pod := s.exited("job", "main")
 	contains(t, s.event(pod, "DryRun").Message, "would stop istio-proxy")
 	bare := s.exited("bare", "main")
@@ -241,8 +251,11 @@ func TestCertificateFromElsewhere(t *testing.T) {
 	must(t, err)
 	certificate, key, err := certutil.GenerateSelfSignedCertKey("controlplane.lastcall.svc", nil, nil)
 	must(t, err)
-	documents := slices.DeleteFunc(strings.Split(string(rendered), "\n---\n"), func(d string) bool { return strings.Contains(d, "apiVersion: cert-manager.io") })
-	manifests := strings.Replace(strings.Join(documents, "\n---\n"), "clientConfig:\n", "clientConfig:\n      caBundle: "+base64.StdEncoding.EncodeToString(certificate)+"\n", 1)
+	documents := slices.DeleteFunc(strings.Split(string(rendered), "\n---\n"), func(d string) bool {
+		return strings.Contains(d, "apiVersion: cert-manager.io")
+	})
+	manifests := strings.Replace(strings.Join(documents, "\n---\n"), "clientConfig:\n",
+		"clientConfig:\n      caBundle: "+base64.StdEncoding.EncodeToString(certificate)+"\n", 1)
 	must(t, kube.Apply(t.Context(), []byte(manifests)))
 
 	t.Log("with no certificate no replica is ready, and sidecars are stopped all the same")
@@ -252,14 +265,16 @@ func TestCertificateFromElsewhere(t *testing.T) {
 		return err
 	})
 	publicKey := strings.Fields(s.lastcall("keys").succeeds())[4]
-	manifest, err := json.Marshal(s.spec("pod", pods.Work("main", ""), helper(""), func(pod *corev1.Pod) { pod.APIVersion, pod.Kind = "v1", "Pod" }))
+	manifest, err := json.Marshal(
+		s.spec("pod", pods.Work("main", ""), helper(""), func(pod *corev1.Pod) { pod.APIVersion, pod.Kind = "v1", "Pod" }))
 	must(t, err)
 	injected, err := cluster.Run(manifest, cluster.Program("kubectl-lastcall"), "inject", "-f", "-", "--public-key", publicKey)
 	must(t, err)
 	_, err = cluster.Run([]byte(injected), "kubectl", "-n", s.namespace, "create", "-f", "-")
 	must(t, err)
 	contains(t, s.log(s.succeeds("pod"), "helper"), "Kill from")
-	if ready := run(t, "kubectl", "-n", "lastcall", "get", "deployment/controlplane", "-o", "jsonpath={.status.readyReplicas}"); ready != "" {
+	ready := run(t, "kubectl", "-n", "lastcall", "get", "deployment/controlplane", "-o", "jsonpath={.status.readyReplicas}")
+	if ready != "" {
 		t.Errorf("%s replicas are ready", ready)
 	}
 

@@ -16,7 +16,8 @@ import (
 )
 
 func secretField(field string) (string, error) {
-	return cluster.Run(nil, "kubectl", "-n", "lastcall", "get", "secret", "lastcall-keys", "-o", "go-template={{index .data \""+field+"\"}}")
+	return cluster.Run(nil, "kubectl", "-n", "lastcall", "get", "secret", "lastcall-keys", "-o",
+		"go-template={{index .data \""+field+"\"}}")
 }
 
 func signingKeys(t *testing.T) string {

@@ -46,7 +46,8 @@ func install(t *testing.T, values ...string) {
 	must(t, kube.Install(t.Context(), values...))
 	t.Cleanup(func() {
 		if t.Failed() {
-			logs, _ := cluster.Run(nil, "kubectl", "-n", "lastcall", "logs", "-l", "app.kubernetes.io/name=lastcall", "-c", "controlplane", "--tail", "15")
+			logs, _ := cluster.Run(nil, "kubectl", "-n", "lastcall", "logs", "-l", "app.kubernetes.io/name=lastcall", "-c",
+				"controlplane", "--tail", "15")
 			t.Log("the controlplane's log:\n" + logs)
 		}
 	})

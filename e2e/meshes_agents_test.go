@@ -21,7 +21,8 @@ func realAgents(t *testing.T) {
 
 	unmeshed.scenario(t, "the Cloud SQL proxy's 143 does not fail the Job", func(s *scenario) {
 		proxy := corev1.Container{
-			Name: "database", Image: cluster.CloudSQLImage, Env: pods.Variables(cluster.Offline...), SecurityContext: pods.Restricted(65532),
+			Name: "database", Image: cluster.CloudSQLImage, Env: pods.Variables(cluster.Offline...),
+			SecurityContext: pods.Restricted(65532),
 			Args: strings.Fields(`--token=fake --sqladmin-api-endpoint=http://127.0.0.1:8300/ --enable-builtin-metrics=false
 				--disable-metrics --disable-traces --lazy-refresh --port=5432 project:region:instance`),
 		}
@@ -48,12 +49,15 @@ func vaultAgent(s *scenario) {
 	vault := startVault(s.T)
 	agent := corev1.Container{
 		Name: "vault-agent", Image: cluster.VaultImage, SecurityContext: pods.Restricted(1000), Command: []string{"/bin/sh", "-ec"},
-		Args: []string{`cd /dev/shm; printf %s "$CONFIG" >agent.hcl; echo job >role; echo password >secret-id; vault agent -config=agent.hcl; true`},
-		Env:  pods.Variables(append(slices.Clone(vault.environment), "HOME=/dev/shm", "CONFIG="+agentConfig)...),
+		Args: []string{
+			`cd /dev/shm; printf %s "$CONFIG" >agent.hcl; echo job >role; echo password >secret-id; vault agent -config=agent.hcl; true`,
+		},
+		Env: pods.Variables(append(slices.Clone(vault.environment), "HOME=/dev/shm", "CONFIG="+agentConfig)...),
 	}
 	preStop(corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/bin/sh", "-c", "vault token revoke -self"}}})(&agent)
 	s.job("job", pods.With(agent), pods.Work("main-2", "-until-released"), shell("main",
-		`until [ -s /dev/shm/password ]; do sleep 0.2; done; read -r password </dev/shm/password; read -r token </dev/shm/.vault-token; echo $password $token`))
+		`until [ -s /dev/shm/password ]; do sleep 0.2; done
+		read -r password </dev/shm/password; read -r token </dev/shm/.vault-token; echo $password $token`))
 
 	password, token, _ := strings.Cut(strings.TrimSpace(s.log(s.exited("job", "main"), "main")), " ")
 	if _, err := vault.run("", "token", "lookup", token); password != "rendered" || err != nil {
@@ -69,7 +73,8 @@ func vaultAgent(s *scenario) {
 type vaultServer struct{ environment []string }
 
 func (v vaultServer) run(stdin string, args ...string) (string, error) {
-	return cluster.Run([]byte(stdin), slices.Concat([]string{"env", "VAULT_TOKEN=root"}, v.environment, []string{cluster.MeshTool("vault/bin/vault")}, args)...)
+	return cluster.Run([]byte(stdin),
+		slices.Concat([]string{"env", "VAULT_TOKEN=root"}, v.environment, []string{cluster.MeshTool("vault/bin/vault")}, args)...)
 }
 
 func startVault(t *testing.T) vaultServer {

@@ -79,7 +79,8 @@ func istioShapes(t *testing.T) {
 		_, err := kube.CoreV1().Services(s.namespace).Create(s.Context(), &corev1.Service{
 			ObjectMeta: metav1.ObjectMeta{Name: "runners"},
 			Spec: corev1.ServiceSpec{
-				ClusterIP: corev1.ClusterIPNone, Selector: map[string]string{"role": "runner"}, Ports: []corev1.ServicePort{{Name: "tcp-k6", Port: 6565}},
+				ClusterIP: corev1.ClusterIPNone, Selector: map[string]string{"role": "runner"},
+				Ports: []corev1.ServicePort{{Name: "tcp-k6", Port: 6565}},
 			},
 		}, metav1.CreateOptions{})
 		must(s.T, err)
@@ -91,7 +92,8 @@ func istioShapes(t *testing.T) {
 		for _, name := range runners {
 			ip := s.await(name, "to be ready", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").Ready }).Status.PodIP
 			eventually(s.T, func() error {
-				return has(s.kubectl("get", "endpointslices", "-o", "jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].addresses}"), `"`+ip+`"`)
+				return has(s.kubectl("get", "endpointslices", "-o",
+					"jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].addresses}"), `"`+ip+`"`)
 			})
 			urls = append(urls, "http://"+net.JoinHostPort(ip, "6565"))
 		}
@@ -160,11 +162,13 @@ func istioEndings(t *testing.T) {
 	})
 
 	r.eachMethod(t, "Envoy is killed mid-run", func(s *scenario) {
-		s.job("job", shell("main", s.call()+" && echo "+pods.Working+"; until [ -e /dev/shm/killed ]; do sleep 0.1; done; until "+s.call()+"; do sleep 0.5; done"))
+		s.job("job", shell("main",
+			s.call()+" && echo "+pods.Working+"; until [ -e /dev/shm/killed ]; do sleep 0.1; done; until "+s.call()+"; do sleep 0.5; done"))
 		pod := s.working("job", "main")
 		// The agent takes the container with it if nothing restarts it there, and then this command too.
 		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "exec", pod.Name, "-c", "istio-proxy", "--", "sh", "-c",
-			`for p in /proc/[0-9]*; do read -r name <$p/comm; [ "$name" != envoy ] || envoy=${p#/proc/}; done; kill -STOP $envoy && : >/dev/shm/killed; kill -KILL $envoy`)
+			`for p in /proc/[0-9]*; do read -r name <$p/comm; [ "$name" != envoy ] || envoy=${p#/proc/}; done
+			kill -STOP $envoy && : >/dev/shm/killed; kill -KILL $envoy`)
 		pod = s.succeeds("job")
 		if !s.native {
 			contains(s.T, s.event(pod, "SidecarRestarted").Message, "restarts: 1")

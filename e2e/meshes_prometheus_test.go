@@ -35,7 +35,8 @@ func startPrometheus(t *testing.T) prometheus {
 	must(t, err)
 	dir := t.TempDir()
 	config := fmt.Sprintf(`{"global": {"scrape_interval": "2s", "evaluation_interval": "2s"}, "rule_files": [%q],
-		"scrape_configs": [{"job_name": "lastcall", "static_configs": [{"targets": [%q, %q]}]}]}`, cluster.Path("deploy/chart/files/alerts.yaml"),
+		"scrape_configs": [{"job_name": "lastcall", "static_configs": [{"targets": [%q, %q]}]}]}`,
+		cluster.Path("deploy/chart/files/alerts.yaml"),
 		net.JoinHostPort(replicas[0].Status.PodIP, "8080"), net.JoinHostPort(replicas[1].Status.PodIP, "8080"))
 	must(t, os.WriteFile(filepath.Join(dir, "config.yaml"), []byte(strings.ReplaceAll(config, "\t", " ")), 0o600))
 	server := exec.Command(cluster.MeshTool("prometheus/bin/prometheus"), "--log.level=error",
@@ -45,7 +46,8 @@ func startPrometheus(t *testing.T) prometheus {
 	t.Cleanup(func() { cluster.Kill(server) })
 
 	s := unmeshed.newScenario(t)
-	s.job("stuck", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), onlyInitd, pods.Annotate(names.Grace, "1"))
+	s.job("stuck", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), onlyInitd,
+		pods.Annotate(names.Grace, "1"))
 	return prometheus{s}
 }
 
@@ -91,10 +93,11 @@ func (p prometheus) check(t *testing.T) {
 
 	// The rule is as we ship it, so the pod must be overdue for ten minutes.
 	var firing []string
-	must(t, wait.PollUntilContextTimeout(t.Context(), time.Second, 10*time.Minute+cluster.Timeout, true, func(context.Context) (_ bool, err error) {
-		firing, err = p.query(`ALERTS{alertstate="firing"}`)
-		return len(firing) > 0, err
-	}))
+	must(t, wait.PollUntilContextTimeout(t.Context(), time.Second, 10*time.Minute+cluster.Timeout,
+		true, func(context.Context) (_ bool, err error) {
+			firing, err = p.query(`ALERTS{alertstate="firing"}`)
+			return len(firing) > 0, err
+		}))
 	contains(t, firing[0], "LastcallPodsOverdue", `"reason":"NoInitd"`)
 	if len(firing) > 1 {
 		t.Errorf("these fire: %q", firing)

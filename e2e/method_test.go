@@ -37,7 +37,8 @@ func unknownEntrypoints(t *testing.T) {
 				pods.Annotate(names.Sidecars, "shipper"), pods.Proxy("-ready-after=2s"))
 			pod := s.succeeds("job")
 			contains(s.T, s.log(pod, "shipper"), "stopped cleanly")
-			if native := nativeSidecars(pod); !slices.Equal(native, []string{s.mesh.Proxy(), "shipper"}) || pods.Status(pod, "shipper").RestartCount > 0 {
+			native := nativeSidecars(pod)
+			if !slices.Equal(native, []string{s.mesh.Proxy(), "shipper"}) || pods.Status(pod, "shipper").RestartCount > 0 {
 				s.Errorf("%q are native, and the shipper is %v", native, pods.Status(pod, "shipper"))
 			}
 		})
@@ -82,7 +83,9 @@ func unknownEntrypoints(t *testing.T) {
 
 	unmeshed.natively(t, "Dapr's startup probe does not wait for the application", func(s *scenario) {
 		daprd := corev1.Container{Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-start-after=2s"}}
-		daprd.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "exit 1"}}}}
+		daprd.ReadinessProbe = &corev1.Probe{
+			ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "exit 1"}}},
+		}
 		daprd.LivenessProbe = tcpProbe(3501)
 		s.job("job", pods.Work("main", "-call=http://localhost:3500"), pods.With(daprd), pods.Annotate(names.HoldWorkload, "true"))
 		s.succeeds("job")
@@ -90,11 +93,12 @@ func unknownEntrypoints(t *testing.T) {
 }
 
 func oldWebhooks(t *testing.T) {
-	route{mesh: pods.OldWebhook, order: cluster.MeshLast}.natively(t, "a restartPolicy that a later webhook drops is put back", func(s *scenario) {
-		s.job("job", pods.Work("main", ""), helper("-listen=:8201", func(c *corev1.Container) { c.ReadinessProbe = tcpProbe(8201) }))
-		s.succeeds("job")
-		s.lastcall("check").printed("kept its native sidecar")
-	})
+	route{mesh: pods.OldWebhook, order: cluster.MeshLast}.natively(t,
+		"a restartPolicy that a later webhook drops is put back", func(s *scenario) {
+			s.job("job", pods.Work("main", ""), helper("-listen=:8201", func(c *corev1.Container) { c.ReadinessProbe = tcpProbe(8201) }))
+			s.succeeds("job")
+			s.lastcall("check").printed("kept its native sidecar")
+		})
 
 	route{mesh: pods.OldWebhook, order: cluster.MeshLastTwice}.natively(t, "one that has the last word is found out", func(s *scenario) {
 		s.lastcall("check").fails(3, "1 check failed").printed("loses its restartPolicy", "nativeSidecars to false")

@@ -65,7 +65,9 @@ frontend origin
 
 func k6(s *scenario) {
 	const inspection = `{"vus":2,"totalDuration":"10s"}`
-	daprd := corev1.Container{Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-proxy=" + s.mesh.Admin()}, SecurityContext: pods.Restricted(65532)}
+	daprd := corev1.Container{
+		Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-proxy=" + s.mesh.Admin()}, SecurityContext: pods.Restricted(65532),
+	}
 	// The wrapper is on, because it is the one thing that could add a line to this log.
 	s.job("initializer", s.work("k6", "-print="+inspection), pods.With(daprd),
 		pods.Annotate(names.WrapWorkload, "true"), pods.Annotate(names.HoldWorkload, "true"))

@@ -85,7 +85,8 @@ func additions(t *testing.T) {
 			}
 		}
 		injected := s.unharmed("injected", pods.Work("main", ""), helper(""), none)
-		s.podAndTwin("rescued", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), onlyInitd, none)
+		s.podAndTwin("rescued", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"),
+			onlyInitd, none)
 		s.event(s.exited("rescued", "main"), "NoInitd")
 		s.lastcall("rescue", "rescued", "--force").succeeds()
 		for _, pod := range []*corev1.Pod{injected, s.noWorseThanTwin("rescued")} {
@@ -106,7 +107,9 @@ func additions(t *testing.T) {
 			}
 		}
 		// kubectl drain has no such annotation, so it needs the flag that the docs name.
-		drain := []string{"kubectl", "drain", s.running("drained").Spec.NodeName, "--dry-run=client", "--force", "--pod-selector=scenario=drained"}
+		drain := []string{
+			"kubectl", "drain", s.running("drained").Spec.NodeName, "--dry-run=client", "--force", "--pod-selector=scenario=drained",
+		}
 		_, err := cluster.Run(nil, drain...)
 		contains(s.T, fmt.Sprint(err), "--delete-emptydir-data")
 		run(s.T, append(drain, "--delete-emptydir-data")...)
@@ -124,9 +127,12 @@ func additions(t *testing.T) {
 	unmeshed.eachMethod(t, "a pod that selects Windows is left alone", func(s *scenario) {
 		windows := corev1.NodeSelectorRequirement{Key: corev1.LabelOSStable, Operator: corev1.NodeSelectorOpIn, Values: []string{"windows"}}
 		pod, twin := s.podAndTwin("pod", pods.Work("main", ""), helper(""), func(pod *corev1.Pod) {
-			pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{windows}}},
-			}}}
+			required := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
+				{MatchExpressions: []corev1.NodeSelectorRequirement{windows}},
+			}}
+			pod.Spec.Affinity = &corev1.Affinity{
+				NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required},
+			}
 		})
 		if !equality.Semantic.DeepEqual(pod.Spec, twin.Spec) {
 			s.Errorf("it was changed: %v", pod.Spec)

@@ -58,10 +58,12 @@ func (r route) newScenario(t *testing.T) *scenario {
 	t.Cleanup(func() {
 		if t.Failed() {
 			events, _ := cluster.Run(nil, "kubectl", "-n", namespace, "get", "pods,events")
-			logs, _ := cluster.Run(nil, "kubectl", "-n", namespace, "logs", "-l", "scenario", "--all-containers", "--prefix", "--ignore-errors")
+			logs, _ := cluster.Run(nil, "kubectl", "-n", namespace, "logs", "-l", "scenario", "--all-containers", "--prefix",
+				"--ignore-errors")
 			t.Log(events + logs)
 		}
-		_ = kube.CoreV1().Pods(namespace).DeleteCollection(context.Background(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}, metav1.ListOptions{})
+		_ = kube.CoreV1().Pods(namespace).DeleteCollection(context.Background(),
+			metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}, metav1.ListOptions{})
 		must(t, kube.CoreV1().Namespaces().Delete(context.Background(), namespace, metav1.DeleteOptions{}))
 	})
 	return &scenario{T: t, route: r, namespace: namespace}
@@ -134,7 +136,9 @@ func (s *scenario) working(name, container string) *corev1.Pod {
 
 func (s *scenario) exited(name, container string) *corev1.Pod {
 	s.Helper()
-	return s.await(name, "to have "+container+" exit", func(pod *corev1.Pod) bool { return pods.Status(pod, container).State.Terminated != nil })
+	return s.await(name, "to have "+container+" exit", func(pod *corev1.Pod) bool {
+		return pods.Status(pod, container).State.Terminated != nil
+	})
 }
 
 // release lets a workload that was started -until-released finish, and its twin.
@@ -199,7 +203,8 @@ func (s *scenario) log(pod *corev1.Pod, container string) string {
 // events returns Lastcall's Events with that reason, or with any if it is empty.
 func (s *scenario) events(pod *corev1.Pod, reason string) []corev1.Event {
 	s.Helper()
-	list, err := kube.CoreV1().Events(s.namespace).List(s.Context(), metav1.ListOptions{FieldSelector: "source=lastcall,involvedObject.uid=" + string(pod.UID)})
+	list, err := kube.CoreV1().Events(s.namespace).List(s.Context(),
+		metav1.ListOptions{FieldSelector: "source=lastcall,involvedObject.uid=" + string(pod.UID)})
 	must(s.T, err)
 	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return reason != "" && e.Reason != reason })
 }

@@ -42,8 +42,10 @@ var servers = map[string]server{
 		client: untilItWorks(cluster.RedisImage, "redis-cli -h 127.0.0.1 ping"), stopped: "bye bye",
 	},
 	"PostgreSQL": {
-		image: cluster.PostgresImage, args: []string{"postgres", "-k", "/tmp", "-h", "127.0.0.1", "-c", "log_connections=on"}, argsShow: "connection received",
-		client: untilItWorks(cluster.PostgresImage, "psql -h 127.0.0.1 -c 'select 1' postgres"), stopped: "received fast shutdown request",
+		image: cluster.PostgresImage, args: []string{"postgres", "-k", "/tmp", "-h", "127.0.0.1", "-c", "log_connections=on"},
+		argsShow: "connection received",
+		client:   untilItWorks(cluster.PostgresImage, "psql -h 127.0.0.1 -c 'select 1' postgres"),
+		stopped:  "received fast shutdown request",
 	},
 }
 
@@ -89,7 +91,8 @@ func TestRealServers(t *testing.T) {
 				}
 				s.job("job", options...)
 				pod := s.exited("job", "main")
-				if strings.Contains(pod.Spec.String(), "lastcall") || len(pod.Spec.Containers) != 2 || pods.Status(pod, "main").State.Terminated.ExitCode != 0 {
+				if strings.Contains(pod.Spec.String(), "lastcall") || len(pod.Spec.Containers) != 2 ||
+					pods.Status(pod, "main").State.Terminated.ExitCode != 0 {
 					s.Errorf("the pod was changed, or its workload failed: %v", pod)
 				}
 				contains(s.T, s.event(pod, "NotWrapped").Message, "`kubectl lastcall profile "+v.image+"`")

@@ -53,7 +53,9 @@ func diagnoses(t *testing.T) {
 	})
 
 	unmeshed.scenario(t, "status knows a sidecar that is down", func(s *scenario) {
-		crashes := []pods.Option{pods.Work("main", "-for=1h"), pods.With(pods.Standin("agent", "work -exit=7")), pods.Annotate(names.Sidecars, "agent")}
+		crashes := []pods.Option{
+			pods.Work("main", "-for=1h"), pods.With(pods.Standin("agent", "work -exit=7")), pods.Annotate(names.Sidecars, "agent"),
+		}
 		s.job("restarting", crashes...)
 		s.job("dead", append(crashes, pods.Annotate(names.RestartSidecars, "false"))...)
 		s.status("restarting", "agent has crashed with exit code 7 and initd is restarting it")

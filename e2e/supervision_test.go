@@ -55,7 +55,8 @@ func crashes(t *testing.T) {
 
 	injectedLinkerd.likeNative(t, "a proxy that crashes carries traffic again", func(s *scenario) {
 		admin := s.mesh.Admin()
-		s.job("job", shell("main", "/standin work -await-proxy -proxy="+admin+" -crash-proxy=7 && /standin work -await-proxy -proxy="+admin))
+		s.job("job",
+			shell("main", "/standin work -await-proxy -proxy="+admin+" -crash-proxy=7 && /standin work -await-proxy -proxy="+admin))
 		s.succeeds("job")
 	})
 
@@ -67,7 +68,8 @@ func crashes(t *testing.T) {
 	})
 
 	unmeshed.scenario(t, "nor does a sidecar that never starts", func(s *scenario) {
-		s.job("job", pods.OnFailure, pods.Work("main", "-for=2s"), helper("", func(c *corev1.Container) { c.Command = []string{"/missing"} }))
+		s.job("job", pods.OnFailure, pods.Work("main", "-for=2s"),
+			helper("", func(c *corev1.Container) { c.Command = []string{"/missing"} }))
 		contains(s.T, s.event(s.succeeds("job"), "SidecarExitCode").Message, "exited 127")
 	})
 
@@ -100,7 +102,8 @@ func kubeletSignals(t *testing.T) {
 		"on the fast path":       {trap: "exit 143", options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}},
 	} {
 		route{options: tc.options}.likeNative(t, "a failed probe does not fail the pod "+name, func(s *scenario) {
-			s.job("job", terminationGrace(9), pods.Work("main", "-until-released"), helper("", script("trap '"+tc.trap+"' TERM"+upUntilStopped), failsOnce))
+			s.job("job", terminationGrace(9), pods.Work("main", "-until-released"),
+				helper("", script("trap '"+tc.trap+"' TERM"+upUntilStopped), failsOnce))
 			s.await("job", "to lose its helper", func(pod *corev1.Pod) bool {
 				return pods.Status(pod, "helper").State.Terminated != nil || pods.Status(pod, "helper").RestartCount > 0
 			})
@@ -135,7 +138,8 @@ func (s *scenario) killSandbox(pod *corev1.Pod) {
 	if os.Getenv("E2E_NODE") == "" {
 		s.Skip("only our own node's sandboxes can be killed")
 	}
-	id := run(s.T, "ctr", "containers", "list", "--quiet", `labels."io.kubernetes.pod.uid"==`+string(pod.UID)+`,labels."io.cri-containerd.kind"==sandbox`)
+	id := run(s.T, "ctr", "containers", "list", "--quiet",
+		`labels."io.kubernetes.pod.uid"==`+string(pod.UID)+`,labels."io.cri-containerd.kind"==sandbox`)
 	run(s.T, "ctr", "tasks", "kill", "--signal", "KILL", strings.TrimSpace(id))
 }
 
@@ -143,21 +147,26 @@ func gentleStops(t *testing.T) {
 	unmeshed.likeNative(t, "a sidecar revokes in its hook and has the pod's grace to flush", func(s *scenario) {
 		revoke := corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "echo revoked >/dev/shm/log"}}}
 		s.job("job", terminationGrace(60), shell("main", onceHelperIsUp),
-			helper("", script(`trap 'read hook </dev/shm/log; sleep 20; echo $hook and flushed; exit' TERM`+upUntilStopped), preStop(revoke)))
+			helper("", script(`trap 'read hook </dev/shm/log; sleep 20; echo $hook and flushed; exit' TERM`+upUntilStopped),
+				preStop(revoke)))
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "revoked and flushed")
 	})
 
 	unmeshed.likeNative(t, "a sidecar's httpGet hook is called on the pod's IP", func(s *scenario) {
 		hook := corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/hook", Port: intstr.FromString("admin")}}
-		s.job("job", shell("main", untilHelperAnswers), helper("-listen=[$(IP)]:8202,127.0.0.1:8201", preStop(hook), func(c *corev1.Container) {
-			c.Env, c.Ports = []corev1.EnvVar{pods.FieldVariable("IP", "status.podIP")}, []corev1.ContainerPort{{Name: "admin", ContainerPort: 8202}}
-		}))
+		s.job("job", shell("main", untilHelperAnswers),
+			helper("-listen=[$(IP)]:8202,127.0.0.1:8201", preStop(hook), func(c *corev1.Container) {
+				c.Env, c.Ports = []corev1.EnvVar{pods.FieldVariable("IP", "status.podIP")}, []corev1.ContainerPort{
+					{Name: "admin", ContainerPort: 8202},
+				}
+			}))
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "the hook was called", "stopped cleanly")
 	})
 
 	unmeshed.likeNative(t, "a sidecar's sleep hook is slept", func(s *scenario) {
 		needs(s.T, 30, "sleep hooks")
-		s.job("job", shell("main", untilHelperAnswers), helper("-listen=:8201", preStop(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 7}})))
+		s.job("job", shell("main", untilHelperAnswers),
+			helper("-listen=:8201", preStop(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 7}})))
 		s.outlived(s.succeeds("job"), "helper", 7*time.Second)
 	})
 
@@ -175,7 +184,8 @@ func gentleStops(t *testing.T) {
 		needs(s.T, 33, "lifecycle.stopSignal")
 		signalled := quitter
 		signalled.Lifecycle = &corev1.Lifecycle{StopSignal: new(corev1.SIGUSR1)}
-		s.job("job", shell("main", onceHelperIsUp), pods.With(signalled), func(pod *corev1.Pod) { pod.Spec.OS = &corev1.PodOS{Name: corev1.Linux} })
+		s.job("job", shell("main", onceHelperIsUp),
+			pods.With(signalled), func(pod *corev1.Pod) { pod.Spec.OS = &corev1.PodOS{Name: corev1.Linux} })
 		if s.native {
 			contains(s.T, s.log(s.succeeds("job"), "quitter"), "got ") // an old runtime ignores the field
 			return
@@ -209,7 +219,8 @@ func faultsOfInitd(t *testing.T) {
 			c.Env = []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "512Mi"}, {Name: "GODEBUG", Value: "inittrace=1"}}
 		}
 		const show = `echo $GOMEMLIMIT $GODEBUG`
-		s.job("job", shell("main", onceHelperIsUp+"; "+show, variables), helper("", script(show+"; trap exit TERM"+upUntilStopped), variables))
+		s.job("job", shell("main", onceHelperIsUp+"; "+show, variables),
+			helper("", script(show+"; trap exit TERM"+upUntilStopped), variables))
 		pod := s.succeeds("job")
 		for _, container := range []string{"main", "helper"} {
 			if log := s.log(pod, container); !strings.HasPrefix(log, "512Mi inittrace=1\n") {
@@ -234,7 +245,8 @@ func faultsOfInitd(t *testing.T) {
 	})
 
 	unmeshed.likeNative(t, "a signal in the sidecar's first instant reaches it", func(s *scenario) {
-		s.job("job", shell("main", onceHelperIsUp), helper("", script(`trap ': >/dev/shm/up' WINCH; kill -WINCH 1; while :; do sleep 0.1; done`)),
+		s.job("job", shell("main", onceHelperIsUp),
+			helper("", script(`trap ': >/dev/shm/up' WINCH; kill -WINCH 1; while :; do sleep 0.1; done`)),
 			terminationGrace(2))
 		s.succeeds("job")
 	})

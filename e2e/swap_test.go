@@ -46,7 +46,8 @@ func TestSwappedImage(t *testing.T) {
 		})
 
 		r.scenario(t, "under a strict mesh the port is skipped by annotation", func(s *scenario) {
-			s.job("job", s.work("main", ""), pods.Annotate(pods.ProxyFlags, ""), pods.Annotate("traffic.sidecar.istio.io/excludeInboundPorts", "4290"))
+			s.job("job", s.work("main", ""), pods.Annotate(pods.ProxyFlags, ""),
+				pods.Annotate("traffic.sidecar.istio.io/excludeInboundPorts", "4290"))
 			s.succeeds("job")
 		})
 

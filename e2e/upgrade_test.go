@@ -69,7 +69,8 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	s.kubectl("annotate", "pods", "--all", "release=now")
 
 	for name, route := range map[string]string{
-		"injected": "Kill from", "firewalled": "token in lastcall.dev/stop", "fast": "tombstones", "swapped": "Kill from", "swapped-later": "Kill from",
+		"injected": "Kill from", "firewalled": "token in lastcall.dev/stop", "fast": "tombstones", "swapped": "Kill from",
+		"swapped-later": "Kill from",
 	} {
 		contains(t, s.log(s.succeeds(name), "istio-proxy"), route)
 	}

@@ -86,13 +86,19 @@ servers() {
   touch "$into/complete"
 }
 
+fetch_promtool() {
+  ! PATH=$tools/bin:$PATH command -v promtool >/dev/null || return 0
+  say "fetching promtool"
+  from_deb prometheus promtool "$tools/bin"
+}
+
 for tool; do
   case $tool in
   helm) go_tool helm 4.2.0 kubernetes-helm helm.sh/helm/v4/cmd/helm ;;
   buf) go_tool buf 1.66.0 buf github.com/bufbuild/buf/cmd/buf ;;
   golangci-lint) go_tool golangci-lint 2.12.2 golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
   grpcurl) go_tool grpcurl 1.9.3 grpcurl github.com/fullstorydev/grpcurl/cmd/grpcurl ;;
-  promtool) PATH=$tools/bin:$PATH command -v promtool >/dev/null || { say "fetching promtool"; from_deb prometheus promtool "$tools/bin"; } ;;
+  promtool) fetch_promtool ;;
   servers) servers ;;
   --) ;; # another script has sourced this one for its functions
   node) system_packages; kubernetes ;;

@@ -74,7 +74,8 @@ func TestAChildThatChangesItsUserIsSignalledWithoutCapKill(t *testing.T) {
 	needUsers(t)
 	const script = `trap 'echo HUP' HUP; trap 'echo TERM; exit' TERM; echo ready; while [ -e /proc/$PPID ]; do sleep 0.02; done`
 	for _, group := range []string{"--signal-group=false", "--signal-group"} {
-		p := prepare(t, program("initd"), group, "--", program("change-user"), "/bin/sh", "-c", script).under("drop-cap-kill").start().says("ready")
+		p := prepare(t, program("initd"), group, "--", program("change-user"), "/bin/sh", "-c", script).under("drop-cap-kill").start().says(
+			"ready")
 		p.signal(syscall.SIGHUP).says("HUP").kill(time.Hour).says("TERM").exits(0)
 	}
 }
@@ -112,7 +113,8 @@ func TestLoopbackIsTrustedOnlyWhereItIsSurelyThePods(t *testing.T) {
 	} {
 		hosts := filepath.Join(t.TempDir(), "hosts")
 		check(os.WriteFile(hosts, []byte(tc.hosts), 0o600))
-		p := supervise(t, "read go", "--own-network="+tc.ownNetwork).under("mount-hosts").with("TEST_HOSTS="+hosts, "KUBERNETES_SERVICE_HOST=127.0.0.1")
+		p := supervise(t, "read go", "--own-network="+tc.ownNetwork).under("mount-hosts").with("TEST_HOSTS="+hosts,
+			"KUBERNETES_SERVICE_HOST=127.0.0.1")
 		p.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
 		if _, err := client.Status(t.Context(), p.start().listening().address); status.Code(err) != tc.want {
 			t.Errorf("%s: got %v, want %v", name, err, tc.want)

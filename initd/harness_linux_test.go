@@ -76,7 +76,9 @@ func TestMain(m *testing.M) {
 	programs, err = os.MkdirTemp("", "initd-test")
 	check(err)
 	defer os.RemoveAll(programs)
-	for _, name := range []string{"initd", "linkerd-await", "scuttle", "mount-proc", "mount-hosts", "drop-cap-kill", "change-user", "block-signals"} {
+	for _, name := range []string{
+		"initd", "linkerd-await", "scuttle", "mount-proc", "mount-hosts", "drop-cap-kill", "change-user", "block-signals",
+	} {
 		check(os.Symlink(self, program(name)))
 	}
 	m.Run()
@@ -169,7 +171,8 @@ func prepare(t *testing.T, argv ...string) *process {
 	t.Cleanup(cancel)
 	port := freePort()
 	p := &process{T: t, cmd: exec.CommandContext(ctx, argv[0], argv[1:]...), address: "127.0.0.1:" + port}
-	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "INITD_HOST=127.0.0.1", "INITD_PORT="+port, "INITD_OWN_NETWORK=true")
+	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "INITD_HOST=127.0.0.1", "INITD_PORT="+port,
+		"INITD_OWN_NETWORK=true")
 	p.cmd.WaitDelay = time.Second
 	return p
 }

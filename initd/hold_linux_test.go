@@ -212,11 +212,13 @@ func TestHold(t *testing.T) {
 }
 
 func TestAHeldWorkloadCannotTell(t *testing.T) {
-	const describe = `echo $$; cat /proc/$$/environ /proc/$$/limits; ls /proc/$$/fd; umask; exec grep -E '^Sig(Pnd|Blk|Ign)' /proc/self/status`
+	const describe = `echo $$; cat /proc/$$/environ /proc/$$/limits; ls /proc/$$/fd; umask
+		exec grep -E '^Sig(Pnd|Blk|Ign)' /proc/self/status`
 	file := filepath.Join(t.TempDir(), "proxy.ready")
 	// The shell sets what Go's runtime would change: the limit on open files, and ignored signals.
 	const setTheScene = `ulimit -Sn 512; trap '' HUP INT; exec "$@"`
-	p := prepare(t, "sh", "-c", setTheScene, "sh", program("initd"), "await", "--ignore-env", "--hold-for="+file, "--", "sh", "-c", describe)
+	p := prepare(t, "sh", "-c", setTheScene, "sh", program("initd"), "await", "--ignore-env", "--hold-for="+file, "--", "sh",
+		"-c", describe)
 	p.with("GOMAXPROCS=7", "ENVOY_ADMIN_API=http://localhost:1").start().waiting()
 	check(os.WriteFile(file, nil, 0o600))
 	got, _ := io.ReadAll(p.says(strconv.Itoa(p.cmd.Process.Pid)).stdout)

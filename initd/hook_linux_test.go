@@ -45,7 +45,8 @@ func TestARequestedStopRunsThePreStopHookFirst(t *testing.T) {
 
 	for kind, hook := range map[string]launch.Hook{"exec": shellHook("sleep 1000"), "sleep": {Sleep: &launch.SleepHook{Seconds: 1000}}} {
 		inBothRoles(t, "the grace ends "+kind+" and leaves time for the signal", func(t *testing.T, start starter) {
-			p := start(`trap 'echo HUP' HUP; trap 'echo TERM; exit' TERM`+idle, "--pre-stop="+hookJSON(hook)).says("ready").kill(2 * time.Second)
+			p := start(`trap 'echo HUP' HUP; trap 'echo TERM; exit' TERM`+idle, "--pre-stop="+hookJSON(hook)).says("ready").kill(
+				2 * time.Second)
 			p.status(func(s *initdv1.StatusResponse) bool { return s.GetState() == initdv1.State_STATE_STOPPING })
 			contains(t, p.says("TERM").exits(0), "deadline exceeded")
 		})

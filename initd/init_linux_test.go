@@ -52,7 +52,8 @@ func TestInit(t *testing.T) {
 	})
 
 	inBothRoles(t, "signals are forwarded", func(_ *testing.T, start starter) {
-		p := start(`for s in HUP INT QUIT USR1 USR2 WINCH URG PIPE 40; do trap "echo $s" $s; done; trap 'exit 9' TERM` + idle).says("ready").listening()
+		p := start(`for s in HUP INT QUIT USR1 USR2 WINCH URG PIPE 40; do trap "echo $s" $s; done; trap 'exit 9' TERM` + idle).says(
+			"ready").listening()
 		p.signal(syscall.SIGURG).signal(syscall.SIGPIPE) // these are not, or the next line would show it
 		for name, sig := range map[string]syscall.Signal{
 			"HUP": syscall.SIGHUP, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT, "USR1": syscall.SIGUSR1,

@@ -51,7 +51,8 @@ func (p *process) listening() *process {
 
 func (p *process) kill(grace time.Duration) *process {
 	p.Helper()
-	if first, err := client.Kill(p.Context(), p.listening().address, "", &initdv1.KillRequest{Grace: durationpb.New(grace)}); err != nil || !first {
+	first, err := client.Kill(p.Context(), p.listening().address, "", &initdv1.KillRequest{Grace: durationpb.New(grace)})
+	if err != nil || !first {
 		p.Fatalf("Kill: first is %v, error %v", first, err)
 	}
 	return p
@@ -184,7 +185,8 @@ func TestRefusals(t *testing.T) {
 	connection, err := grpc.NewClient(p.address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	check(err)
 	defer connection.Close() // it stays open, and must not keep initd from exiting
-	if health, err := healthv1.NewHealthClient(connection).Check(t.Context(), &healthv1.HealthCheckRequest{}); health.GetStatus() != healthv1.HealthCheckResponse_SERVING {
+	health, err := healthv1.NewHealthClient(connection).Check(t.Context(), &healthv1.HealthCheckRequest{})
+	if health.GetStatus() != healthv1.HealthCheckResponse_SERVING {
 		t.Errorf("health: %v, %v", health, err)
 	}
 
@@ -206,7 +208,9 @@ func TestAFloodNeitherFillsTheLogNorKeepsAStopOut(t *testing.T) {
 		connection, err := stranger.Dial("tcp", p.address)
 		check(err)
 		defer connection.Close()
-		fmt.Fprint(connection, []string{"", "GET / HTTP/1.1\r\nHost: initd\r\n\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"}[i%3])
+		fmt.Fprint(connection, []string{
+			"", "GET / HTTP/1.1\r\nHost: initd\r\n\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00",
+		}[i%3])
 	}
 	if first, err := client.Kill(t.Context(), p.address, tokenFor("uid", time.Hour), &initdv1.KillRequest{}); !first {
 		t.Fatal(err)
@@ -239,7 +243,8 @@ func TestATokenInTheAnnotationsStops(t *testing.T) {
 			if how == "inotify" {
 				stale()
 			}
-			p := supervise(t, "trap '' TERM"+idle, "--grace=1h", "--annotations-file="+dir+"/annotations").with(inPod...).start().says("ready").isRunning()
+			p := supervise(t, "trap '' TERM"+idle, "--grace=1h", "--annotations-file="+dir+"/annotations").with(inPod...).start().
+				says("ready").isRunning()
 			if how == "polling" { // a directory that was missing cannot be watched
 				stale()
 			}
@@ -277,7 +282,8 @@ func TestTombstones(t *testing.T) {
 	t.Run("keep-on-failure", func(t *testing.T) {
 		dir := t.TempDir()
 		workload(t, dir, "exit 3").exits(3)
-		supervise(t, "true"+idle, "--tombstone="+dir+"/proxy", "--keep-on-failure", `--stop-after=[{"name": "main", "restart": {"mode": "Never"}}]`).
+		supervise(t, "true"+idle, "--tombstone="+dir+"/proxy", "--keep-on-failure",
+			`--stop-after=[{"name": "main", "restart": {"mode": "Never"}}]`).
 			start().says("ready").isRunning().kill(0).exits(0)
 	})
 

@@ -75,14 +75,16 @@ func TestTheSidecarOutlivesAWorkloadThatIsCutShort(t *testing.T) {
 
 	t.Run("the sidecar's own hook is not run twice", func(t *testing.T) {
 		t.Parallel()
-		inPodWith(t, t.TempDir(), "proxy", exitsOnTerm, `--pre-stop={"sleep":{"seconds":3600}}`).signal(syscall.SIGTERM).says("TERM").exits(0)
+		inPodWith(t, t.TempDir(), "proxy", exitsOnTerm, `--pre-stop={"sleep":{"seconds":3600}}`).signal(syscall.SIGTERM).says("TERM").exits(
+			0)
 	})
 }
 
 func TestASignalForTheSidecarAloneIsNotHeld(t *testing.T) {
 	const fastPath = `--stop-after=[{"name": "main", "restart": {"mode": "Never"}}]`
 	running := func(t *testing.T, dir string) {
-		prepare(t, program("initd"), "await", "--no-wait", "--tombstone="+dir+"/main", "--", "sh", "-c", "echo ready; read go").start().says("ready")
+		prepare(t, program("initd"), "await", "--no-wait", "--tombstone="+dir+"/main", "--", "sh", "-c", "echo ready; read go").start().
+			says("ready")
 	}
 
 	t.Run("a failed probe on the fast path", func(t *testing.T) {
@@ -101,7 +103,8 @@ func TestASignalForTheSidecarAloneIsNotHeld(t *testing.T) {
 		dir := t.TempDir()
 		running(t, dir)
 		workloadWithHook(t, dir, "other").tell().says("hook 0").tell().exits(0)
-		inPodWith(t, dir, "proxy", exitsOnTerm, fastPath, "--outlive=main,other", "--probe-grace=3s").signal(syscall.SIGTERM).says("TERM").exits(0)
+		inPodWith(t, dir, "proxy", exitsOnTerm, fastPath, "--outlive=main,other", "--probe-grace=3s").signal(syscall.SIGTERM).says("TERM").
+			exits(0)
 	})
 
 	t.Run("a SIGQUIT that only asks for a stack dump", func(t *testing.T) {

@@ -24,8 +24,9 @@ func drawChart(variants []*variant) []byte {
 			colour = "#1a73e8"
 		}
 		y, width := top+i*rowHeight, v.times.mean()/longest*longestBar
-		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/><text x="%.0f" y="%[2]d">%.2[9]f s</text>
-`, left-10, y+15, v.name, left, y, width, colour, left+width+8, v.times.mean())
+		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-10, y+15, v.name)
+		fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/>`, left, y, width, colour)
+		fmt.Fprintf(&svg, `<text x="%.0f" y="%d">%.2f s</text>`+"\n", left+width+8, y+15, v.times.mean())
 	}
 	svg.WriteString("</svg>\n")
 	return svg.Bytes()

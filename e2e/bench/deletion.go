@@ -39,10 +39,12 @@ func measureDeletion(ctx context.Context, kube *cluster.Cluster) {
 		}
 	}
 	for _, v := range all {
-		report("deletion to the final phase: "+v.name, v.times.mean(), fmt.Sprintf("s ± %.2f, mean of %d", v.times.standardError(), len(v.times)))
+		report("deletion to the final phase: "+v.name, v.times.mean(),
+			fmt.Sprintf("s ± %.2f, mean of %d", v.times.standardError(), len(v.times)))
 	}
 	for _, v := range all[1:] {
-		report("workload exit to the proxy's SIGTERM: "+v.name, handovers[v].mean(), fmt.Sprintf("s; longest %.3f", handovers[v].percentile(100)))
+		report("workload exit to the proxy's SIGTERM: "+v.name, handovers[v].mean(),
+			fmt.Sprintf("s; longest %.3f", handovers[v].percentile(100)))
 	}
 	target("Lastcall: workload exit to the proxy's SIGTERM", handovers[injected].mean(), "s", 0.1)
 	for _, v := range []*variant{injected, oneEnded} {

@@ -61,7 +61,8 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat(all, 4), random, 12*time.Second, func() {})
 	}
 	for _, v := range all {
-		report("workload exit to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s ± %.2f, mean of %d; longest %.2f", v.times.standardError(), len(v.times), v.times.percentile(100)))
+		report("workload exit to Succeeded: "+v.name, v.times.mean(),
+			fmt.Sprintf("s ± %.2f, mean of %d; longest %.2f", v.times.standardError(), len(v.times), v.times.percentile(100)))
 	}
 	target("Lastcall / native", called.times.mean()/native.times.mean(), "×", 0.8)
 	target("wrap-workload / no sidecar", wrapped.times.mean()/alone.times.mean(), "×", 1.1)
@@ -81,10 +82,13 @@ func measureReplicaLoss(ctx context.Context, kube *cluster.Cluster) {
 		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat([]*variant{usual}, 6), random, 3*time.Second, func() {})
 		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat([]*variant{oneKilled}, 6), random, 3*time.Second, func() {
 			// The oldest replica is the one that the API server is most likely to be connected to.
-			oldest := slices.MinFunc(must(kube.Replicas(ctx)), func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+			oldest := slices.MinFunc(must(kube.Replicas(ctx)), func(a, b corev1.Pod) int {
+				return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+			})
 			check(cluster.KillContainer(&oldest, "controlplane"))
 			for range 20 {
-				if admitted := must(kube.Admit(ctx, "default", pods.New("trial", pods.Work("main", ""), proxy("")))); len(admitted.Spec.InitContainers) == 0 {
+				admitted := must(kube.Admit(ctx, "default", pods.New("trial", pods.Work("main", ""), proxy(""))))
+				if len(admitted.Spec.InitContainers) == 0 {
 					missed++
 				}
 			}
@@ -93,7 +97,8 @@ func measureReplicaLoss(ctx context.Context, kube *cluster.Cluster) {
 		check(kube.Scale(ctx, 2))
 	}
 	for _, v := range []*variant{usual, oneKilled} {
-		report("workload exit to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s, mean of %d; longest %.2f", len(v.times), v.times.percentile(100)))
+		report("workload exit to Succeeded: "+v.name, v.times.mean(),
+			fmt.Sprintf("s, mean of %d; longest %.2f", len(v.times), v.times.percentile(100)))
 	}
 	target("one killed: the longest, less the usual mean", oneKilled.times.percentile(100)-usual.times.mean(), "s", 1)
 	report("pods admitted with no initd, right after a kill", float64(missed), fmt.Sprintf("of %d", 20*rounds))
@@ -112,7 +117,8 @@ func endTogether(ctx context.Context, kube *cluster.Cluster, namespace string, v
 	var mu sync.Mutex
 	for i, v := range variants {
 		delay := time.Second + time.Duration(random.Int64N(int64(spread)))
-		pod := pods.New(fmt.Sprint("pod-", i), append([]pods.Option{pods.Work("main", "-announce -stamp -until-released -for="+delay.String())}, v.options...)...)
+		pod := pods.New(fmt.Sprint("pod-", i),
+			append([]pods.Option{pods.Work("main", "-announce -stamp -until-released -for="+delay.String())}, v.options...)...)
 		must(kube.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{}))
 		named := metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}
 		running.Go(func() { awaitWork(ctx, kube, namespace, pod.Name) })

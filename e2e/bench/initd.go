@@ -19,7 +19,8 @@ func measureInitd(context.Context, *cluster.Cluster) {
 	check(os.WriteFile(dir+"/annotations", []byte(`note="idle"`), 0o600))
 	injected := []string{
 		initd, "--host=127.0.0.1", "--container=proxy", "--pod-uid=uid", "--public-keys=" + token.PublicKey{}.String(),
-		"--annotations-file=" + dir + "/annotations", "--restart", "--outlive=main", "--tombstone=" + dir + "/proxy", "--term-grace=30s", "--",
+		"--annotations-file=" + dir + "/annotations", "--restart", "--outlive=main", "--tombstone=" + dir + "/proxy",
+		"--term-grace=30s", "--",
 	}
 	target("binary", float64(must(os.Stat(initd)).Size())/(1<<20), "MiB", 10)
 

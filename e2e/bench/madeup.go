@@ -23,7 +23,8 @@ import (
 
 // istioShaped is about as large as a pod that Istio has injected.
 func istioShaped(name string) *corev1.Pod {
-	pod := pods.New(name, pods.Work("main", "-for=1h"), pods.Istio.Inject, pods.Annotate("sidecar.istio.io/status", strings.Repeat("x", 300)))
+	pod := pods.New(name, pods.Work("main", "-for=1h"), pods.Istio.Inject,
+		pods.Annotate("sidecar.istio.io/status", strings.Repeat("x", 300)))
 	pod.Labels = map[string]string{"app": "bench", "security.istio.io/tlsMode": "istio", "service.istio.io/canonical-name": "bench"}
 	proxy := &pod.Spec.Containers[1]
 	proxy.Resources.Limits = corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}
@@ -84,7 +85,8 @@ func prepareAPIServer(ctx context.Context, kube *cluster.Cluster) {
 
 // startControlplane runs a replica as the chart configures it, and returns once it is ready.
 func startControlplane(kubeconfig string, variables ...string) (pid int, stop func()) {
-	cmd := exec.Command(cluster.Program("controlplane"), "--kubeconfig", kubeconfig, "--annotation-route", "--inject-image=lastcall", "--shutdown-delay=0s")
+	cmd := exec.Command(cluster.Program("controlplane"), "--kubeconfig", kubeconfig, "--annotation-route",
+		"--inject-image=lastcall", "--shutdown-delay=0s")
 	cmd.Env = append(os.Environ(), variables...)
 	check(cmd.Start())
 	for deadline := time.Now().Add(cluster.Timeout); ; time.Sleep(20 * time.Millisecond) {

@@ -61,7 +61,9 @@ func measureWebhook(ctx context.Context, kube *cluster.Cluster, pod *corev1.Pod)
 	defer stop()
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(must(kube.CoreV1().Secrets("lastcall").Get(ctx, "lastcall-keys", metav1.GetOptions{})).Data["webhook.pem"])
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "controlplane.lastcall.svc"}}}
+	client := &http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "controlplane.lastcall.svc"}},
+	}
 	review := fmt.Appendf(nil, `{"request": {"kind": {"kind": "Pod"}, "operation": "CREATE", "object": %s}}`, must(json.Marshal(pod)))
 	var times samples
 	for range 5000 {

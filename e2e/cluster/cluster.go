@@ -40,7 +40,8 @@ type Cluster struct {
 
 // Connect changes nothing in the cluster.
 func Connect() (*Cluster, error) {
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).
+		ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("no cluster; use `make e2e`: %w", err)
 	}
@@ -119,7 +120,8 @@ func (c *Cluster) Namespace(ctx context.Context, prefix string, labels map[strin
 
 // ServiceAccount creates the default one, which is quicker than waiting for the controller manager.
 func (c *Cluster) ServiceAccount(ctx context.Context, namespace string) error {
-	_, err := c.CoreV1().ServiceAccounts(namespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{})
+	_, err := c.CoreV1().ServiceAccounts(namespace).Create(ctx,
+		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
@@ -127,7 +129,9 @@ func (c *Cluster) ServiceAccount(ctx context.Context, namespace string) error {
 }
 
 // AwaitPod returns the first pod that the selectors match and that is ready, as soon as the watch shows it.
-func (c *Cluster) AwaitPod(ctx context.Context, namespace string, selectors metav1.ListOptions, ready func(*corev1.Pod) bool) (*corev1.Pod, error) {
+func (c *Cluster) AwaitPod(
+	ctx context.Context, namespace string, selectors metav1.ListOptions, ready func(*corev1.Pod) bool,
+) (*corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	for ctx.Err() == nil {
@@ -158,5 +162,7 @@ func (c *Cluster) AwaitPod(ctx context.Context, namespace string, selectors meta
 
 // Kubeconfig returns a kubeconfig for a server that asks for no credentials.
 func Kubeconfig(server string) []byte {
-	return fmt.Appendf(nil, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": {"server": %q}}]}`, server)
+	return fmt.Appendf(nil,
+		`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+		"clusters": [{"name": "c", "cluster": {"server": %q}}]}`, server)
 }

@@ -126,7 +126,8 @@ func (c *Cluster) load(root rootfs, image string, entrypoint ...string) error {
 	}
 	config := root.config
 	config.Entrypoint, config.Env = entrypoint, []string{"PATH=/bin:/usr/local/bin"}
-	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: config})
+	built, err := mutate.ConfigFile(empty.Image,
+		&v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: config})
 	if err != nil {
 		return err
 	}

@@ -145,7 +145,8 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 	if c.installed == nil {
 		return c.awaitReplicas(ctx, 0) // Helm's uninstall does not wait for them
 	}
-	if _, err := Run(c.installed, "kubectl", "delete", "-f", "-", "-l", "app.kubernetes.io/name=lastcall", "--ignore-not-found"); err != nil {
+	_, err := Run(c.installed, "kubectl", "delete", "-f", "-", "-l", "app.kubernetes.io/name=lastcall", "--ignore-not-found")
+	if err != nil {
 		return err
 	}
 	c.installed = nil
@@ -154,7 +155,8 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 
 // Scale returns once exactly that many replicas exist, and all are ready.
 func (c *Cluster) Scale(ctx context.Context, replicas int) error {
-	if _, err := Run(nil, "kubectl", "-n", "lastcall", "scale", "deployment/controlplane", "--replicas", strconv.Itoa(replicas)); err != nil {
+	_, err := Run(nil, "kubectl", "-n", "lastcall", "scale", "deployment/controlplane", "--replicas", strconv.Itoa(replicas))
+	if err != nil {
 		return err
 	}
 	return c.awaitReplicas(ctx, replicas)
@@ -162,7 +164,8 @@ func (c *Cluster) Scale(ctx context.Context, replicas int) error {
 
 // AwaitLastcall returns once the rollout is over and, if asked, pods in the default namespace get initd.
 func (c *Cluster) AwaitLastcall(ctx context.Context, injecting bool) error {
-	if _, err := Run(nil, "kubectl", "-n", "lastcall", "rollout", "status", "deployment/controlplane", "--timeout", Timeout.String()); err != nil || !injecting {
+	_, err := Run(nil, "kubectl", "-n", "lastcall", "rollout", "status", "deployment/controlplane", "--timeout", Timeout.String())
+	if err != nil || !injecting {
 		return err
 	}
 	return c.AwaitInjection(ctx, "default")
@@ -170,7 +173,8 @@ func (c *Cluster) AwaitLastcall(ctx context.Context, injecting bool) error {
 
 // AwaitInjection waits for the Service and the API server to catch up with the webhook.
 func (c *Cluster) AwaitInjection(ctx context.Context, namespace string) error {
-	probe := pods.New("probe", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"), pods.Annotate(pods.Unmeshed, "true"))
+	probe := pods.New("probe", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")),
+		pods.Annotate(names.Sidecars, "agent"), pods.Annotate(pods.Unmeshed, "true"))
 	return Eventually(func() error {
 		admitted, err := c.Admit(ctx, namespace, probe)
 		if err == nil && !strings.Contains(admitted.Spec.String(), "lastcall") {

@@ -28,7 +28,8 @@ func newMemoryAPI() *memoryAPI {
 	const home = "/api/v1/namespaces/lastcall"
 
 	api.collection("/api/v1/pods", &corev1.PodList{}, api.pods)
-	api.collection("/api/v1/namespaces", &corev1.NamespaceList{Items: []corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "default"}}}}, nil)
+	api.collection("/api/v1/namespaces",
+		&corev1.NamespaceList{Items: []corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "default"}}}}, nil)
 	api.collection(home+"/secrets", &corev1.SecretList{}, nil)
 	api.HandleFunc("GET "+home+"/secrets/{name}", func(w http.ResponseWriter, _ *http.Request) { reply(w, api.secret.Load()) })
 	accept(api, "PUT "+home+"/secrets/{name}", api.secret.Store)
@@ -49,7 +50,8 @@ func (api *memoryAPI) collection(path string, list runtime.Object, updates <-cha
 			case <-r.Context().Done():
 				return
 			case pod := <-updates:
-				_ = json.NewEncoder(w).Encode(metav1.WatchEvent{Type: "MODIFIED", Object: runtime.RawExtension{Raw: []byte(runtime.EncodeOrDie(codec, pod))}})
+				_ = json.NewEncoder(w).Encode(
+					metav1.WatchEvent{Type: "MODIFIED", Object: runtime.RawExtension{Raw: []byte(runtime.EncodeOrDie(codec, pod))}})
 			}
 		}
 	})

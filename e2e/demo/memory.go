@@ -76,7 +76,9 @@ func (env *inMemory) runJob(ctx context.Context, condition func(*corev1.Pod) boo
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case e := <-exits:
-			pod.Status.ContainerStatuses[e.container].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(e.code)}}
+			pod.Status.ContainerStatuses[e.container].State = corev1.ContainerState{
+				Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(e.code)},
+			}
 			if e.code != 0 {
 				finalPhase = corev1.PodFailed
 			}

@@ -61,7 +61,8 @@ func (env *onNode) install(ctx context.Context) error {
 
 func (env *onNode) event(ctx context.Context) (message string, err error) {
 	err = cluster.Eventually(func() error {
-		events, err := env.CoreV1().Events(env.namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=lastcall,reason=WorkloadEnded"})
+		events, err := env.CoreV1().Events(env.namespace).List(ctx,
+			metav1.ListOptions{FieldSelector: "source=lastcall,reason=WorkloadEnded"})
 		if err != nil || len(events.Items) == 0 {
 			return cmp.Or(err, errors.New("no Event was recorded"))
 		}

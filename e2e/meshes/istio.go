@@ -105,7 +105,8 @@ func (i *Istio) applyCharts(ctx context.Context) error {
 	}
 	// The Service comes first, because the values must name its address.
 	service, err := i.CoreV1().Services("istio-system").Create(ctx, &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "istiod"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "https-dns", Port: 15012}}},
+		ObjectMeta: metav1.ObjectMeta{Name: "istiod"},
+		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "https-dns", Port: 15012}}},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return err

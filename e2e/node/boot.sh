@@ -83,7 +83,8 @@ runtime() {
   mkdir cni pause
   cat >cni/10-bridge.conflist <<CONF
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "hairpinMode": true,
-  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$pods", "gateway": "$node_ip"}]], "routes": [{"dst": "$anywhere", "gw": "$node_ip"}]}}]}
+  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$pods", "gateway": "$node_ip"}]],
+    "routes": [{"dst": "$anywhere", "gw": "$node_ip"}]}}]}
 CONF
   # containerd 2 reads this format too.
   cat >containerd.toml <<CONF
@@ -101,7 +102,8 @@ CONF
   within 30 ctr version
 
   tar -C "$(dirname "$(command -v catatonit)")" -chf pause/layer.tar catatonit
-  printf '{"architecture":"%s","os":"linux","config":{"Entrypoint":["/catatonit","-P"]},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
+  printf '{"architecture":"%s","os":"linux","config":{"Entrypoint":["/catatonit","-P"]},
+    "rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
     "$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')" "$(sha256sum <pause/layer.tar | cut -d' ' -f1)" >pause/config.json
   echo '[{"Config":"config.json","RepoTags":["localhost/pause:dev"],"Layers":["layer.tar"]}]' >pause/manifest.json
   tar -C pause -c manifest.json config.json layer.tar | ctr images import -

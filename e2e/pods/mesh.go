@@ -6,9 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -59,8 +58,9 @@ func (m Mesh) shape() shape {
 	}
 	return shape{
 		proxy: "istio-proxy", init: "istio-init", entrypoint: "/usr/local/bin/pilot-agent", uid: 1337,
-		adminPort: 15021, readyPath: "/healthz/ready", skipAnnotation: "traffic.sidecar.istio.io/excludeInboundPorts", ownPorts: "15090,15021,15020",
-		mark: "sidecar.istio.io/status",
+		adminPort: 15021, readyPath: "/healthz/ready", skipAnnotation: "traffic.sidecar.istio.io/excludeInboundPorts",
+		ownPorts: "15090,15021,15020",
+		mark:     "sidecar.istio.io/status",
 	}
 }
 
@@ -110,7 +110,9 @@ func (m Mesh) Inject(pod *corev1.Pod) {
 		pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, init, proxy)
 		return
 	case pod.Annotations[MeshHolds] == "true":
-		proxy.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"pilot-agent", "wait"}}}}
+		proxy.Lifecycle = &corev1.Lifecycle{
+			PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"pilot-agent", "wait"}}},
+		}
 		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, proxy)
 	default:
 		pod.Spec.Containers = append(pod.Spec.Containers, proxy)
@@ -158,7 +160,8 @@ func (m Mesh) initContainer(pod *corev1.Pod) corev1.Container {
 		script := `exec /standin proxy-init "$@" --inbound-ports-to-ignore "${STANDIN_SKIP_ANNOTATION:-` + s.ownPorts + `}"`
 		init.Command = append([]string{"sh", "-c", script, "sh"}, rules...)
 	default:
-		init.Command, init.Args = []string{"/standin", "proxy-init"}, slices.Concat(rules, []string{"--inbound-ports-to-ignore", s.skipList(pod)})
+		init.Command, init.Args = []string{"/standin", "proxy-init"}, slices.Concat(rules,
+			[]string{"--inbound-ports-to-ignore", s.skipList(pod)})
 	}
 	return init
 }

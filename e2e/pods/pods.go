@@ -79,7 +79,9 @@ func Work(name, flags string) Option {
 
 // Standin returns a container that runs one of the stand-in programs.
 func Standin(name, command string) corev1.Container {
-	return corev1.Container{Name: name, Image: Image, Command: append([]string{"/standin"}, strings.Fields(command)...), SecurityContext: Restricted(1000)}
+	return corev1.Container{
+		Name: name, Image: Image, Command: append([]string{"/standin"}, strings.Fields(command)...), SecurityContext: Restricted(1000),
+	}
 }
 
 // With adds a container.
@@ -149,7 +151,9 @@ func FieldVariable(name, field string) corev1.EnvVar {
 
 func annotationsVolume(name string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{
-		Items: []corev1.DownwardAPIVolumeFile{{Path: "annotations", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations"}}},
+		Items: []corev1.DownwardAPIVolumeFile{
+			{Path: "annotations", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations"}},
+		},
 	}}}
 }
 

@@ -28,7 +28,8 @@ func TestCheck(t *testing.T) {
 		"the exit code is changed": {Plan{ExitCode: 3}, []Observation{seen("Failed", exit(1), exit(0))}, 0, 0, 1},
 	} {
 		tc.plan.Name = "job"
-		if f := Check([]Plan{tc.plan}, tc.history); len(f.EarlyStops) != tc.early || len(f.Stuck) != tc.stuck || len(f.WrongPhases) != tc.wrong {
+		f := Check([]Plan{tc.plan}, tc.history)
+		if len(f.EarlyStops) != tc.early || len(f.Stuck) != tc.stuck || len(f.WrongPhases) != tc.wrong {
 			t.Errorf("%s: got %+v", name, f)
 		}
 	}

@@ -95,7 +95,9 @@ func cutWatch(ctx context.Context, random *rand.Rand) error {
 			if strings.Contains(replica.Status.PodIP, ":") {
 				iptables = "ip6tables"
 			}
-			_, failed := cluster.Run(nil, strings.Fields(fmt.Sprintf("%s -w %s INPUT -p tcp -s %s --dport 6443 -j %s", iptables, verb, replica.Status.PodIP, action))...)
+			_, failed := cluster.Run(nil,
+				strings.Fields(fmt.Sprintf("%s -w %s INPUT -p tcp -s %s --dport 6443 -j %s",
+					iptables, verb, replica.Status.PodIP, action))...)
 			err = cmp.Or(err, failed)
 		}
 		return err

@@ -38,7 +38,8 @@ func rubbish() [][]byte {
 		var block bytes.Buffer
 		encoder := hpack.NewEncoder(&block)
 		for _, field := range [][2]string{
-			{":method", "POST"}, {":scheme", "http"}, {":authority", "initd"}, {":path", method}, {"content-type", "application/grpc"}, {"authorization", "Bearer forged"},
+			{":method", "POST"}, {":scheme", "http"}, {":authority", "initd"}, {":path", method},
+			{"content-type", "application/grpc"}, {"authorization", "Bearer forged"},
 		} {
 			_ = encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1], Sensitive: true})
 		}
@@ -92,9 +93,11 @@ func TestAFloodUnderAMemoryCap(t *testing.T) {
 	proxy := pods.Istio.IdleSwapped() // which has no annotation route to fall back on
 	proxy.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("32Mi")}
 	_, err = kube.CoreV1().Pods(namespace).Create(t.Context(),
-		pods.New("target", pods.Work("main", "-until-released -await-proxy -proxy="+pods.Istio.Admin()), pods.With(proxy)), metav1.CreateOptions{})
+		pods.New("target", pods.Work("main", "-until-released -await-proxy -proxy="+pods.Istio.Admin()), pods.With(proxy)),
+		metav1.CreateOptions{})
 	must(t, err)
-	pod, err := kube.AwaitPod(t.Context(), namespace, metav1.ListOptions{}, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+	pod, err := kube.AwaitPod(t.Context(), namespace,
+		metav1.ListOptions{}, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 	must(t, err)
 
 	ctx, stop := context.WithTimeout(t.Context(), 2*cluster.Timeout)

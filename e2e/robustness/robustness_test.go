@@ -64,8 +64,10 @@ func TestAWrongVerdictIsCaught(t *testing.T) {
 		t.Fatal("the line to break is gone from verdict.go")
 	}
 	overlay, _ := json.Marshal(map[string]map[string]string{"Replace": {source: filepath.Join(dir, "verdict.go")}})
-	must(t, cmp.Or(os.WriteFile(filepath.Join(dir, "verdict.go"), []byte(wrong), 0o600), os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600)))
-	_, err = cluster.Run(nil, "go", "build", "-ldflags=-s -w", "-overlay", filepath.Join(dir, "overlay.json"), "-o", dir, cluster.Path("controlplane"))
+	must(t, cmp.Or(os.WriteFile(filepath.Join(dir, "verdict.go"), []byte(wrong), 0o600),
+		os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600)))
+	_, err = cluster.Run(nil, "go", "build", "-ldflags=-s -w", "-overlay", filepath.Join(dir, "overlay.json"), "-o", dir,
+		cluster.Path("controlplane"))
 	must(t, err)
 	faulty := exec.Command(filepath.Join(dir, "controlplane"), "--kubeconfig", os.Getenv("KUBECONFIG"), "--health-address=127.0.0.1:0")
 	must(t, faulty.Start())

@@ -54,7 +54,8 @@ func newRun(t *testing.T) *run {
 		must(t, err)
 		r.namespaces[mesh] = namespace
 	}
-	informer := coreinformers.NewFilteredPodInformer(kube, "", 0, nil, func(options *metav1.ListOptions) { options.LabelSelector = "job-name" })
+	informer := coreinformers.NewFilteredPodInformer(kube, "", 0,
+		nil, func(options *metav1.ListOptions) { options.LabelSelector = "job-name" })
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(object any) { r.record(object.(*corev1.Pod), false) },
 		UpdateFunc: func(_, object any) { r.record(object.(*corev1.Pod), false) },
@@ -82,7 +83,8 @@ func (r *run) record(pod *corev1.Pod, gone bool) {
 		return new(state.Terminated.ExitCode)
 	}
 	for _, status := range pod.Status.ContainerStatuses {
-		o.Containers = append(o.Containers, Container{Name: status.Name, Exit: exit(status.State), LastExit: exit(status.LastTerminationState)})
+		o.Containers = append(o.Containers,
+			Container{Name: status.Name, Exit: exit(status.State), LastExit: exit(status.LastTerminationState)})
 	}
 	for _, status := range pod.Status.InitContainerStatuses {
 		if code := exit(status.State); code != nil && *code != 0 {
@@ -139,7 +141,8 @@ func (r *run) playOne(j job) {
 			persist(ctx, func() error { return client.Delete(ctx, pod.Name, metav1.DeleteOptions{}) })
 		default:
 			persist(ctx, func() error {
-				_, err := client.Patch(ctx, pod.Name, types.MergePatchType, []byte(`{"metadata": {"annotations": {"release": "now"}}}`), metav1.PatchOptions{})
+				_, err := client.Patch(ctx, pod.Name, types.MergePatchType,
+					[]byte(`{"metadata": {"annotations": {"release": "now"}}}`), metav1.PatchOptions{})
 				return err
 			})
 			// This races with the workload's end: the proxy dies just before it, or just after.
@@ -153,7 +156,8 @@ func (r *run) playOne(j job) {
 		return
 	}
 	persist(ctx, func() error {
-		return kube.BatchV1().Jobs(namespace).Delete(ctx, j.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+		return kube.BatchV1().Jobs(namespace).Delete(ctx, j.Name,
+			metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 	})
 }
 
@@ -165,7 +169,8 @@ func awaitWork(ctx context.Context, pod *corev1.Pod) {
 			continue
 		}
 		_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
-			if log, _ := client.GetLogs(pod.Name, &corev1.PodLogOptions{Container: c.Name}).DoRaw(ctx); bytes.Contains(log, []byte(pods.Working)) {
+			log, _ := client.GetLogs(pod.Name, &corev1.PodLogOptions{Container: c.Name}).DoRaw(ctx)
+			if bytes.Contains(log, []byte(pods.Working)) {
 				return true, nil
 			}
 			current, err := client.Get(ctx, pod.Name, metav1.GetOptions{})

@@ -36,7 +36,8 @@ func runAgent(args []string) {
 				http.Redirect(w, r, "http://login.invalid/", http.StatusFound) // which no probe follows
 				return
 			}
-			if namespace, ok := strings.CutPrefix(strings.TrimSuffix(r.URL.Path, "/ready"), "/only-from/"); ok && !callerIsIn(r, namespace) {
+			namespace, ok := strings.CutPrefix(strings.TrimSuffix(r.URL.Path, "/ready"), "/only-from/")
+			if ok && !callerIsIn(r, namespace) {
 				http.Error(w, "another caller", http.StatusForbidden)
 				return
 			}

@@ -21,7 +21,8 @@ func mockCloudSQL() {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(err)
 	authority := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "project:instance"}, NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+		Subject: pkix.Name{CommonName: "project:instance"}, NotAfter: time.Now().Add(24 * time.Hour), IsCA: true,
+		BasicConstraintsValid: true,
 	}
 	issue := func(subject *x509.Certificate, public crypto.PublicKey) (der, encoded []byte) {
 		der, err := x509.CreateCertificate(rand.Reader, subject, authority, public, key)
@@ -35,23 +36,27 @@ func mockCloudSQL() {
 		fmt.Fprintf(w, `{"backendType": "SECOND_GEN", "databaseVersion": "POSTGRES_17", "region": "region",
 			"ipAddresses": [{"type": "PRIMARY", "ipAddress": "127.0.0.1"}], "serverCaCert": {"cert": %q}}`, ownPEM)
 	})
-	api.HandleFunc("POST /sql/v1beta4/projects/project/instances/instance:generateEphemeralCert", func(w http.ResponseWriter, r *http.Request) {
-		var request struct {
-			PublicKey string `json:"public_key"`
-		}
-		check(json.NewDecoder(r.Body).Decode(&request))
-		block, _ := pem.Decode([]byte(request.PublicKey))
-		public, err := x509.ParsePKIXPublicKey(block.Bytes)
-		check(err)
-		_, issued := issue(&x509.Certificate{Subject: pkix.Name{CommonName: "client"}, NotAfter: authority.NotAfter}, public)
-		fmt.Fprintf(w, `{"ephemeralCert": {"cert": %q}}`, issued)
-	})
+	api.HandleFunc("POST /sql/v1beta4/projects/project/instances/instance:generateEphemeralCert",
+		func(w http.ResponseWriter, r *http.Request) {
+			var request struct {
+				PublicKey string `json:"public_key"`
+			}
+			check(json.NewDecoder(r.Body).Decode(&request))
+			block, _ := pem.Decode([]byte(request.PublicKey))
+			public, err := x509.ParsePKIXPublicKey(block.Bytes)
+			check(err)
+			_, issued := issue(&x509.Certificate{Subject: pkix.Name{CommonName: "client"}, NotAfter: authority.NotAfter}, public)
+			fmt.Fprintf(w, `{"ephemeralCert": {"cert": %q}}`, issued)
+		})
 	serve("127.0.0.1:8300", api)
 
 	clients := x509.NewCertPool()
 	clients.AppendCertsFromPEM(ownPEM)
 	instance := tls.NewListener(listen("127.0.0.1:3307"), &tls.Config{
-		Certificates: []tls.Certificate{{Certificate: [][]byte{own}, PrivateKey: key}}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients,
+		Certificates: []tls.Certificate{{Certificate: [][]byte{own}, PrivateKey: key}}, ClientAuth: tls.RequireAndVerifyClientCert,
+		ClientCAs: clients,
 	})
-	check((&http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), ReadHeaderTimeout: time.Minute}).Serve(instance))
+	check((&http.Server{
+		Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), ReadHeaderTimeout: time.Minute,
+	}).Serve(instance))
 }

@@ -92,10 +92,13 @@ func (s *Sidecar) flags() *flagSet {
 	f.bool(&s.RestartOnZero, "restart-on-zero", "", "with --restart, also when the child exits 0 unasked")
 	f.text(&s.TerminationLog, "termination-log", "file in which to report restarts, and an exit code or a kill that ours would hide")
 
-	f.list("outlive", "container", "after SIGTERM, keep the child up until this container has ended", func() []string { return s.Outlive }, s.addOutlive)
-	f.duration(&s.TermGrace, "term-grace", "", human.Unlimited, "time from the kubelet's SIGTERM to its SIGKILL, just before which initd kills the child")
+	f.list("outlive", "container", "after SIGTERM, keep the child up until this container has ended",
+		func() []string { return s.Outlive }, s.addOutlive)
+	f.duration(&s.TermGrace, "term-grace", "", human.Unlimited,
+		"time from the kubelet's SIGTERM to its SIGKILL, just before which initd kills the child")
 	f.duration(&s.ProbeGrace, "probe-grace", "", human.Unlimited, "the same after a failed probe, if the container has one")
-	f.define("term-exit-code", "", "code", "exit with this after the kubelet's SIGTERM (default the child's code)", s.termExitCode, s.setTermExitCode)
+	f.define("term-exit-code", "", "code", "exit with this after the kubelet's SIGTERM (default the child's code)",
+		s.termExitCode, s.setTermExitCode)
 
 	grace := f.duration(&s.Grace, "grace", "", names.MaxGrace, "time from the polite stop to SIGKILL, unless the request gives one")
 	f.hook(&s.PreStop, "pre-stop", "the container's preStop hook, to run before a requested stop")

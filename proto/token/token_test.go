@@ -31,13 +31,15 @@ func TestVerify(t *testing.T) {
 		token string
 		want  error
 	}{
-		"valid":              {sign(proxy, later, oldKey), nil},
-		"after a rotation":   {sign(proxy, later, newKey, oldKey), nil},
-		"unknown key":        {sign(proxy, later, newKey), ErrUntrusted},
-		"expired":            {sign(proxy, now, oldKey), ErrExpired},
-		"another pod":        {sign(Target{"other", proxy.Container}, later, oldKey), ErrWrongTarget},
-		"another container":  {sign(Target{proxy.PodUID, "daprd"}, later, oldKey), ErrWrongTarget},
-		"edited":             {strings.Replace(sign(Target{proxy.PodUID, "daprd"}, later, oldKey), "daprd", proxy.Container, 1), ErrUntrusted},
+		"valid":             {sign(proxy, later, oldKey), nil},
+		"after a rotation":  {sign(proxy, later, newKey, oldKey), nil},
+		"unknown key":       {sign(proxy, later, newKey), ErrUntrusted},
+		"expired":           {sign(proxy, now, oldKey), ErrExpired},
+		"another pod":       {sign(Target{"other", proxy.Container}, later, oldKey), ErrWrongTarget},
+		"another container": {sign(Target{proxy.PodUID, "daprd"}, later, oldKey), ErrWrongTarget},
+		"edited": {
+			strings.Replace(sign(Target{proxy.PodUID, "daprd"}, later, oldKey), "daprd", proxy.Container, 1), ErrUntrusted,
+		},
 		"unsigned":           {sign(proxy, later), ErrMalformed},
 		"for nobody":         {sign(Target{}, later, oldKey), ErrMalformed},
 		"empty":              {"", ErrMalformed},
@@ -52,7 +54,8 @@ func TestVerify(t *testing.T) {
 
 // Built images verify this format for as long as they exist.
 func TestFormatIsStable(t *testing.T) {
-	const want = "v1.0b1c9f0e-3f0a-4c5e-9d55-0d2f6f3f7a11.istio-proxy.1800000060.iojj3YJqYqG79MoZ-ZaRO04B33-A9mTLzlEFPagvw1yRBniedRz4ElEVxtIE992Z-eLsj_IeG1D-w_QrkecuxiM3jQY"
+	const want = "v1.0b1c9f0e-3f0a-4c5e-9d55-0d2f6f3f7a11.istio-proxy.1800000060." +
+		"iojj3YJqYqG79MoZ-ZaRO04B33-A9mTLzlEFPagvw1yRBniedRz4ElEVxtIE992Z-eLsj_IeG1D-w_QrkecuxiM3jQY"
 	if got := sign(proxy, later, oldKey); got != want {
 		t.Errorf("got %s", got)
 	}

@@ -19,7 +19,8 @@ const (
 
 func runInject(t *testing.T, input string, flags ...string) (code int, stdout, stderr string) {
 	var out, errOut strings.Builder
-	code = Run(t.Context(), append([]string{"inject", "-f", "-"}, flags...), genericiooptions.IOStreams{In: strings.NewReader(input), Out: &out, ErrOut: &errOut})
+	code = Run(t.Context(), append([]string{"inject", "-f", "-"}, flags...),
+		genericiooptions.IOStreams{In: strings.NewReader(input), Out: &out, ErrOut: &errOut})
 	return code, out.String(), errOut.String()
 }
 
@@ -34,14 +35,18 @@ func TestInjectFindsEveryTemplate(t *testing.T) {
 		input string
 		pods  int
 	}{
-		"Pod":                {"{kind: Pod, spec: " + podSpec + "}", 1},
-		"CronJob":            {"{kind: CronJob, spec: {jobTemplate: {spec: " + template + "}}}", 1},
-		"PodTemplate":        {"{kind: PodTemplate, template: {metadata: null, spec: " + podSpec + "}}", 1},
-		"custom resource":    {"{kind: JobSet, spec: {replicatedJobs: [{template: {spec: " + template + "}}, {a/b: " + template + "}]}}", 2},
-		"Deployment":         {"{kind: Deployment, spec: " + strings.Replace(template, "restartPolicy: Never, ", "", 1) + "}", 0},
-		"documents":          {"---\n" + job + "--- # next\n" + service + "---\n---\n" + job + "...\n", 2},
-		"List":               {`{"kind": "List", "items": [` + string(asJSON) + "," + string(asJSON) + "]}", 2},
-		"YAML List":          {"apiVersion: v1\nitems:\n" + item("", job) + "# between\n" + item("", service) + item("", job) + "kind: List\n", 2},
+		"Pod":         {"{kind: Pod, spec: " + podSpec + "}", 1},
+		"CronJob":     {"{kind: CronJob, spec: {jobTemplate: {spec: " + template + "}}}", 1},
+		"PodTemplate": {"{kind: PodTemplate, template: {metadata: null, spec: " + podSpec + "}}", 1},
+		"custom resource": {
+			"{kind: JobSet, spec: {replicatedJobs: [{template: {spec: " + template + "}}, {a/b: " + template + "}]}}", 2,
+		},
+		"Deployment": {"{kind: Deployment, spec: " + strings.Replace(template, "restartPolicy: Never, ", "", 1) + "}", 0},
+		"documents":  {"---\n" + job + "--- # next\n" + service + "---\n---\n" + job + "...\n", 2},
+		"List":       {`{"kind": "List", "items": [` + string(asJSON) + "," + string(asJSON) + "]}", 2},
+		"YAML List": {
+			"apiVersion: v1\nitems:\n" + item("", job) + "# between\n" + item("", service) + item("", job) + "kind: List\n", 2,
+		},
 		"indented List":      {"kind: List\nitems: # all\n\n" + item("  ", job) + item("  ", job), 2},
 		"shared anchors":     {"kind: List\nitems:\n- &a {kind: Pod, spec: " + podSpec + "}\n- *a\n", 2},
 		"a dash in a string": {"kind: List\nitems:\n- {kind: Pod, note: 'a\n- b', spec: " + podSpec + "}\n", 1},
@@ -117,12 +122,14 @@ func TestInjectPrintsOneLineAndNoHalfResult(t *testing.T) {
 		"kind: A\nspec:\n  a: b\n\tc: d":          "line 4 is indented with a tab",
 		"kind: List\nitems:\n- kind: A\n  \tb: c": "line 4 is indented with a tab",
 		"kind: A\na: &a [*a]":                     "nested deeper than the limit",
-		strings.Repeat("[", 200) + strings.Repeat("]", 200):                                                       "nested deeper than the limit",
-		"{kind: Pod, spec: {containers: [" + strings.Repeat("{name: a},", 501) + "]}}":                            "limit of 500 containers",
-		strings.Repeat("[", 20_000):                                                                               "document 1",
-		"{kind: Pod, metadata: {name: \"\\e[2J\", annotations: {lastcall.dev/grace: 30}}, spec: " + podSpec + "}": "pod/?[2J: metadata.annotations",
+		strings.Repeat("[", 200) + strings.Repeat("]", 200):                            "nested deeper than the limit",
+		"{kind: Pod, spec: {containers: [" + strings.Repeat("{name: a},", 501) + "]}}": "limit of 500 containers",
+		strings.Repeat("[", 20_000):                                                    "document 1",
+		"{kind: Pod, metadata: {name: \"\\e[2J\", annotations: {lastcall.dev/grace: 30}}, spec: " + podSpec +
+			"}": "pod/?[2J: metadata.annotations",
 	} {
-		if code, stdout, stderr := runInject(t, input); code != 1 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, want) {
+		code, stdout, stderr := runInject(t, input)
+		if code != 1 || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, want) {
 			t.Errorf("%.40q: exit code %d, stdout %q, stderr %q; want %q", input, code, stdout, stderr, want)
 		}
 	}

@@ -103,7 +103,8 @@ func (p *profileCommand) describe(artifact image.Artifact, earlier []printedProf
 		return printedProfile{}, err
 	}
 	if len(start.Entrypoint) > 0 && start.Entrypoint[0] == "/init" {
-		p.warn(repository + " may use s6-overlay, which refuses to run under initd; if so, leave this profile out and use " + names.Method + "=native")
+		p.warn(repository + " may use s6-overlay, which refuses to run under initd; if so, leave this profile out and use " +
+			names.Method + "=native")
 	}
 
 	d := printedProfile{

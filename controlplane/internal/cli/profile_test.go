@@ -54,11 +54,17 @@ func TestAPrintedProfileWorksAsItIs(t *testing.T) {
 		want            []string
 		selected        string
 	}{
-		{"db:17", "any", v1.Config{Entrypoint: []string{"start"}, Cmd: awkward, StopSignal: "INT"}, nil, append([]string{"start"}, awkward...), "db"},
+		{
+			"db:17", "any", v1.Config{Entrypoint: []string{"start"}, Cmd: awkward, StopSignal: "INT"}, nil,
+			append([]string{"start"}, awkward...), "db",
+		},
 		{"r.example:5000/team/no", "any", v1.Config{Cmd: []string{"serve"}}, nil, []string{"serve"}, "no"},
 		{"team/istio:1", "any", v1.Config{Entrypoint: []string{"/initd", "--", "own"}}, nil, []string{"own"}, "istio-2"},
 		{"team/db", "any", v1.Config{Cmd: []string{"serve"}}, []string{"--only-when-named"}, []string{"serve"}, ""},
-		{"team/proxy", "istio-proxy", v1.Config{Entrypoint: []string{"/usr/local/bin/pilot-agent"}}, nil, []string{"/usr/local/bin/pilot-agent"}, "istio"},
+		{
+			"team/proxy", "istio-proxy", v1.Config{Entrypoint: []string{"/usr/local/bin/pilot-agent"}}, nil,
+			[]string{"/usr/local/bin/pilot-agent"}, "istio",
+		},
 	} {
 		for _, format := range []string{"yaml", "json"} {
 			_, printed, stderr := runProfile(t, append(tc.flags, archive(t, tc.name, tc.config), "-o", format)...)
@@ -71,7 +77,8 @@ func TestAPrintedProfileWorksAsItIs(t *testing.T) {
 				selected = match.Name
 			}
 			command, _ := described.Command(nil)
-			if !slices.Equal(command, tc.want) || selected != tc.selected || (described.StopSignal == "SIGINT") != (tc.config.StopSignal != "") {
+			if !slices.Equal(command, tc.want) || selected != tc.selected ||
+				(described.StopSignal == "SIGINT") != (tc.config.StopSignal != "") {
 				t.Errorf("%s runs %q, under the profile %q:\n%s", tc.name, command, selected, printed)
 			}
 		}
@@ -84,7 +91,8 @@ func TestProfileReadsAnIndexInARegistry(t *testing.T) {
 	push := func(name string, programs map[string]string) string {
 		var index v1.ImageIndex = empty.Index
 		for architecture, program := range programs {
-			index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: imageWith(t, architecture, v1.Config{Entrypoint: []string{program}})})
+			index = mutate.AppendManifests(index,
+				mutate.IndexAddendum{Add: imageWith(t, architecture, v1.Config{Entrypoint: []string{program}})})
 		}
 		return store(t, strings.TrimPrefix(server.URL, "http://")+"/"+name, image.Artifact{Index: index})
 	}

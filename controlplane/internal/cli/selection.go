@@ -70,5 +70,6 @@ func (a *app) completeContexts(_ *cobra.Command, _ []string, typed string) ([]st
 
 func matching(completions []string, typed string) ([]string, cobra.ShellCompDirective) {
 	slices.Sort(completions)
-	return slices.DeleteFunc(slices.Compact(completions), func(c string) bool { return !strings.HasPrefix(c, typed) }), cobra.ShellCompDirectiveNoFileComp
+	differs := func(completion string) bool { return !strings.HasPrefix(completion, typed) }
+	return slices.DeleteFunc(slices.Compact(completions), differs), cobra.ShellCompDirectiveNoFileComp
 }

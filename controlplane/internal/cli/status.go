@@ -28,7 +28,8 @@ func (a *app) statusCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "status [POD | job/NAME]...",
 		Short: "Show each pod that can finish, and what it is waiting for",
-		Long:  "Show each pod that can finish, its sidecars, and the controller's verdict.\nWith Lastcall not installed, this is a survey of stuck Jobs.",
+		Long: `Show each pod that can finish, its sidecars, and the controller's verdict.
+With Lastcall not installed, this is a survey of stuck Jobs.`,
 		Example: `  # Find the stuck Jobs of a cluster, and the CPU and memory that they hold
   kubectl lastcall status -A
 

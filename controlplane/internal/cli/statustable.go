@@ -50,8 +50,9 @@ func (s *statusCommand) table() func([]diagnose.PodReport) error {
 			if row.Method != nil {
 				method = string(row.Method.Name)
 			}
+			age := duration.HumanDuration(time.Since(row.Created))
 			line(row.Namespace,
-				[]string{row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), duration.HumanDuration(time.Since(row.Created)), string(row.Reason)},
+				[]string{row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), age, string(row.Reason)},
 				[]string{row.CPU.String(), row.Memory.String(), cmp.Or(row.Node, "<none>"), method},
 				printable(row.Message))
 		}

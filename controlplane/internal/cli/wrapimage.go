@@ -45,7 +45,8 @@ wrapped image only brings initd and its keys up to date.`,
 	flags.StringVar(&w.profile, "profile", "", "Profile whose settings to add (default chosen by the image's entrypoint)")
 	flags.StringVar(&w.profilesFile, "profiles", "", "YAML file of further profiles (default the cluster's)")
 	flags.StringVar(&w.tag, "tag", "", "Name under which an archive loads (default SRC's)")
-	flags.StringArrayVar(&w.initdFiles, "initd", nil, "initd for one architecture; repeatable (default the initd* files beside this program)")
+	flags.StringArrayVar(&w.initdFiles, "initd", nil,
+		"initd for one architecture; repeatable (default the initd* files beside this program)")
 	flags.BoolVar(&w.insecure, "insecure-registry", false, "Allow registries that speak plain HTTP")
 	return command
 }

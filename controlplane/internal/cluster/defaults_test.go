@@ -22,12 +22,15 @@ func TestNothingThatDecidesAStopGoesUnreadInSilence(t *testing.T) {
 		"not installed": {map[string]string{deployment: absent, profiles: absent, binding: absent}, "<nil>"},
 		"a tenant": {
 			map[string]string{deployment: forbidden, profiles: forbidden},
-			"cannot read Deployment lastcall/controlplane (forbidden), ConfigMap lastcall/lastcall-profiles (forbidden); ask for the roles lastcall-reader",
+			"cannot read Deployment lastcall/controlplane (forbidden), ConfigMap lastcall/lastcall-profiles (forbidden); " +
+				"ask for the roles lastcall-reader",
 		},
-		"no namespace":        {map[string]string{namespace: forbidden}, "namespace jobs (forbidden)"},
-		"deleted profiles":    {map[string]string{profiles: absent}, "ConfigMap lastcall/lastcall-profiles"},
-		"damaged profiles":    {map[string]string{profiles: `{"data": {"profiles.yaml": "- {nome: a}"}}`}, "nome"},
-		"installed elsewhere": {map[string]string{deployment: absent, binding: `{"subjects": [{"namespace": "platform"}]}`}, "--lastcall-namespace platform"},
+		"no namespace":     {map[string]string{namespace: forbidden}, "namespace jobs (forbidden)"},
+		"deleted profiles": {map[string]string{profiles: absent}, "ConfigMap lastcall/lastcall-profiles"},
+		"damaged profiles": {map[string]string{profiles: `{"data": {"profiles.yaml": "- {nome: a}"}}`}, "nome"},
+		"installed elsewhere": {
+			map[string]string{deployment: absent, binding: `{"subjects": [{"namespace": "platform"}]}`}, "--lastcall-namespace platform",
+		},
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "application/json")

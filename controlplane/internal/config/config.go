@@ -60,7 +60,8 @@ func (c *Config) Flags() *pflag.FlagSet {
 	f.StringVar(&c.Injector.Image, "inject-image", "", "image that holds /initd; setting it turns the webhook on")
 	f.StringVar((*string)(&c.Injector.PullPolicy), "inject-pull-policy", string(corev1.PullIfNotPresent), "pull policy for that image")
 	f.StringSliceVar(&c.Injector.PullSecrets, "inject-pull-secrets", nil, "pull Secrets for that image, in each pod's namespace")
-	f.StringVar((*string)(&c.NativeSidecars), "native-sidecars", string(nativeAuto), "whether sidecars may be made native: auto, true or false")
+	f.StringVar((*string)(&c.NativeSidecars), "native-sidecars", string(nativeAuto),
+		"whether sidecars may be made native: auto, true or false")
 	f.BoolVar(&c.Injector.ImageVolume, "image-volume", false, "mount that image, in place of copying initd out of it")
 	f.DurationVar(&c.Injector.HoldTimeout, "hold-timeout", inject.DefaultHoldTimeout, "how long a workload waits for its proxy")
 	f.StringVar(&c.WebhookAddress, "webhook-address", ":8443", "where to serve the webhook")

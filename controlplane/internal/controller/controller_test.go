@@ -99,7 +99,9 @@ func (f *fixture) Annotate(context.Context, *policy.Pod, []policy.Container) err
 func (f *fixture) put(name string, edits ...func(*corev1.Pod)) {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: name, UID: types.UID(name)},
-		Spec:       corev1.PodSpec{RestartPolicy: corev1.RestartPolicyOnFailure, Containers: []corev1.Container{{Name: "main"}, {Name: "istio-proxy"}}},
+		Spec: corev1.PodSpec{
+			RestartPolicy: corev1.RestartPolicyOnFailure, Containers: []corev1.Container{{Name: "main"}, {Name: "istio-proxy"}},
+		},
 		Status: corev1.PodStatus{PodIP: "127.0.0.1", ContainerStatuses: []corev1.ContainerStatus{
 			{Name: "main", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.Now()}}},
 			{Name: "istio-proxy", ContainerID: "first", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
@@ -160,7 +162,8 @@ func TestOnlyTheFirstReplicaRecordsTheStop(t *testing.T) {
 func TestNoInitdGetsOneWarningAndNoHotLoop(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("bare")
-		if calls, recorded := f.after(10*time.Minute, "bare"); calls < 20 || calls > 32 || !slices.Equal(recorded, []events.Reason{"NoInitd"}) {
+		calls, recorded := f.after(10*time.Minute, "bare")
+		if calls < 20 || calls > 32 || !slices.Equal(recorded, []events.Reason{"NoInitd"}) {
 			t.Errorf("%d calls in ten minutes, with Events %q", calls, recorded)
 		}
 		if overdue := f.Overdue(time.Now()); overdue["NoInitd"] != 1 {
@@ -245,11 +248,17 @@ func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
 	}
 	c.recordReports(&corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{
 		{Name: "main", State: run("a", "its own words")},
-		{Name: "proxy", LastTerminationState: run("b", `initd: {"restarts":2}`), State: run("c", `initd: {"restarts":3,"exitCode":143,"fastPath":true}`)},
+		{
+			Name: "proxy", LastTerminationState: run("b", `initd: {"restarts":2}`),
+			State: run("c", `initd: {"restarts":3,"exitCode":143,"fastPath":true}`),
+		},
 		{Name: "agent", State: run("d", "its own words\n"+`initd: {"exitCode":137,"killed":true,"byAnnotation":true}`)},
 	}}})
 
-	want := []string{"proxy b SidecarRestarted", "proxy c WorkloadEnded", "proxy c SidecarRestarted", "proxy c SidecarExitCode", "agent d SidecarKilled", "agent d WorkloadEnded"}
+	want := []string{
+		"proxy b SidecarRestarted", "proxy c WorkloadEnded", "proxy c SidecarRestarted", "proxy c SidecarExitCode",
+		"agent d SidecarKilled", "agent d WorkloadEnded",
+	}
 	if !slices.Equal(recorded, want) {
 		t.Errorf("got %q", recorded)
 	}
@@ -286,7 +295,8 @@ func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
 		annotationsBefore, _ := f.after(0, "annotations")
 		calls, recorded := f.after(10*time.Hour, "silent")
 		annotations, _ := f.after(0, "annotations")
-		if calls, annotations := calls-callsBefore, annotations-annotationsBefore; calls < 100 || calls > 120 || annotations < 9 || annotations > 10 {
+		calls, annotations = calls-callsBefore, annotations-annotationsBefore
+		if calls < 100 || calls > 120 || annotations < 9 || annotations > 10 {
 			t.Errorf("%d calls and %d annotations in ten hours", calls, annotations)
 		}
 		// Nothing says that it was stopped.
@@ -311,7 +321,8 @@ func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
 		client := fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}})
 		client.PrependReactor("list", resource, func(action clienttesting.Action) (bool, runtime.Object, error) {
 			name, _ := action.(clienttesting.ListAction).GetListRestrictions().Fields.RequiresExactMatch("metadata.name")
-			return action.GetNamespace() == "gone" || name == "gone", nil, apierrors.NewForbidden(corev1.Resource(resource), "", errors.New("no Role"))
+			return action.GetNamespace() == "gone" ||
+				name == "gone", nil, apierrors.NewForbidden(corev1.Resource(resource), "", errors.New("no Role"))
 		})
 		withConfiguredController(t, func(c *Config) { c.Client, c.Namespaces = client, []string{"gone", "jobs"} }, func(f *fixture) {
 			f.put("job")

@@ -95,8 +95,9 @@ func (c *Controller) eventsFor(sidecar string, r report.Report) (list []events.E
 	if r.Restarts > 0 {
 		list = append(list, events.Event{
 			Reason: events.SidecarRestarted, Warning: true,
-			Message: fmt.Sprintf("%s failed and was restarted by initd (restarts: %d, last failure: exit code %d)", sidecar, r.Restarts, r.LastCrash),
-			Count:   func() { c.Metrics.SidecarRestarts.Add(float64(r.Restarts)) },
+			Message: fmt.Sprintf("%s failed and was restarted by initd (restarts: %d, last failure: exit code %d)",
+				sidecar, r.Restarts, r.LastCrash),
+			Count: func() { c.Metrics.SidecarRestarts.Add(float64(r.Restarts)) },
 		})
 	}
 	if r.Killed {

@@ -106,8 +106,9 @@ func (s *stop) annotate(ctx context.Context) {
 	if !s.state.annotated {
 		s.state.annotated = true
 		s.record(events.Event{
-			Reason: events.StopWritten, Message: fmt.Sprintf("a call did not reach %s, so its stop is in the annotation %s", s.sidecar.Name, names.Stop),
-			Count: s.counter(metrics.RouteAnnotation, metrics.ResultWritten),
+			Reason:  events.StopWritten,
+			Message: fmt.Sprintf("a call did not reach %s, so its stop is in the annotation %s", s.sidecar.Name, names.Stop),
+			Count:   s.counter(metrics.RouteAnnotation, metrics.ResultWritten),
 		})
 	}
 }

@@ -64,7 +64,9 @@ func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject
 	for _, note := range notes {
 		if before.run != string(pod.UID) || !slices.Contains(before.notes, note) {
 			warning := note.Reason != inject.NoteMethodChosen
-			c.Record(events.Event{Pod: pod, Reason: events.Reason(note.Reason), Occasion: note.Message, Warning: warning, Message: note.Message})
+			c.Record(events.Event{
+				Pod: pod, Reason: events.Reason(note.Reason), Occasion: note.Message, Warning: warning, Message: note.Message,
+			})
 		}
 	}
 	c.progress.put(t, progress{run: string(pod.UID), notes: notes})

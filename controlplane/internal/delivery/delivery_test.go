@@ -33,7 +33,9 @@ func ourKeys() signing.Ring { return ring }
 
 func podWith(sidecar policy.Sidecar) (*policy.Pod, policy.Container) {
 	proxy := policy.Container{Name: "proxy", Sidecar: &sidecar}
-	return &policy.Pod{Namespace: "jobs", Name: "job", UID: "uid", IP: "127.0.0.1", Containers: []policy.Container{{Name: "main"}, proxy}}, proxy
+	return &policy.Pod{
+		Namespace: "jobs", Name: "job", UID: "uid", IP: "127.0.0.1", Containers: []policy.Container{{Name: "main"}, proxy},
+	}, proxy
 }
 
 // annotating returns a sender, and the pods that its patches spell.
@@ -172,7 +174,10 @@ func TestAFailureNamesItsCauseAndAFixThatFits(t *testing.T) {
 		{Sender{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "Outside a dry run"},
 		{Sender{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), NoInitd, "or the mesh intercepts"},
 		{Sender{}, policy.UnknownInitd, context.DeadlineExceeded, Unreachable, "annotation route"},
-		{Sender{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable, "that port; `kubectl lastcall stop`"},
+		{
+			Sender{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable,
+			"that port; `kubectl lastcall stop`",
+		},
 		{Sender{}, policy.InjectedInitd, errors.New("\x1b[2J"), Unreachable, `"\x1b[2J"`},
 		{Sender{}, policy.InjectedInitd, status.Error(codes.Unauthenticated, "expired"), Refused, "expired"},
 	} {

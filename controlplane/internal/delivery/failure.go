@@ -50,7 +50,8 @@ func (s *Sender) explain(err error, address string, sidecar policy.Container) *F
 	switch {
 	case code == codes.Unauthenticated:
 		return &Failure{Refused, fmt.Sprintf(
-			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, and check that its image holds a key from `kubectl lastcall keys`",
+			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, "+
+				"and check that its image holds a key from `kubectl lastcall keys`",
 			sidecar.Name, cause)}
 	case mayLackInitd && nobodyAnswers:
 		return &Failure{NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, s.adviceForNoInitd())}

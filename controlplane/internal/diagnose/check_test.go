@@ -30,10 +30,14 @@ func TestTheOrderOfWebhooks(t *testing.T) {
 		{again, again, "zzz", "*", warned},
 		{once, once, "zzz", "pods", Failed},
 	} {
-		theirs := admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: tc.name}, Webhooks: []admissionv1.MutatingWebhook{{
-			ReinvocationPolicy: &tc.theirs, Rules: []admissionv1.RuleWithOperations{{Rule: admissionv1.Rule{Resources: []string{tc.resource}}}},
-		}}}
-		if got := judgeOrder(admissionv1.MutatingWebhook{ReinvocationPolicy: &tc.ours}, []admissionv1.MutatingWebhookConfiguration{theirs}); got.Result != tc.want {
+		theirs := admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: tc.name},
+			Webhooks: []admissionv1.MutatingWebhook{{
+				ReinvocationPolicy: &tc.theirs, Rules: []admissionv1.RuleWithOperations{
+					{Rule: admissionv1.Rule{Resources: []string{tc.resource}}},
+				},
+			}}}
+		got := judgeOrder(admissionv1.MutatingWebhook{ReinvocationPolicy: &tc.ours}, []admissionv1.MutatingWebhookConfiguration{theirs})
+		if got.Result != tc.want {
 			t.Errorf("%+v: got %+v", tc, got)
 		}
 	}

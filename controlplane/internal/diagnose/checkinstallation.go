@@ -27,7 +27,8 @@ func (c *checker) checkReplicas(ctx context.Context) CheckResult {
 	wanted, ready := *deployment.Spec.Replicas, deployment.Status.ReadyReplicas
 	message := fmt.Sprintf("%d of %d ready", ready, wanted)
 	scale := fmt.Sprintf("kubectl -n %s scale deployment/%s --replicas 2", c.Home, installation.Controlplane)
-	look := fmt.Sprintf("find out why with kubectl -n %s describe pods, and kubectl -n %[1]s logs deployment/%s", c.Home, installation.Controlplane)
+	look := fmt.Sprintf("find out why with kubectl -n %s describe pods, and kubectl -n %[1]s logs deployment/%s",
+		c.Home, installation.Controlplane)
 	switch {
 	case wanted == 0:
 		return fail(message, scale)
@@ -68,8 +69,10 @@ func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 			need(authorizationv1.ResourceAttributes{Resource: "pods", Namespace: namespace}, "patch")
 		}
 	}
-	need(authorizationv1.ResourceAttributes{Resource: "secrets", Namespace: c.Home, Name: installation.KeysSecret}, "get", "list", "watch", "create", "patch", "update")
-	need(authorizationv1.ResourceAttributes{Resource: "configmaps", Namespace: c.Home, Name: installation.PublicKeysConfigMap}, "get", "create", "patch")
+	need(authorizationv1.ResourceAttributes{Resource: "secrets", Namespace: c.Home, Name: installation.KeysSecret},
+		"get", "list", "watch", "create", "patch", "update")
+	need(authorizationv1.ResourceAttributes{Resource: "configmaps", Namespace: c.Home, Name: installation.PublicKeysConfigMap},
+		"get", "create", "patch")
 	if c.Config.Webhook() && c.Config.CertificateDir == "" {
 		need(authorizationv1.ResourceAttributes{
 			Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations", Name: installation.WebhookConfiguration,
@@ -123,7 +126,8 @@ func (c *checker) checkKeys(ctx context.Context) CheckResult {
 	ring, err := signing.DecodeRing(secret.Data[signing.Field])
 	if err != nil {
 		return fail(fmt.Sprintf("%s is damaged: %v", signing.Field, err),
-			fmt.Sprintf("restore Secret %s from a backup, or delete it while a replica is ready, which writes it back", installation.KeysSecret))
+			fmt.Sprintf("restore Secret %s from a backup, or delete it while a replica is ready, which writes it back",
+				installation.KeysSecret))
 	}
 	if !slices.Equal(ring.Public(), public) {
 		return fail("the published keys are not those in the Secret", start).mayBeTransient()

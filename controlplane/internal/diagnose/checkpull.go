@@ -61,19 +61,10 @@ func (c *checker) checkPull(ctx context.Context) CheckResult {
 }
 
 func (c *checker) pullTrial(ctx context.Context) (*corev1.Pod, error) {
-	trial := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			GenerateName: "lastcall-check-",
-			Labels:       map[string]string{"sidecar.istio.io/inject": "false"},
-			Annotations:  map[string]string{names.Enabled: "false", "linkerd.io/inject": "disabled"},
-		},
-		Spec: corev1.PodSpec{
-			RestartPolicy:         corev1.RestartPolicyNever,
-			ActiveDeadlineSeconds: new(int64(pullTimeout.Seconds())),
-			NodeSelector:          map[string]string{corev1.LabelOSStable: string(corev1.Linux)},
-			SecurityContext:       &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
-		},
-	}
+	trial := newTrialPod(map[string]string{names.Enabled: "false", "linkerd.io/inject": "disabled"})
+	trial.Labels = map[string]string{"sidecar.istio.io/inject": "false"}
+	trial.Spec.ActiveDeadlineSeconds = new(int64(pullTimeout.Seconds()))
+	trial.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: string(corev1.Linux)}
 	add := func(name string, pullPolicy corev1.PullPolicy) {
 		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
 			Name: name, Image: c.Image, ImagePullPolicy: pullPolicy,

@@ -18,7 +18,8 @@ import (
 
 const (
 	trialSidecar = "sidecar"
-	reachWebhook = "make sure that a replica is ready, that the API server can reach its webhook port, and that the namespace is not excluded"
+	reachWebhook = "make sure that a replica is ready, that the API server can reach its webhook port, " +
+		"and that the namespace is not excluded"
 )
 
 var dryRun = metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
@@ -38,17 +39,22 @@ func (c *checker) trialNamespace(ctx context.Context) (string, *CheckResult) {
 	return namespace, nil
 }
 
-func (c *checker) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, error) {
-	trial := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: map[string]string{
-			names.Enabled: "true", names.Workload: "workload", names.Method: string(method),
-		}},
+// newTrialPod returns a pod with no containers yet, which passes the restricted Pod Security Standard.
+func newTrialPod(annotations map[string]string) *corev1.Pod {
+	seccomp := &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: annotations},
 		Spec: corev1.PodSpec{
-			RestartPolicy:   corev1.RestartPolicyNever,
-			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+			RestartPolicy: corev1.RestartPolicyNever, SecurityContext: &corev1.PodSecurityContext{SeccompProfile: seccomp},
 		},
 	}
-	trial.Annotations[names.Sidecars] = trialSidecar // for a controlplane that is older than we are
+}
+
+func (c *checker) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, error) {
+	trial := newTrialPod(map[string]string{
+		names.Enabled: "true", names.Workload: "workload", names.Method: string(method),
+		names.Sidecars: trialSidecar, // for a controlplane that is older than we are
+	})
 	for _, name := range []string{"workload", trialSidecar} {
 		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
 			Name: name, Image: c.Image, Command: []string{"/" + name}, SecurityContext: installation.Restricted(trial),

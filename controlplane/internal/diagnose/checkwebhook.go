@@ -18,7 +18,8 @@ import (
 )
 
 func (c *checker) ourWebhook(ctx context.Context) (admissionv1.MutatingWebhook, error) {
-	configuration, err := c.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, installation.WebhookConfiguration, metav1.GetOptions{})
+	configurations := c.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	configuration, err := configurations.Get(ctx, installation.WebhookConfiguration, metav1.GetOptions{})
 	if err != nil {
 		return admissionv1.MutatingWebhook{}, err
 	}
@@ -90,7 +91,9 @@ func runsAgain(webhook admissionv1.MutatingWebhook) bool {
 
 func mutatesPods(webhook admissionv1.MutatingWebhook) bool {
 	return slices.ContainsFunc(webhook.Rules, func(rule admissionv1.RuleWithOperations) bool {
-		return slices.ContainsFunc(rule.Resources, func(resource string) bool { return resource == "pods" || strings.HasPrefix(resource, "*") })
+		return slices.ContainsFunc(rule.Resources, func(resource string) bool {
+			return resource == "pods" || strings.HasPrefix(resource, "*")
+		})
 	})
 }
 

@@ -41,7 +41,8 @@ func with(name string, command ...string) step {
 	return func(f *Facts) {
 		f.Pod.Spec.Containers = append(f.Pod.Spec.Containers, corev1.Container{Name: name, Command: command})
 		running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}}
-		f.Pod.Status.ContainerStatuses = append(f.Pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: name, Ready: true, State: running})
+		f.Pod.Status.ContainerStatuses = append(f.Pod.Status.ContainerStatuses,
+			corev1.ContainerStatus{Name: name, Ready: true, State: running})
 	}
 }
 
@@ -54,7 +55,9 @@ func status(name string, edit func(*corev1.ContainerStatus)) step {
 
 func exited(name string, code int32) step {
 	return status(name, func(s *corev1.ContainerStatus) {
-		s.State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", FinishedAt: metav1.NewTime(now)}}
+		s.State = corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", FinishedAt: metav1.NewTime(now)},
+		}
 	})
 }
 
@@ -76,7 +79,9 @@ func initContainer(c corev1.Container, reason string) step {
 
 func event(reason, container string) step {
 	return func(f *Facts) {
-		f.Events = append(f.Events, corev1.Event{Reason: reason, InvolvedObject: corev1.ObjectReference{FieldPath: events.FieldPath(container)}})
+		f.Events = append(f.Events, corev1.Event{
+			Reason: reason, InvolvedObject: corev1.ObjectReference{FieldPath: events.FieldPath(container)},
+		})
 	}
 }
 
@@ -105,7 +110,9 @@ func argos(f *Facts)       { f.Pod.OwnerReferences[0].Kind = "Workflow" }
 func failed(f *Facts)      { f.Pod.Status.Phase = corev1.PodFailed }
 
 func awaits(f *Facts) {
-	f.Pod.Spec.Containers[0].Command = []string{policy.InjectedPath, "await", "--hold-for=/a/istio-proxy.ready", "--hold-timeout=2m", "--", "app"}
+	f.Pod.Spec.Containers[0].Command = []string{
+		policy.InjectedPath, "await", "--hold-for=/a/istio-proxy.ready", "--hold-timeout=2m", "--", "app",
+	}
 }
 
 func hooked(f *Facts) {
@@ -126,7 +133,8 @@ type expectation struct {
 func (want expectation) check(t *testing.T, name string) Diagnosis {
 	t.Helper()
 	got := Pod(factsAfter(want.steps...))
-	if got.Reason != want.reason || !strings.Contains(got.Message, want.message) || !strings.Contains(got.Fix, want.fix) || want.fix == "" && got.Fix != "" {
+	if got.Reason != want.reason || !strings.Contains(got.Message, want.message) || !strings.Contains(got.Fix, want.fix) ||
+		want.fix == "" && got.Fix != "" {
 		t.Errorf("%s: got %+v\nwant %s, %q and the fix %q", name, got, want.reason, want.message, want.fix)
 	}
 	return got
@@ -137,61 +145,89 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 	restarting := &initdv1.StatusResponse{State: initdv1.State_STATE_RESTARTING, Restarts: 4, LastExitCode: new(int32(7))}
 	db := corev1.Container{Name: "db", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}
 	for name, want := range map[string]expectation{
-		"nothing":               {[]step{injected, awaits}, "WorkloadRunning", "waiting for container app", ""},
-		"a retry":               {[]step{injected, onFailure, exited("app", 1)}, "WorkloadRetrying", "will be retried", ""},
-		"a node":                {[]step{injected, unscheduled}, "WorkloadRunning", "no node", describe},
-		"its own image":         {[]step{injected, waiting("app", "ErrImagePull")}, "WorkloadRunning", "app cannot start: ErrImagePull", describe},
-		"the proxy's image":     {[]step{injected, awaits, waiting(proxy, "ErrImagePull")}, "WorkloadRunning", "istio-proxy cannot start", describe},
-		"an init container":     {[]step{injected, initContainer(corev1.Container{Name: "clone"}, "")}, "WorkloadRunning", "init container clone", ""},
-		"our image":             {[]step{injected, initContainer(corev1.Container{Name: "lastcall-install"}, "ImagePullBackOff")}, "CannotPullInitd", "our/image", "imagePullSecrets"},
-		"the hold":              {[]step{injected, awaits, notReady}, WorkloadHeld, "held until istio-proxy is ready", log},
-		"a hold that is over":   {[]step{injected, awaits, notReady, later}, "WorkloadRunning", "istio-proxy is not ready", log},
-		"the hook":              {[]step{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, WorkloadHeld, "istio-proxy", "holdTimeout"},
+		"nothing":       {[]step{injected, awaits}, "WorkloadRunning", "waiting for container app", ""},
+		"a retry":       {[]step{injected, onFailure, exited("app", 1)}, "WorkloadRetrying", "will be retried", ""},
+		"a node":        {[]step{injected, unscheduled}, "WorkloadRunning", "no node", describe},
+		"its own image": {[]step{injected, waiting("app", "ErrImagePull")}, "WorkloadRunning", "app cannot start: ErrImagePull", describe},
+		"the proxy's image": {
+			[]step{injected, awaits, waiting(proxy, "ErrImagePull")}, "WorkloadRunning", "istio-proxy cannot start", describe,
+		},
+		"an init container": {
+			[]step{injected, initContainer(corev1.Container{Name: "clone"}, "")}, "WorkloadRunning", "init container clone", "",
+		},
+		"our image": {
+			[]step{injected, initContainer(corev1.Container{Name: "lastcall-install"}, "ImagePullBackOff")}, "CannotPullInitd",
+			"our/image", "imagePullSecrets",
+		},
+		"the hold":            {[]step{injected, awaits, notReady}, WorkloadHeld, "held until istio-proxy is ready", log},
+		"a hold that is over": {[]step{injected, awaits, notReady, later}, "WorkloadRunning", "istio-proxy is not ready", log},
+		"the hook": {
+			[]step{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, WorkloadHeld,
+			"istio-proxy", "holdTimeout",
+		},
 		"a native sidecar":      {[]step{native, initContainer(db, "")}, WorkloadHeld, "held until db is ready", "-c db"},
 		"a dead sidecar":        {[]step{injected, exited(proxy, 137)}, SidecarDown, "istio-proxy has exited 137 for good", log},
 		"the kubelet's restart": {[]step{injected, onFailure, exited(proxy, 137)}, SidecarDown, "for the kubelet to restart it", log},
 		"initd's restart":       {[]step{injected, awaits, notReady, proxyAnswers(restarting)}, SidecarDown, "exit code 7", log},
 
-		"an unnamed sidecar": {[]step{with("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?", "`lastcall.dev/sidecars: db`"},
+		"an unnamed sidecar": {
+			[]step{with("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?", "`lastcall.dev/sidecars: db`",
+		},
 		"one beside others": {
 			[]step{injected, with("db"), with("logs"), annotated(names.Sidecars, "logs"), done}, "WorkloadRunning", "Is that a sidecar?",
 			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=logs,db",
 		},
-		"work that was named": {[]step{injected, with("db"), annotated(names.Workload, "app,db"), done}, "WorkloadRunning", "waiting for container db", ""},
-		"Argo's upload":       {[]step{injected, with("wait"), argos, done}, "WorkloadRunning", "waiting for container wait", ""},
-		"no sidecar":          {[]step{with("db")}, "NoSidecar", "no sidecar", ""},
-		"the end":             {[]step{injected, exited("app", 3), exited(proxy, 0), failed}, "Finished", "failed; app exited 3", ""},
+		"one beside a proxy that is not ready": {
+			[]step{injected, notReady, with("db"), done}, "WorkloadRunning", "Is that a sidecar?", "lastcall.dev/sidecars=db",
+		},
+		"work that was named": {
+			[]step{injected, with("db"), annotated(names.Workload, "app,db"), done}, "WorkloadRunning", "waiting for container db", "",
+		},
+		"Argo's upload": {[]step{injected, with("wait"), argos, done}, "WorkloadRunning", "waiting for container wait", ""},
+		"no sidecar":    {[]step{with("db")}, "NoSidecar", "no sidecar", ""},
+		"the end":       {[]step{injected, exited("app", 3), exited(proxy, 0), failed}, "Finished", "failed; app exited 3", ""},
 	} {
 		want.check(t, name)
 	}
 }
 
 func TestWhyAFinishedPodRunsOn(t *testing.T) {
-	const stop, rescue, deleteJob = "kubectl lastcall stop -n jobs pod", "kubectl lastcall rescue -n jobs pod", "kubectl delete job -n jobs migrate"
+	const (
+		stop      = "kubectl lastcall stop -n jobs pod"
+		rescue    = "kubectl lastcall rescue -n jobs pod"
+		deleteJob = "kubectl delete job -n jobs migrate"
+	)
 	swapped, none := proxyAnswers(&initdv1.StatusResponse{}), proxyAnswers(nil)
 	const sql = "cloud-sql-proxy"
 	for name, want := range map[string]expectation{
 		"a moment":                    {[]step{injected}, "WorkloadEnded", "stopping istio-proxy", ""},
 		"an initd that has just gone": {[]step{bare, none}, "WorkloadEnded", "stopping istio-proxy", ""},
 		"too long":                    {[]step{injected, later}, "WorkloadEnded", "stopping", stop},
-		"an uninstall":                {[]step{injected, under(NotInstalled), event("WorkloadEnded", "other")}, NoController, "not installed", stop},
-		"an uninstall, when swapped":  {[]step{bare, swapped, under(NotInstalled)}, NoController, "not installed", stop},
-		"no installation yet":         {[]step{bare, none, under(NotInstalled)}, "NoInitd", "no initd in istio-proxy, and Lastcall is not installed", rescue + " --image"},
-		"no replicas":                 {[]step{injected, under(NoReplicas)}, NoController, "is running", stop},
-		"no ready replicas":           {[]step{injected, under(NotReady)}, NoController, "is ready", stop},
-		"a replica that still works":  {[]step{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
-		"another namespace":           {[]step{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
-		"a dry run":                   {[]step{bare, under(DryRun), event("DryRun", proxy)}, "DryRun", "would be stopping", stop},
-		"a dry run that could not":    {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
-		"a firewall":                  {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
-		"the host network":            {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
+		"an uninstall": {
+			[]step{injected, under(NotInstalled), event("WorkloadEnded", "other")}, NoController, "not installed", stop,
+		},
+		"an uninstall, when swapped": {[]step{bare, swapped, under(NotInstalled)}, NoController, "not installed", stop},
+		"no installation yet": {
+			[]step{bare, none, under(NotInstalled)}, "NoInitd", "no initd in istio-proxy, and Lastcall is not installed",
+			rescue + " --image",
+		},
+		"no replicas":                {[]step{injected, under(NoReplicas)}, NoController, "is running", stop},
+		"no ready replicas":          {[]step{injected, under(NotReady)}, NoController, "is ready", stop},
+		"a replica that still works": {[]step{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
+		"another namespace":          {[]step{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
+		"a dry run":                  {[]step{bare, under(DryRun), event("DryRun", proxy)}, "DryRun", "would be stopping", stop},
+		"a dry run that could not":   {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
+		"a firewall":                 {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
+		"the host network":           {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
 
 		"no initd":                  {[]step{bare, noInitd, none}, "NoInitd", "no initd in istio-proxy", rescue},
 		"strict mTLS":               {[]step{bare, noInitd, swapped}, "Unreachable", "the mesh turns the controlplane's call away", stop},
 		"one or the other":          {[]step{bare, noInitd}, "NoInitd", "there is none, or the mesh intercepts", rescue},
 		"an Event that has expired": {[]step{bare, later}, "NoInitd", "there is none, or", rescue},
-		"a later stage with none":   {[]step{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue},
-		"a rescue that would fail":  {[]step{with(sql), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
+		"a later stage with none": {
+			[]step{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue,
+		},
+		"a rescue that would fail": {[]step{with(sql), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
 	} {
 		want.steps = append(want.steps, done)
 		got := want.check(t, name)
@@ -214,15 +250,18 @@ func TestWhichTemplatesDepend(t *testing.T) {
 		depends           Dependence
 		method            policy.Method
 	}{
-		"no sidecar":                {nil, nil, Independent, ""},
-		"injected":                  {nil, []step{injected, annotated(names.Injected, `{"method": {"name": "initd"}}`)}, Depends, policy.MethodInitd},
+		"no sidecar": {nil, nil, Independent, ""},
+		"injected": {
+			nil, []step{injected, annotated(names.Injected, `{"method": {"name": "initd"}}`)}, Depends, policy.MethodInitd,
+		},
 		"perhaps a swapped image":   {nil, []step{bare}, Depends, policy.MethodInitd},
 		"made native":               {nil, madeNative, Depends, policy.MethodNative},
 		"made native in a manifest": {madeNative, madeNative, Independent, ""},
 		"opted out":                 {nil, []step{bare, annotated(names.Enabled, "false")}, Independent, ""},
 	} {
 		admitted := factsAfter(tc.admitted...)
-		if got := Template(factsAfter(tc.written...).Pod, admitted.Pod, admitted.Summary); got.Depends != tc.depends || got.Method != tc.method {
+		got := Template(factsAfter(tc.written...).Pod, admitted.Pod, admitted.Summary)
+		if got.Depends != tc.depends || got.Method != tc.method {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -53,7 +53,8 @@ func Template(written, admitted *corev1.Pod, summary *policy.Pod) TemplateReport
 	case injected && choice.Method == policy.MethodInitd:
 		result.Method, result.Message = policy.MethodInitd, "its sidecars get initd, and the controlplane stops them"
 	default:
-		result.Method, result.Message = policy.MethodInitd, "the controlplane stops its sidecars if their images hold initd; if not, it hangs"
+		result.Method = policy.MethodInitd
+		result.Message = "the controlplane stops its sidecars if their images hold initd; if not, it hangs"
 	}
 	return result
 }

@@ -17,7 +17,7 @@ import (
 // explainWait looks behind "waiting for the workload", for something that the workload is itself waiting for.
 func (f Facts) explainWait(d Diagnosis) Diagnosis {
 	for _, explain := range []func(Diagnosis) (Diagnosis, bool){
-		f.cannotPullInitd, f.sidecarIsDown, f.cannotStart, f.isHeld, f.askAboutSidecars,
+		f.cannotPullInitd, f.sidecarIsDown, f.cannotStart, f.isHeld, f.askAboutSidecars, f.sidecarIsNotReady,
 	} {
 		if better, found := explain(d); found {
 			return better
@@ -54,7 +54,8 @@ func (f Facts) howItIsDown(sidecar policy.Container) string {
 	case sidecar.State == policy.Exited, sidecar.State == policy.BackingOff:
 		return "is waiting for the kubelet to restart it"
 	case initd.GetState() == initdv1.State_STATE_RESTARTING:
-		return fmt.Sprintf("has crashed with exit code %d and initd is restarting it (restarts: %d)", initd.GetLastExitCode(), initd.GetRestarts())
+		return fmt.Sprintf("has crashed with exit code %d and initd is restarting it (restarts: %d)",
+			initd.GetLastExitCode(), initd.GetRestarts())
 	}
 	return ""
 }
@@ -73,7 +74,8 @@ func (f Facts) cannotStart(d Diagnosis) (Diagnosis, bool) {
 		if waiting == nil || slices.Contains([]string{"", "PodInitializing", "ContainerCreating"}, waiting.Reason) {
 			continue
 		}
-		if waiting.Reason != "CrashLoopBackOff" || f.Pod.Status.Phase == corev1.PodPending { // the verdict says when the workload is retried
+		// The verdict itself says when the workload is retried.
+		if waiting.Reason != "CrashLoopBackOff" || f.Pod.Status.Phase == corev1.PodPending {
 			d.Message = fmt.Sprintf("%s cannot start: %s", status.Name, waiting.Reason)
 			return d, true
 		}
@@ -83,7 +85,10 @@ func (f Facts) cannotStart(d Diagnosis) (Diagnosis, bool) {
 
 func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
 	held := func(sidecar string) Diagnosis {
-		return Diagnosis{Reason: WorkloadHeld, Message: "the workload is held until " + sidecar + " is ready", Fix: "if this lasts, " + f.readLog(sidecar)}
+		return Diagnosis{
+			Reason: WorkloadHeld, Message: "the workload is held until " + sidecar + " is ready",
+			Fix: "if this lasts, " + f.readLog(sidecar),
+		}
 	}
 	if blocker := f.unfinishedInitContainer(); blocker != nil {
 		if inject.IsNative(blocker) {
@@ -103,7 +108,7 @@ func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
 			return held(sidecar), true
 		}
 	}
-	return f.sidecarIsNotReady(d)
+	return d, false
 }
 
 func (f Facts) unfinishedInitContainer() *corev1.Container {
@@ -151,7 +156,9 @@ func (f Facts) sidecarIsNotReady(d Diagnosis) (Diagnosis, bool) {
 // askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named.
 func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
 	ended := policy.Filter(f.Summary.Workload(), policy.Container.Ended)
-	running := policy.Filter(f.Summary.Workload(), func(c policy.Container) bool { return c.State == policy.Running && !f.isArgosUploader(c) })
+	running := policy.Filter(f.Summary.Workload(), func(c policy.Container) bool {
+		return c.State == policy.Running && !f.isArgosUploader(c)
+	})
 	if len(ended) == 0 || len(running) == 0 || len(f.Summary.Annotations.Workload) > 0 {
 		return d, false
 	}

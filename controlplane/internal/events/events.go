@@ -121,7 +121,8 @@ func (r *Recorder) Run(ctx context.Context) {
 
 func (r *Recorder) write(ctx context.Context, event *Event) {
 	worthRetrying := func(err error) bool {
-		return ctx.Err() == nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsNotFound(err)
+		return ctx.Err() == nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) &&
+			!apierrors.IsNotFound(err)
 	}
 	err := retry.OnError(wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Steps: 6}, worthRetrying, func() error {
 		_, err := r.client.Events(event.Pod.Namespace).Create(ctx, event.object(), metav1.CreateOptions{})

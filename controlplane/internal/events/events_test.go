@@ -46,7 +46,9 @@ func TestReplicasRecordAndCountEachEventOnce(t *testing.T) {
 			replica := newRecorder(client)
 			go replica.Run(t.Context())
 			for _, occasion := range []string{"first run", "second run"} {
-				replica.Record(Event{Pod: pod, Container: "proxy", Reason: StopWritten, Occasion: occasion, Count: func() { counted.Add(1) }})
+				replica.Record(Event{
+					Pod: pod, Container: "proxy", Reason: StopWritten, Occasion: occasion, Count: func() { counted.Add(1) },
+				})
 			}
 			time.Sleep(time.Second)
 		}
@@ -75,7 +77,8 @@ func TestOnlyAPassingFaultIsTriedAgain(t *testing.T) {
 			recorder.Record(Event{Pod: pod, Reason: DryRun, Count: func() { counted++ }})
 			time.Sleep(time.Minute)
 			synctest.Wait()
-			if dropped := int(testutil.ToFloat64(recorder.metrics.EventsDropped)); stored(t, client) != tc.stored || dropped != tc.dropped || counted != 1 {
+			dropped := int(testutil.ToFloat64(recorder.metrics.EventsDropped))
+			if stored(t, client) != tc.stored || dropped != tc.dropped || counted != 1 {
 				t.Errorf("after %s: %d stored, %d dropped, %d counted", name, stored(t, client), dropped, counted)
 			}
 		})

@@ -58,7 +58,8 @@ func Build(programs map[string]map[string][]byte) (Artifact, error) {
 		if err != nil {
 			return Artifact{}, err
 		}
-		built, err := addLayer(mutate.ConfigMediaType(mutate.MediaType(base, types.OCIManifestSchema1), types.OCIConfigJSON), programs[architecture])
+		base = mutate.ConfigMediaType(mutate.MediaType(base, types.OCIManifestSchema1), types.OCIConfigJSON)
+		built, err := addLayer(base, programs[architecture])
 		if err != nil || len(programs) == 1 {
 			return Artifact{Image: built}, err
 		}

@@ -48,13 +48,17 @@ func proxyImage(os, architecture string) v1.Image {
 func checkWrapped(t *testing.T, wrapped v1.Image) {
 	t.Helper()
 	file, layers := must(wrapped.ConfigFile()), must(wrapped.Layers())
-	wantEnv := []string{"A=b", "INITD_CARRIES_TRAFFIC=true", "INITD_PUBLIC_KEYS=" + wrapper.Keys[0].String(), "INITD_QUIT_URL=http://localhost:15020/quitquitquit"}
+	wantEnv := []string{
+		"A=b", "INITD_CARRIES_TRAFFIC=true", "INITD_PUBLIC_KEYS=" + wrapper.Keys[0].String(),
+		"INITD_QUIT_URL=http://localhost:15020/quitquitquit",
+	}
 	if c := file.Config; !slices.Equal(c.Entrypoint, []string{"/initd", "--", "/usr/local/bin/pilot-agent"}) ||
 		!slices.Equal(c.Cmd, []string{"proxy"}) || c.User != "1337" || !slices.Equal(c.Env, wantEnv) || len(layers) != 3 {
 		t.Fatalf("%d layers and %+v", len(layers), c)
 	}
 	top := tar.NewReader(must(layers[2].Uncompressed()))
-	if header := must(top.Next()); header.Name != "initd" || header.Mode != 0o555 || string(must(io.ReadAll(top))) != "initd for "+file.Architecture {
+	header := must(top.Next())
+	if header.Name != "initd" || header.Mode != 0o555 || string(must(io.ReadAll(top))) != "initd for "+file.Architecture {
 		t.Errorf("the wrong initd for %s: %+v", file.Architecture, header)
 	}
 	if err := validate.Image(wrapped); err != nil {
@@ -74,7 +78,8 @@ func TestWrapAnIndexFromRegistryToArchiveToRegistry(t *testing.T) {
 		{OS: "linux", Architecture: "amd64"}, {OS: "linux", Architecture: "arm64", Variant: "v8"},
 		{OS: "linux", Architecture: "s390x"}, {OS: "windows", Architecture: "amd64"}, {OS: "unknown", Architecture: "unknown"},
 	} {
-		source = mutate.AppendManifests(source, mutate.IndexAddendum{Add: proxyImage(platform.OS, platform.Architecture), Descriptor: v1.Descriptor{Platform: &platform}})
+		source = mutate.AppendManifests(source,
+			mutate.IndexAddendum{Add: proxyImage(platform.OS, platform.Architecture), Descriptor: v1.Descriptor{Platform: &platform}})
 	}
 	must(store.Write(t.Context(), host+"/proxy:v1", Artifact{Index: source}))
 
@@ -135,14 +140,16 @@ func TestBadInput(t *testing.T) {
 	if _, err := wrapper.Wrap(Artifact{Image: proxyImage("linux", "s390x")}); err == nil || !strings.Contains(err.Error(), "linux/s390x") {
 		t.Errorf("another platform: %v", err)
 	}
-	if _, err := store.Write(t.Context(), dir+"/out.tar", Artifact{Image: proxyImage("linux", "amd64")}); err == nil || !strings.Contains(err.Error(), "--tag") {
+	_, err := store.Write(t.Context(), dir+"/out.tar", Artifact{Image: proxyImage("linux", "amd64")})
+	if err == nil || !strings.Contains(err.Error(), "--tag") {
 		t.Errorf("no name: %v", err)
 	}
 }
 
 func TestBuildIsReproducible(t *testing.T) {
 	build := func() string {
-		artifact, archive := must(Build(map[string]map[string][]byte{"amd64": {"/initd": {1}, "/controlplane": {2}}})), filepath.Join(t.TempDir(), "image.tar")
+		artifact, archive := must(Build(map[string]map[string][]byte{"amd64": {"/initd": {1}, "/controlplane": {2}}})), filepath.Join(
+			t.TempDir(), "image.tar")
 		artifact.Name = "localhost/lastcall:dev"
 		must(Store{Scratch: t.TempDir(), Progress: io.Discard}.Write(t.Context(), archive, artifact))
 		return string(must(os.ReadFile(archive)))

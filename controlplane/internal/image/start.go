@@ -39,7 +39,8 @@ func StartOf(artifact Artifact) (Start, error) {
 		if first == nil {
 			first, start = file, this
 		} else if !reflect.DeepEqual(this, start) {
-			return Start{}, fmt.Errorf("it starts differently on %s and %s; name one of them by its digest", first.Architecture, file.Architecture)
+			return Start{}, fmt.Errorf("it starts differently on %s and %s; name one of them by its digest",
+				first.Architecture, file.Architecture)
 		}
 	}
 	if first == nil {

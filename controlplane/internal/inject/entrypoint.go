@@ -96,5 +96,6 @@ func howToTell(c *container) string {
 	if c.spec.Image == "" || len(image) > longestImage || strings.ContainsFunc(image, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		image = "IMAGE"
 	}
-	return fmt.Sprintf("add the profile that `kubectl lastcall profile %s` prints, or set its command or %s%s", image, names.CommandPrefix, c.Name)
+	return fmt.Sprintf("add the profile that `kubectl lastcall profile %s` prints, or set its command or %s%s",
+		image, names.CommandPrefix, c.Name)
 }

@@ -59,7 +59,9 @@ func (p *plan) holdFor(sidecar *container) {
 		return
 	}
 	timeout := cmp.Or(p.HoldTimeout, DefaultHoldTimeout)
-	sidecar.readiness = launch.Readiness{File: sharedPath(sidecar.Name + readySuffix), Probes: probes, Timeout: timeout, Restart: sidecar.Restart}
+	sidecar.readiness = launch.Readiness{
+		File: sharedPath(sidecar.Name + readySuffix), Probes: probes, Timeout: timeout, Restart: sidecar.Restart,
+	}
 	for _, c := range p.containers {
 		if waits(c) && c.canWaitByItself() {
 			c.hold = launch.Hold{Files: append(c.hold.Files, sidecar.readiness.File), Timeout: timeout}

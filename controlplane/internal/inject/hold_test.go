@@ -28,8 +28,9 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 		"a startup probe":       {containers: "{name: main, command: [run], startupProbe: {}}," + proxy, want: "istio-proxy! main"},
 		"a postStart hook":      {containers: "{name: main, command: [run], " + theirs + "}," + proxy, want: "istio-proxy! main"},
 		"file capabilities": {
-			containers: "{name: main, command: [run], securityContext: {allowPrivilegeEscalation: false, capabilities: {add: [NET_RAW]}}}," + proxy,
-			want:       "istio-proxy! main",
+			containers: "{name: main, command: [run], securityContext: {allowPrivilegeEscalation: false, capabilities: " +
+				"{add: [NET_RAW]}}}," + proxy,
+			want: "istio-proxy! main",
 		},
 		"only the second needs the hook": {containers: main + ",{name: other}," + proxy, want: "main<istio-proxy istio-proxy! other"},
 		"a helper needs the network": {
@@ -49,20 +50,41 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 			want: "istio-proxy! daprd! main",
 		},
 		"a proxy that is not ours starts before a hook": {
-			annotation: holdAll, containers: "{name: main},{name: daprd, args: [/daprd]},{name: istio-proxy, command: [/initd, --, pilot-agent]}",
-			want: "istio-proxy daprd! main",
+			annotation: holdAll,
+			containers: "{name: main},{name: daprd, args: [/daprd]},{name: istio-proxy, command: [/initd, --, pilot-agent]}",
+			want:       "istio-proxy daprd! main",
 		},
 
-		"the mesh holds":       {containers: "{name: istio-proxy, " + theirs + "}," + main, want: "istio-proxy main"},
-		"Linkerd was told no":  {annotation: "config.linkerd.io/proxy-await: disabled", containers: "{name: main},{name: linkerd-proxy}", want: "main linkerd-proxy"},
-		"Istio was told no":    {annotation: `proxy.istio.io/config: '{"holdApplicationUntilProxyStarts": false}'`, containers: main + "," + proxy, want: "main istio-proxy"},
-		"the same in YAML":     {annotation: `proxy.istio.io/config: "concurrency: 1\nholdApplicationUntilProxyStarts: False"`, containers: main + "," + proxy, want: "main istio-proxy"},
-		"only in a comment":    {annotation: `proxy.istio.io/config: "# holdApplicationUntilProxyStarts: false"`, containers: main + "," + proxy, want: "main<istio-proxy istio-proxy"},
-		"we were told no":      {annotation: "lastcall.dev/hold-workload: 'no'", containers: "{name: main}," + proxy, want: "main istio-proxy"},
-		"our annotation wins":  {annotation: "config.linkerd.io/proxy-await: disabled, " + holdAll, containers: main + ",{name: linkerd-proxy}", want: "main<linkerd-proxy linkerd-proxy"},
-		"its hook comes late":  {containers: main + ",{name: istio-proxy, " + theirs + "}", want: "main<istio-proxy istio-proxy"},
-		"and ours cannot join": {containers: "{name: main},{name: istio-proxy, " + theirs + "}", want: "main istio-proxy", warning: "hook of its own"},
-		"nothing says when":    {annotation: holdAll, containers: main + ",{name: vault-agent, command: [vault]}", want: "main vault-agent", warning: "readiness probe"},
+		"the mesh holds": {containers: "{name: istio-proxy, " + theirs + "}," + main, want: "istio-proxy main"},
+		"Linkerd was told no": {
+			annotation: "config.linkerd.io/proxy-await: disabled", containers: "{name: main},{name: linkerd-proxy}",
+			want: "main linkerd-proxy",
+		},
+		"Istio was told no": {
+			annotation: `proxy.istio.io/config: '{"holdApplicationUntilProxyStarts": false}'`, containers: main + "," + proxy,
+			want: "main istio-proxy",
+		},
+		"the same in YAML": {
+			annotation: `proxy.istio.io/config: "concurrency: 1\nholdApplicationUntilProxyStarts: False"`,
+			containers: main + "," + proxy, want: "main istio-proxy",
+		},
+		"only in a comment": {
+			annotation: `proxy.istio.io/config: "# holdApplicationUntilProxyStarts: false"`, containers: main + "," + proxy,
+			want: "main<istio-proxy istio-proxy",
+		},
+		"we were told no": {annotation: "lastcall.dev/hold-workload: 'no'", containers: "{name: main}," + proxy, want: "main istio-proxy"},
+		"our annotation wins": {
+			annotation: "config.linkerd.io/proxy-await: disabled, " + holdAll, containers: main + ",{name: linkerd-proxy}",
+			want: "main<linkerd-proxy linkerd-proxy",
+		},
+		"its hook comes late": {containers: main + ",{name: istio-proxy, " + theirs + "}", want: "main<istio-proxy istio-proxy"},
+		"and ours cannot join": {
+			containers: "{name: main},{name: istio-proxy, " + theirs + "}", want: "main istio-proxy", warning: "hook of its own",
+		},
+		"nothing says when": {
+			annotation: holdAll, containers: main + ",{name: vault-agent, command: [vault]}", want: "main vault-agent",
+			warning: "readiness probe",
+		},
 	} {
 		pod, result := injected(tc.annotation, "containers: ["+tc.containers+"]")
 		var got []string

@@ -88,23 +88,36 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		decision Decision
 		warning  string
 	}{
-		"spec: {containers: [{name: main}, {name: istio-proxy}]}":                                                            {decision: Decision(policy.LongRunning)},
-		finishes + "containers: [{name: main}]}":                                                                             {decision: Decision(policy.NoSidecar)},
-		finishes + "containers: [{name: istio-proxy}]}":                                                                      {decision: Decision(policy.NoWorkload)},
-		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}":               {decision: Decision(policy.NoSidecar)},
-		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}":                    {decision: AlreadyInjected},
-		finishes + "containers: [{name: main}, {name: istio-proxy}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {decision: Decision(policy.OptedOut)},
-		finishes + "containers: [{name: main}, {name: vault-agent}]}":                                                        {NotWrapped, "lastcall.dev/command.vault-agent"},
-		finishes + "containers: [{name: main}, {name: daprd}]}":                                                              {NotWrapped, "cannot wrap daprd"},
-		finishes + "os: {name: windows}, containers: [{name: main}, {name: daprd, args: [daprd]}]}":                          {NotWrapped, "only on Linux"},
-		finishes + meshed + "}\nmetadata: {labels: {tekton.dev/taskRun: build}}":                                             {decision: Decision(policy.ManagedElsewhere)},
-		finishes + meshed + "}\nmetadata: {annotations: {a: " + strings.Repeat("a", 256<<10-9) + "}}":                        {NotWrapped, "256 KiB"},
-		finishes + meshed + ", volumes: [{name: lastcall-bin}]}":                                                             {NotWrapped, "volume name"},
-		finishes + meshed + ", initContainers: [{name: lastcall-install}]}":                                                  {NotWrapped, "container name"},
-		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy}]}":              {NotWrapped, "/.lastcall"},
+		"spec: {containers: [{name: main}, {name: istio-proxy}]}": {decision: Decision(policy.LongRunning)},
+		finishes + "containers: [{name: main}]}":                  {decision: Decision(policy.NoSidecar)},
+		finishes + "containers: [{name: istio-proxy}]}":           {decision: Decision(policy.NoWorkload)},
+		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}": {
+			decision: Decision(policy.NoSidecar),
+		},
+		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}": {decision: AlreadyInjected},
+		finishes + "containers: [{name: main}, {name: istio-proxy}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {
+			decision: Decision(policy.OptedOut),
+		},
+		finishes + "containers: [{name: main}, {name: vault-agent}]}": {
+			NotWrapped, "lastcall.dev/command.vault-agent",
+		},
+		finishes +
+			"containers: [{name: main}, {name: daprd}]}": {NotWrapped, "cannot wrap daprd"},
+		finishes + "os: {name: windows}, containers: [{name: main}, {name: " +
+			"daprd, args: [daprd]}]}": {NotWrapped, "only on Linux"},
+		finishes + meshed + "}\nmetadata: {labels: {tekton.dev/taskRun: build}}": {
+			decision: Decision(policy.ManagedElsewhere),
+		},
+		finishes + meshed + "}\nmetadata: {annotations: {a: " + strings.Repeat("a", 256<<10-9) + "}}": {NotWrapped, "256 KiB"},
+		finishes + meshed +
+			", volumes: [{name: lastcall-bin}]}": {NotWrapped, "volume name"},
+		finishes + meshed +
+			", initContainers: [{name: lastcall-install}]}": {NotWrapped, "container name"},
+		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy}]}": {NotWrapped, "/.lastcall"},
 	} {
 		result := injector.Plan(decode([]byte(text)), keys)
-		if warnings := strings.Join(result.NotWrapped, "\n"); len(result.Patch) > 0 || result.Decision != want.decision || !strings.Contains(warnings, want.warning) {
+		warnings := strings.Join(result.NotWrapped, "\n")
+		if len(result.Patch) > 0 || result.Decision != want.decision || !strings.Contains(warnings, want.warning) {
 			t.Errorf("%.200s: got %+v, want %+v", text, result, want)
 		}
 	}
@@ -151,7 +164,8 @@ func TestImageVolumeReplacesTheInitContainer(t *testing.T) {
 	mounting := injector
 	mounting.ImageVolume = true
 	patched, _ := mounting.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main}, {name: istio-proxy}]}"))
-	if pod := decode(patched); len(pod.Spec.InitContainers) > 0 || cmp.Or(pod.Spec.Volumes[0].Image, &corev1.ImageVolumeSource{}).Reference != "lastcall:test" {
+	pod := decode(patched)
+	if len(pod.Spec.InitContainers) > 0 || cmp.Or(pod.Spec.Volumes[0].Image, &corev1.ImageVolumeSource{}).Reference != "lastcall:test" {
 		t.Errorf("got %s", patched)
 	}
 }
@@ -163,7 +177,8 @@ func FuzzWithPorts(f *testing.F) {
 	f.Fuzz(func(t *testing.T, list string) {
 		ports := []int{4290, 4291}
 		got := withPorts(list, ports)
-		if !covers(got, 4290) || !covers(got, 4291) || withPorts(got, ports) != got || !strings.HasPrefix(got, strings.TrimRight(list, ", \t\r\n")) {
+		if !covers(got, 4290) || !covers(got, 4291) || withPorts(got, ports) != got ||
+			!strings.HasPrefix(got, strings.TrimRight(list, ", \t\r\n")) {
 			t.Fatalf("%q became %q", list, got)
 		}
 	})

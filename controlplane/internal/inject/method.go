@@ -73,7 +73,8 @@ func (c Choice) because() string {
 	case ownRestartPolicy:
 		return subject + " has a restart policy of its own"
 	case mayWaitForWorkload:
-		return "the startup probe or postStart hook of " + subject + " may wait for the workload; if it does not, set " + names.HoldWorkload + "=true"
+		return "the startup probe or postStart hook of " + subject + " may wait for the workload; if it does not, set " +
+			names.HoldWorkload + "=true"
 	case mayNeedContainer:
 		return "the sidecars may need " + subject + ", which would start after them; if they do not, set " + names.Method + "=native"
 	}

@@ -79,7 +79,8 @@ func TestWhatASidecarIsTakenToRun(t *testing.T) {
 
 func TestAnImagesNameStaysTextInTheAdvice(t *testing.T) {
 	for image, want := range map[string]string{"'a;b'": `profile a\;b`, `"a\e[2J"`: "profile IMAGE"} {
-		if _, result := injected(onlyMainWorks, withSidecar("name: db, image: "+image)); !strings.Contains(fmt.Sprint(result.NotWrapped), want) {
+		_, result := injected(onlyMainWorks, withSidecar("name: db, image: "+image))
+		if !strings.Contains(fmt.Sprint(result.NotWrapped), want) {
 			t.Errorf("%s: got %q", image, result.NotWrapped)
 		}
 	}
@@ -136,7 +137,8 @@ func TestIstioIsToldThatItsProxyIsNative(t *testing.T) {
 
 func TestWhereTheMethodNativeIsNotToBeHad(t *testing.T) {
 	pod, result := injected(onlyMainWorks+", lastcall.dev/method: native", withSidecar("name: db, command: [db]"))
-	if len(pod.Spec.Containers) != 2 || result.Choice.Reason != nativeUnavailable || !strings.Contains(fmt.Sprint(result.NotWrapped), "nativeSidecars") {
+	if len(pod.Spec.Containers) != 2 || result.Choice.Reason != nativeUnavailable ||
+		!strings.Contains(fmt.Sprint(result.NotWrapped), "nativeSidecars") {
 		t.Errorf("on an old cluster: %+v", result)
 	}
 	for profile, metadata := range map[string]string{
@@ -195,12 +197,19 @@ func TestNotesOnAPodThatCannotStart(t *testing.T) {
 	stripped.Spec.InitContainers[0].RestartPolicy = nil
 	unpulled, _ := injected(onlyMainWorks, withSidecar("name: db, command: [db]"))
 	unpulled.Status.InitContainerStatuses = []corev1.ContainerStatus{
-		{Name: installerName, Image: "ours", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}},
+		{
+			Name: installerName, Image: "ours", State: corev1.ContainerState{
+				Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"},
+			},
+		},
 	}
-	for pod, want := range map[*corev1.Pod]Note{stripped: {NoteNotWrapped, "removed its restartPolicy"}, unpulled: {NoteCannotPullInitd, `"ours"`}} {
+	for pod, want := range map[*corev1.Pod]Note{
+		stripped: {NoteNotWrapped, "removed its restartPolicy"}, unpulled: {NoteCannotPullInitd, `"ours"`},
+	} {
 		pod.Status.Phase = corev1.PodPending
 		notes := StartNotes(pod)
-		if len(notes) != 2 || notes[0].Reason != NoteMethodChosen || notes[1].Reason != want.Reason || !strings.Contains(notes[1].Message, want.Message) {
+		if len(notes) != 2 || notes[0].Reason != NoteMethodChosen || notes[1].Reason != want.Reason ||
+			!strings.Contains(notes[1].Message, want.Message) {
 			t.Errorf("got %q, want %q", notes, want)
 		}
 	}
@@ -212,7 +221,8 @@ func TestDefaultsReachThePlan(t *testing.T) {
 	}}}
 	pod, result := onNewCluster.With(policy.Cluster{}.DefaultsIn(namespace)).inject("",
 		"imagePullSecrets: [{name: theirs}], containers: [{name: main, command: [run]}, {name: no-command}, {name: db}]")
-	if len(result.Warnings()) > 0 || !strings.Contains(flagsOf(pod, "main"), "--tombstone") || fmt.Sprint(pod.Spec.ImagePullSecrets) != "[{theirs} {ours}]" {
+	if len(result.Warnings()) > 0 || !strings.Contains(flagsOf(pod, "main"), "--tombstone") ||
+		fmt.Sprint(pod.Spec.ImagePullSecrets) != "[{theirs} {ours}]" {
 		t.Errorf("%q: %s", result.Warnings(), must(json.Marshal(pod)))
 	}
 }

@@ -30,10 +30,11 @@ func TestPodsThatMayRunOnWindowsAreLeftAlone(t *testing.T) {
 		"securityContext: {windowsOptions: {runAsUserName: ContainerUser}}": true,
 		required(windows):        true,
 		required(linux, windows): true,
-		required("{key: kubernetes.io/os, operator: In, values: [linux, windows]}"):                                                          true,
-		required("{key: kubernetes.io/os, operator: NotIn, values: [linux]}"):                                                                true,
-		"affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{preference: {matchExpressions: [" + windows + "]}}]}}": true,
-		"nodeSelector: {disk: fast}" + tolerates:                                                                                             true,
+		required("{key: kubernetes.io/os, operator: In, values: [linux, windows]}"): true,
+		required("{key: kubernetes.io/os, operator: NotIn, values: [linux]}"):       true,
+		"affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{preference: {matchExpressions: [" + windows +
+			"]}}]}}": true,
+		"nodeSelector: {disk: fast}" + tolerates: true,
 
 		"tolerations: [{operator: Exists}]":                                         false,
 		"os: {name: linux}" + tolerates:                                             false,
@@ -96,16 +97,21 @@ func TestWhatIsWrittenToAnnotations(t *testing.T) {
 		linkerd     = "containers: [{name: main}, {name: linkerd-proxy}]"
 	)
 	for name, tc := range map[string]struct{ annotation, spec, key, want string }{
-		"our volumes may be evicted": {safeToEvictAnnotation + ": cache", meshed, safeToEvictAnnotation, "cache,lastcall-bin,lastcall-tombstones"},
-		"Linkerd's CNI plugin":       {"", linkerd, linkerdSkip, "4190,4191,4290"},
-		"the same, with a list":      {linkerdSkip + ": '22'", linkerd, linkerdSkip, "22,4290"},
-		"Linkerd's init container":   {"", linkerd + ", initContainers: [{name: linkerd-init, args: [--inbound-ports-to-ignore, '4190']}]", linkerdSkip, "4290"},
-		"another first port":         {"lastcall.dev/port: '5000'", meshed, istioSkip, "5000"},
+		"our volumes may be evicted": {
+			safeToEvictAnnotation + ": cache", meshed, safeToEvictAnnotation, "cache,lastcall-bin,lastcall-tombstones",
+		},
+		"Linkerd's CNI plugin":  {"", linkerd, linkerdSkip, "4190,4191,4290"},
+		"the same, with a list": {linkerdSkip + ": '22'", linkerd, linkerdSkip, "22,4290"},
+		"Linkerd's init container": {
+			"", linkerd + ", initContainers: [{name: linkerd-init, args: [--inbound-ports-to-ignore, '4190']}]", linkerdSkip, "4290",
+		},
+		"another first port": {"lastcall.dev/port: '5000'", meshed, istioSkip, "5000"},
 		"a port that only a probe names": {
 			"", "containers: [{name: main, readinessProbe: {grpc: {port: 4290}}}, {name: istio-proxy}]", istioSkip, "4291",
 		},
 		"a native proxy": {
-			"", "containers: [{name: main}, {name: daprd, args: [/daprd]}], initContainers: [{name: istio-proxy, restartPolicy: Always}]", istioSkip, "4290",
+			"", "containers: [{name: main}, {name: daprd, args: [/daprd]}], initContainers: [{name: istio-proxy, restartPolicy: Always}]",
+			istioSkip, "4290",
 		},
 	} {
 		if pod, _ := injected(tc.annotation, tc.spec); pod.Annotations[tc.key] != tc.want {

@@ -3,9 +3,8 @@ package inject
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
-
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -27,7 +26,8 @@ func (p *plan) orderShutdown(sidecars []*container) {
 func (p *plan) addPreStop(c *container) {
 	own, ok := convertHook(c.spec)
 	if !ok {
-		p.warn("cannot keep the sidecars up while %s stops, because its preStop hook is not exec, httpGet or sleep; change the hook, or set %s=false",
+		p.warn("cannot keep the sidecars up while %s stops, because its preStop hook is not exec, httpGet or sleep; "+
+			"change the hook, or set %s=false",
 			c.Name, names.OrderShutdown)
 		return
 	}
@@ -103,7 +103,8 @@ func restoreHook(hook launch.Hook) *corev1.LifecycleHandler {
 		return nil
 	}
 	get := &corev1.HTTPGetAction{
-		Scheme: corev1.URIScheme(hook.HTTPGet.Scheme), Host: hook.HTTPGet.Host, Port: intstr.FromInt32(hook.HTTPGet.Port), Path: hook.HTTPGet.Path,
+		Scheme: corev1.URIScheme(hook.HTTPGet.Scheme), Host: hook.HTTPGet.Host, Port: intstr.FromInt32(hook.HTTPGet.Port),
+		Path: hook.HTTPGet.Path,
 	}
 	if hook.HTTPGet.PortName != "" {
 		get.Port = intstr.FromString(hook.HTTPGet.PortName)

@@ -24,8 +24,12 @@ const istioSkip = "traffic.sidecar.istio.io/excludeInboundPorts"
 func drawPod(t *rapid.T) *corev1.Pod {
 	maybe := func(label string) bool { return rapid.Bool().Draw(t, label) }
 	words := rapid.SliceOfN(rapid.SampledFrom([]string{"run", "--", "$(A)", "$$(A)", "await", "a b", "--port=1"}), 0, 3)
-	pod := &corev1.Pod{Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyOnFailure, HostNetwork: rapid.IntRange(0, 5).Draw(t, "host") == 5}}
-	order := rapid.Permutation([]string{"main", "wait", "istio-proxy", "daprd", "vault-agent", "custom", "consul-dataplane", "linkerd-proxy"}).Draw(t, "order")
+	pod := &corev1.Pod{
+		Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyOnFailure, HostNetwork: rapid.IntRange(0, 5).Draw(t, "host") == 5},
+	}
+	order := rapid.Permutation([]string{
+		"main", "wait", "istio-proxy", "daprd", "vault-agent", "custom", "consul-dataplane", "linkerd-proxy",
+	}).Draw(t, "order")
 	for _, name := range order[:rapid.IntRange(3, len(order)).Draw(t, "containers")] {
 		c := corev1.Container{Name: name, Command: words.Draw(t, "command"), Args: words.Draw(t, "args")}
 		if maybe("env") {
@@ -33,10 +37,14 @@ func drawPod(t *rapid.T) *corev1.Pod {
 		}
 		if maybe("port") {
 			c.Ports = []corev1.ContainerPort{{Name: "p", ContainerPort: rapid.Int32Range(4290, 4293).Draw(t, "port")}}
-			c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromString("p")}}}
+			c.ReadinessProbe = &corev1.Probe{
+				ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromString("p")}},
+			}
 		}
 		hook := &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"theirs"}}}
-		get := &corev1.HTTPGetAction{Path: "/a?b=$(A)", Port: intstr.FromString("p"), HTTPHeaders: []corev1.HTTPHeader{{Name: "A", Value: "b"}}}
+		get := &corev1.HTTPGetAction{
+			Path: "/a?b=$(A)", Port: intstr.FromString("p"), HTTPHeaders: []corev1.HTTPHeader{{Name: "A", Value: "b"}},
+		}
 		c.Lifecycle = rapid.SampledFrom([]*corev1.Lifecycle{
 			nil, {PreStop: hook}, {PostStart: hook}, {StopSignal: new(corev1.SIGQUIT)},
 			{PreStop: &corev1.LifecycleHandler{HTTPGet: get}},
@@ -50,7 +58,8 @@ func drawPod(t *rapid.T) *corev1.Pod {
 		pod.Spec.InitContainers = []corev1.Container{{Name: "istio-init", Args: []string{"-d", skipped}}}
 	}
 	for _, annotation := range [][2]string{
-		{names.Sidecars, "custom"}, {names.CommandPrefix + "custom", "/bin/custom $(A)"}, {names.WrapWorkload, "true"}, {istioSkip, skipped},
+		{names.Sidecars, "custom"}, {names.CommandPrefix + "custom", "/bin/custom $(A)"}, {names.WrapWorkload, "true"},
+		{istioSkip, skipped},
 		{names.HoldWorkload, rapid.SampledFrom([]string{"true", "false"}).Draw(t, "hold")}, {defaultContainerAnnotation, "wait"},
 		{names.Port, "4292"}, {safeToEvictAnnotation, "data,"}, {names.OrderShutdown, "false"},
 		{names.Method, rapid.SampledFrom([]string{"initd", "native"}).Draw(t, "method")}, {names.Workload, "main"},

@@ -18,17 +18,28 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 	const liveness = "livenessProbe: {exec: {command: [x]}}"
 	// A flag in want that starts with ! must be absent.
 	for name, tc := range map[string]struct{ annotation, pod, sidecar, container, want string }{
-		"by default":          {want: "--restart --outlive=main --term-grace=30s --term-exit-code=0 --grace=10s --termination-log=/dev/termination-log !--probe-grace"},
-		"the proxy":           {container: "istio-proxy", want: "--restart --outlive=daprd,main"},
-		"no restarts":         {annotation: names.RestartSidecars + ": 'false'", want: "!--restart --term-exit-code=0"},
-		"an unclear value":    {annotation: names.RestartSidecars + ": maybe", want: "--restart"},
-		"rules of its own":    {sidecar: "restartPolicy: Never, restartPolicyRules: [{action: Restart, exitCodes: {operator: In, values: [9]}}]", want: "!--restart"},
+		"by default": {
+			want: "--restart --outlive=main --term-grace=30s --term-exit-code=0 --grace=10s " +
+				"--termination-log=/dev/termination-log !--probe-grace",
+		},
+		"the proxy":        {container: "istio-proxy", want: "--restart --outlive=daprd,main"},
+		"no restarts":      {annotation: names.RestartSidecars + ": 'false'", want: "!--restart --term-exit-code=0"},
+		"an unclear value": {annotation: names.RestartSidecars + ": maybe", want: "--restart"},
+		"rules of its own": {
+			sidecar: "restartPolicy: Never, restartPolicyRules: [{action: Restart, exitCodes: {operator: In, values: [9]}}]",
+			want:    "!--restart",
+		},
 		"a retry":             {sidecar: "restartPolicy: OnFailure", want: "--term-exit-code=143"},
 		"no order":            {annotation: names.OrderShutdown + ": 'false'", sidecar: liveness, want: "!--outlive !--probe-grace"},
 		"a probe":             {sidecar: liveness, want: "--probe-grace=30s"},
 		"a probe's own grace": {sidecar: liveness + ", startupProbe: {terminationGracePeriodSeconds: 6}", want: "--probe-grace=6s"},
-		"a hook":              {sidecar: liveness + ", lifecycle: {preStop: {sleep: {seconds: 5}}}", want: `--probe-grace=15s --pre-stop={"sleep":{"seconds":5}}`},
-		"a hook's text":       {sidecar: "lifecycle: {preStop: {exec: {command: [$(A)]}}}", want: `--pre-stop={"exec":{"command":["$$(A)"]}}`},
+		"a hook": {
+			sidecar: liveness + ", lifecycle: {preStop: {sleep: {seconds: 5}}}",
+			want:    `--probe-grace=15s --pre-stop={"sleep":{"seconds":5}}`,
+		},
+		"a hook's text": {
+			sidecar: "lifecycle: {preStop: {exec: {command: [$(A)]}}}", want: `--pre-stop={"exec":{"command":["$$(A)"]}}`,
+		},
 		"a stop signal":       {sidecar: "lifecycle: {stopSignal: SIGRTMIN+3}", want: "--stop-signal=37"},
 		"a raised grace":      {pod: "terminationGracePeriodSeconds: 60,", want: "--grace=1m0s --term-grace=1m0s"},
 		"but not for a proxy": {pod: "terminationGracePeriodSeconds: 60,", container: "istio-proxy", want: "--grace=10s"},
@@ -37,12 +48,16 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 		"a lowered grace":     {pod: "terminationGracePeriodSeconds: 0,", want: "--grace=10s --term-grace=2s"},
 		"a moved message":     {sidecar: "terminationMessagePath: /tmp/end", want: "--termination-log=/tmp/end"},
 		"its own hosts file":  {sidecar: "volumeMounts: [{name: hosts, mountPath: /etc/hosts}]", want: "--own-network"},
-		"on the host network": {pod: "hostNetwork: true,", sidecar: "volumeMounts: [{name: hosts, mountPath: /etc/hosts}]", want: "!--own-network"},
+		"on the host network": {
+			pod: "hostNetwork: true,", sidecar: "volumeMounts: [{name: hosts, mountPath: /etc/hosts}]", want: "!--own-network",
+		},
 	} {
-		pod, _ := injected(tc.annotation, tc.pod+"containers: [{name: main}, {name: istio-proxy}, {name: daprd, args: [/daprd], "+tc.sidecar+"}]")
+		pod, _ := injected(tc.annotation,
+			tc.pod+"containers: [{name: main}, {name: istio-proxy}, {name: daprd, args: [/daprd], "+tc.sidecar+"}]")
 		flags := flagsOf(pod, cmp.Or(tc.container, "daprd")) + " "
 		for flag := range strings.FieldsSeq(tc.want) {
-			if absent, ok := strings.CutPrefix(flag, "!"); ok && strings.Contains(flags, absent) || !ok && !strings.Contains(flags, flag+" ") {
+			absent, ok := strings.CutPrefix(flag, "!")
+			if ok && strings.Contains(flags, absent) || !ok && !strings.Contains(flags, flag+" ") {
 				t.Errorf("%s: want %s in %s", name, flag, flags)
 			}
 		}
@@ -77,7 +92,8 @@ func TestWhichContainersGetThePreStopHook(t *testing.T) {
 	if got := hooked(pod); !slices.Equal(got, []string{"main", "other", "vault-agent"}) {
 		t.Errorf("%q have the hook", got)
 	}
-	if got, _ := ourPreStop(containerNamed(pod, "main")); !reflect.DeepEqual(got.Then.Exec, &launch.ExecHook{Command: []string{"save", "$(A)"}}) {
+	got, _ := ourPreStop(containerNamed(pod, "main"))
+	if !reflect.DeepEqual(got.Then.Exec, &launch.ExecHook{Command: []string{"save", "$(A)"}}) {
 		t.Errorf("main's own hook became %+v", got.Then)
 	}
 	if len(result.NotWrapped) != 1 || !strings.Contains(result.NotWrapped[0], "while odd stops") {
@@ -90,7 +106,8 @@ func TestWhichContainersGetThePreStopHook(t *testing.T) {
 }
 
 func TestOurPreStopHookDoesNotCostTheFastPath(t *testing.T) {
-	pod, _ := injected(names.WrapWorkload+": 'true'", "containers: [{name: main, command: [run], restartPolicy: OnFailure, livenessProbe: {}}, {name: istio-proxy}]")
+	pod, _ := injected(names.WrapWorkload+": 'true'",
+		"containers: [{name: main, command: [run], restartPolicy: OnFailure, livenessProbe: {}}, {name: istio-proxy}]")
 	if flags := flagsOf(pod, "istio-proxy"); !strings.Contains(flags, `{"name":"main","restart":{"mode":"OnFailure"}}`) {
 		t.Error(flags)
 	}

@@ -71,8 +71,10 @@ spec: {restartPolicy: Never, containers: [{name: main, command: [run]}], initCon
 func TestASidecarFromAnotherProfileFileStaysOne(t *testing.T) {
 	offline := injector
 	offline.Profiles, _ = profile.Load(strings.NewReader(`
-- {name: edge, images: [edge], entrypoint: [/edge], carriesTraffic: true, readyURL: "http://localhost:1/$", quitURL: "http://localhost:2/$"}`))
-	manifest, _ := offline.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: edge, image: edge}]}"))
+- {name: edge, images: [edge], entrypoint: [/edge], carriesTraffic: true,
+   readyURL: "http://localhost:1/$", quitURL: "http://localhost:2/$"}`))
+	manifest, _ := offline.apply(
+		[]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: edge, image: edge}]}"))
 	if result := injector.Plan(decode(manifest), keys); result.Decision != AlreadyInjected {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(result.Patch)))
 	}
@@ -95,7 +97,8 @@ func TestASecondPassKeepsWhatOtherWebhooksDidToOurAdditions(t *testing.T) {
 	pod.Spec.Volumes[0].EmptyDir.SizeLimit = new(resource.MustParse("1Gi"))
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "token"})
 	for c := range allContainers(pod) {
-		c.Env, c.VolumeMounts = append(c.Env, corev1.EnvVar{Name: "REGION"}), append(c.VolumeMounts, corev1.VolumeMount{Name: "token", MountPath: "/token"})
+		c.Env, c.VolumeMounts = append(c.Env, corev1.EnvVar{Name: "REGION"}), append(c.VolumeMounts,
+			corev1.VolumeMount{Name: "token", MountPath: "/token"})
 	}
 	if result := injector.Plan(pod, keys); result.Decision != AlreadyInjected {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(result.Patch)))
@@ -108,7 +111,8 @@ func TestOurWrapperIsFoundBehindAnotherWebhooks(t *testing.T) {
 	main.Command, main.Args = []string{"/secrets/wrapper"}, main.Command
 	pod.Labels = map[string]string{names.Enabled: "false"}
 	pod, _ = injector.reinject(pod)
-	if got := slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args); !slices.Equal(got, []string{"/secrets/wrapper", "run"}) {
+	got := slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
+	if !slices.Equal(got, []string{"/secrets/wrapper", "run"}) {
 		t.Errorf("got %q", got)
 	}
 }
@@ -117,7 +121,8 @@ func FuzzRecord(f *testing.F) {
 	const spec = meshed + ", initContainers: [{name: istio-init, args: [-d, '22']}]"
 	pod, _ := injected("", spec)
 	f.Add(pod.Annotations[names.Injected])
-	f.Add(`{"edits": [{"initContainer": "istio-init", "word": -1, "was": ""}, {}], "moves": [{"container": "main", "wasAfter": "main"}, {}]}`)
+	f.Add(`{"edits": [{"initContainer": "istio-init", "word": -1, "was": ""}, {}],
+		"moves": [{"container": "main", "wasAfter": "main"}, {}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		damaged := pod.DeepCopy()
 		metav1.SetMetaDataAnnotation(&damaged.ObjectMeta, names.Injected, text)

@@ -28,7 +28,8 @@ func mayRunOnWindows(spec *corev1.PodSpec) bool {
 		selector = append(selector, term.MatchExpressions...)
 	}
 	toleratesWindows := func(t corev1.Toleration) bool { return namesWindows(t.Key) || namesWindows(t.Value) }
-	return slices.ContainsFunc(selector, asksForWindows) || slices.ContainsFunc(spec.Tolerations, toleratesWindows) || hasWindowsOptions(spec)
+	return slices.ContainsFunc(selector, asksForWindows) || slices.ContainsFunc(spec.Tolerations, toleratesWindows) ||
+		hasWindowsOptions(spec)
 }
 
 func nodeAffinityTerms(spec *corev1.PodSpec) (required, preferred []corev1.NodeSelectorTerm) {

@@ -79,7 +79,9 @@ func (s *Syncer) watch(ctx context.Context) <-chan struct{} {
 		_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 			ListerWatcher: cache.NewListWatchFromClient(client, resource, namespace, fields.OneTermEqualSelector("metadata.name", name)),
 			ObjectType:    kind,
-			Handler:       cache.ResourceEventHandlerFuncs{AddFunc: notify, UpdateFunc: func(_, after any) { notify(after) }, DeleteFunc: notify},
+			Handler: cache.ResourceEventHandlerFuncs{
+				AddFunc: notify, UpdateFunc: func(_, after any) { notify(after) }, DeleteFunc: notify,
+			},
 		})
 		go informer.RunWithContext(ctx)
 	}
@@ -152,5 +154,6 @@ func (s *Syncer) getOrCreate(ctx context.Context) (*corev1.Secret, error) {
 	if !apierrors.IsNotFound(err) {
 		return secret, err
 	}
-	return secrets.Apply(ctx, applycore.Secret(installation.KeysSecret, s.Namespace), metav1.ApplyOptions{FieldManager: installation.Component})
+	return secrets.Apply(ctx, applycore.Secret(installation.KeysSecret, s.Namespace),
+		metav1.ApplyOptions{FieldManager: installation.Component})
 }

@@ -120,7 +120,10 @@ func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMe
 	_ = json.Unmarshal(value, &header) // another shape only means that this is no pod
 	if header.Kind != "" && fields["apiVersion"] != nil || within.Object == "" {
 		name := cmp.Or(header.Metadata.Name, header.Metadata.GenerateName)
-		within = Template{Object: strings.ToLower(header.Kind) + "/" + name, Kind: header.Kind, Namespace: cmp.Or(header.Metadata.Namespace, within.Namespace)}
+		within = Template{
+			Object: strings.ToLower(header.Kind) + "/" + name, Kind: header.Kind,
+			Namespace: cmp.Or(header.Metadata.Namespace, within.Namespace),
+		}
 	}
 	if len(header.Spec.Containers) == 0 {
 		if ours := policy.Ours(&metav1.ObjectMeta{Labels: header.Metadata.Labels, Annotations: header.Metadata.Annotations}); ours != nil {

@@ -14,7 +14,8 @@ import (
 )
 
 func TestTheRescuerGoesToThatVeryPodAndKillsOnlyIfForced(t *testing.T) {
-	pod, summary := decode(t, "name: job, uid: uid", "restartPolicy: Never, containers: [{name: app}, {name: istio-proxy}]", "terminated: {}")
+	pod, summary := decode(t, "name: job, uid: uid", "restartPolicy: Never, containers: [{name: app}, {name: istio-proxy}]",
+		"terminated: {}")
 	for _, force := range []bool{false, true} {
 		var patch corev1.Pod
 		client := fake.NewSimpleClientset()

@@ -18,7 +18,8 @@ import (
 
 // awaitExit returns how this run of the sidecar ended. giveUp, if set, can end the wait with an error.
 func awaitExit(
-	ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, timeout time.Duration, giveUp func(*corev1.Pod) error,
+	ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, timeout time.Duration,
+	giveUp func(*corev1.Pod) error,
 ) (outcome string, err error) {
 	err = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
 		current, err := c.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})

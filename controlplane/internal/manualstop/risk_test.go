@@ -31,12 +31,18 @@ func TestWhatARescueRisks(t *testing.T) {
 	)
 	for _, tc := range []struct{ metadata, spec, appState, want string }{
 		{inJob, never + "{name: istio-proxy}, {name: linkerd-proxy}, " + vault, succeeded, ""},
-		{inJob, never + sql, succeeded, "cloud-sql-proxy exits 143 when it is signalled. The pod would fail, and job/migrate would run its finished work again"},
+		{
+			inJob, never + sql, succeeded,
+			"cloud-sql-proxy exits 143 when it is signalled. The pod would fail, and job/migrate would run its finished work again",
+		},
 		{inJob, never + sql, "terminated: {exitCode: 1}", ""},
 		{inJob, "restartPolicy: OnFailure, containers: [{name: app}, " + sql, succeeded, "counts against the backoffLimit"},
 		{inJob, never + "{name: otc-container}]", succeeded, "otc-container may not exit 0"},
 		{inJob, "shareProcessNamespace: true, " + never + vault, succeeded, "runs under a shell"},
-		{"annotations: {lastcall.dev/sidecars: db}", never + "{name: db}]", succeeded, "db may not exit 0 when it is signalled. The pod would fail"},
+		{
+			"annotations: {lastcall.dev/sidecars: db}", never + "{name: db}]", succeeded,
+			"db may not exit 0 when it is signalled. The pod would fail",
+		},
 	} {
 		pod, summary := decode(t, tc.metadata, tc.spec, tc.appState)
 		if got := Risk(pod, summary, summary.Sidecars()); !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
@@ -47,7 +53,9 @@ func TestWhatARescueRisks(t *testing.T) {
 
 func TestAStopNeedsForceWhileTheWorkloadCanRun(t *testing.T) {
 	const spec = "restartPolicy: OnFailure, containers: [{name: app}, {name: istio-proxy}]"
-	for appState, refused := range map[string]bool{"running: {}": true, "terminated: {exitCode: 1}": true, "terminated: {exitCode: 0}": false} {
+	for appState, refused := range map[string]bool{
+		"running: {}": true, "terminated: {exitCode: 1}": true, "terminated: {exitCode: 0}": false,
+	} {
 		_, summary := decode(t, "annotations: {lastcall.dev/enabled: 'false', lastcall.dev/linger: 1h}", spec, appState)
 		if _, got := errors.AsType[Refusal](MayStop(*summary, false)); got != refused || MayStop(*summary, true) != nil {
 			t.Errorf("%s: refused is %v", appState, got)

@@ -20,7 +20,8 @@ func TestAnnotationsAsPeopleTypeThem(t *testing.T) {
 		annotated(names.CommandPrefix+"a", `/bin/a --name 'two words' $HOME`), annotated(names.CommandPrefix+"b", ` ["/bin/b", "x y"]`),
 		annotated("example.com/grace", "not ours")))
 	if !slices.Equal(s.Sidecars, []string{"a", "b"}) || s.Grace != 30*time.Second || *s.HoldWorkload || len(s.Warnings) > 0 ||
-		!slices.Equal(s.Commands["a"], []string{"/bin/a", "--name", "two words", "$HOME"}) || !slices.Equal(s.Commands["b"], []string{"/bin/b", "x y"}) {
+		!slices.Equal(s.Commands["a"], []string{"/bin/a", "--name", "two words", "$HOME"}) ||
+		!slices.Equal(s.Commands["b"], []string{"/bin/b", "x y"}) {
 		t.Errorf("got %+v", s)
 	}
 }

@@ -42,7 +42,8 @@ func Misplaced(kind string, object, podTemplate *metav1.ObjectMeta) (warnings []
 	effective := Ours(podTemplate)
 	for _, key := range slices.Sorted(maps.Keys(Ours(object))) {
 		if _, alsoThere := effective[key]; !alsoThere && len(warnings) < maxWarnings {
-			warnings = append(warnings, fmt.Sprintf("%s has no effect on the %s itself; move it to the pod template's metadata", human.Quote(key), kind))
+			warnings = append(warnings, fmt.Sprintf("%s has no effect on the %s itself; move it to the pod template's metadata",
+				human.Quote(key), kind))
 		}
 	}
 	return warnings

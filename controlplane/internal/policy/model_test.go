@@ -69,7 +69,8 @@ func drawKubelet(t *rapid.T) *kubelet {
 	code := rapid.SampledFrom([]int32{0, 0, 0, 1, 42})
 	k := &kubelet{pod: newPod(), state: map[string]*corev1.ContainerStatus{}}
 	k.pod.Spec.RestartPolicy = rapid.SampledFrom([]corev1.RestartPolicy{"Never", "OnFailure"}).Draw(t, "policy")
-	for _, name := range slices.Concat(workloadNames[:rapid.IntRange(1, 2).Draw(t, "workloads")], sidecarNames[:rapid.IntRange(1, 3).Draw(t, "sidecars")]) {
+	for _, name := range slices.Concat(workloadNames[:rapid.IntRange(1, 2).Draw(t, "workloads")],
+		sidecarNames[:rapid.IntRange(1, 3).Draw(t, "sidecars")]) {
 		var edits []func(*corev1.Container)
 		if rapid.IntRange(0, 2).Draw(t, "has its own policy") == 2 {
 			edits = append(edits, own(rapid.SampledFrom([]corev1.ContainerRestartPolicy{"Never", "OnFailure", "Always"}).Draw(t, "own")))

@@ -77,7 +77,8 @@ func (p *Pod) checkWorkload(a *Annotations) {
 	}
 	for _, name := range a.Workload {
 		if slices.Contains(a.Sidecars, name) && p.Asks(names.Sidecars) {
-			a.warn("annotation", names.Sidecars, fmt.Errorf("%s is also in %s, and stays part of the workload", human.Quote(name), names.Workload))
+			a.warn("annotation", names.Sidecars,
+				fmt.Errorf("%s is also in %s, and stays part of the workload", human.Quote(name), names.Workload))
 		}
 	}
 }

@@ -39,7 +39,9 @@ func TestASidecarReadsAnnotationsOnlyIfItMountsThem(t *testing.T) {
 	}{{"metadata.annotations", "info", true}, {"metadata.labels", "info", false}, {"metadata.annotations", "other", false}} {
 		pod := newPod(container("istio-proxy", nil, func(c *corev1.Container) { c.VolumeMounts = []corev1.VolumeMount{{Name: tc.mount}} }))
 		items := []corev1.DownwardAPIVolumeFile{{FieldRef: &corev1.ObjectFieldSelector{FieldPath: tc.field}}}
-		pod.Spec.Volumes = []corev1.Volume{{Name: "info", VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{Items: items}}}}
+		pod.Spec.Volumes = []corev1.Volume{
+			{Name: "info", VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{Items: items}}},
+		}
 		if got := Summarize(pod, profiles).Containers[0].Sidecar.ReadsAnnotations; got != tc.want {
 			t.Errorf("%+v: got %v", tc, got)
 		}

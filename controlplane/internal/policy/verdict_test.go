@@ -56,8 +56,10 @@ func own(policy corev1.ContainerRestartPolicy) func(*corev1.Container) {
 func rule(action, operator string, codes ...int32) func(*corev1.Container) {
 	return func(c *corev1.Container) {
 		c.RestartPolicyRules = append(c.RestartPolicyRules, corev1.ContainerRestartRule{
-			Action:    corev1.ContainerRestartRuleAction(action),
-			ExitCodes: &corev1.ContainerRestartRuleOnExitCodes{Operator: corev1.ContainerRestartRuleOnExitCodesOperator(operator), Values: codes},
+			Action: corev1.ContainerRestartRuleAction(action),
+			ExitCodes: &corev1.ContainerRestartRuleOnExitCodes{
+				Operator: corev1.ContainerRestartRuleOnExitCodesOperator(operator), Values: codes,
+			},
 		})
 	}
 }
@@ -87,38 +89,59 @@ func TestDecide(t *testing.T) {
 		reason Reason
 		about  string
 	}{
-		"succeeded":              {newPod(done, proxy), WorkloadEnded, "istio-proxy"},
-		"failed for good":        {newPod(container("main", exited(137)), proxy), WorkloadEnded, "istio-proxy"},
-		"running":                {newPod(container("main", running), proxy), WorkloadRunning, "main"},
-		"not yet started":        {newPod(container("main", creating), proxy), WorkloadRunning, "main"},
-		"no status":              {newPod(container("main", nil), proxy), WorkloadRunning, "main"},
-		"Argo's wait":            {newPod(done, container("wait", running), proxy), WorkloadRunning, "wait"},
-		"between retries":        {newPod(onFailure, container("main", exited(1)), proxy), WorkloadRetrying, "main"},
-		"backing off":            {newPod(onFailure, container("main", backingOff), proxy), WorkloadRetrying, "main"},
-		"succeeded on a retry":   {newPod(onFailure, done, proxy), WorkloadEnded, "istio-proxy"},
-		"own OnFailure":          {newPod(container("main", exited(1), own("OnFailure")), proxy), WorkloadRetrying, "main"},
-		"own Never":              {newPod(onFailure, container("main", exited(1), own("Never")), proxy), WorkloadEnded, "istio-proxy"},
-		"own Always":             {newPod(container("main", exited(0), own("Always")), proxy), WorkloadRetrying, "main"},
-		"own unknown policy":     {newPod(container("main", exited(0), own("Sometimes")), proxy), WorkloadRetrying, "main"},
-		"rule In matches":        {newPod(container("main", exited(42), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main"},
-		"rule In misses":         {newPod(container("main", exited(1), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadEnded, "istio-proxy"},
-		"rule NotIn matches":     {newPod(container("main", exited(0), own("Never"), rule("Restart", "NotIn", 1)), proxy), WorkloadRetrying, "main"},
-		"rule misses, own retry": {newPod(container("main", exited(1), own("OnFailure"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main"},
-		"rule of a new kind":     {newPod(container("main", exited(0), own("Never"), rule("Restart", "Between", 5)), proxy), WorkloadRetrying, "main"},
-		"a sidecar restarts all": {newPod(done, proxy, container("daprd", exited(9), own("Never"), rule("RestartAllContainers", "In", 9))), WorkloadRetrying, "main"},
+		"succeeded":            {newPod(done, proxy), WorkloadEnded, "istio-proxy"},
+		"failed for good":      {newPod(container("main", exited(137)), proxy), WorkloadEnded, "istio-proxy"},
+		"running":              {newPod(container("main", running), proxy), WorkloadRunning, "main"},
+		"not yet started":      {newPod(container("main", creating), proxy), WorkloadRunning, "main"},
+		"no status":            {newPod(container("main", nil), proxy), WorkloadRunning, "main"},
+		"Argo's wait":          {newPod(done, container("wait", running), proxy), WorkloadRunning, "wait"},
+		"between retries":      {newPod(onFailure, container("main", exited(1)), proxy), WorkloadRetrying, "main"},
+		"backing off":          {newPod(onFailure, container("main", backingOff), proxy), WorkloadRetrying, "main"},
+		"succeeded on a retry": {newPod(onFailure, done, proxy), WorkloadEnded, "istio-proxy"},
+		"own OnFailure":        {newPod(container("main", exited(1), own("OnFailure")), proxy), WorkloadRetrying, "main"},
+		"own Never":            {newPod(onFailure, container("main", exited(1), own("Never")), proxy), WorkloadEnded, "istio-proxy"},
+		"own Always":           {newPod(container("main", exited(0), own("Always")), proxy), WorkloadRetrying, "main"},
+		"own unknown policy":   {newPod(container("main", exited(0), own("Sometimes")), proxy), WorkloadRetrying, "main"},
+		"rule In matches": {
+			newPod(container("main", exited(42), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main",
+		},
+		"rule In misses": {
+			newPod(container("main", exited(1), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadEnded, "istio-proxy",
+		},
+		"rule NotIn matches": {
+			newPod(container("main", exited(0), own("Never"), rule("Restart", "NotIn", 1)), proxy), WorkloadRetrying, "main",
+		},
+		"rule misses, own retry": {
+			newPod(container("main", exited(1), own("OnFailure"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main",
+		},
+		"rule of a new kind": {
+			newPod(container("main", exited(0), own("Never"), rule("Restart", "Between", 5)), proxy), WorkloadRetrying, "main",
+		},
+		"a sidecar restarts all": {
+			newPod(done, proxy, container("daprd", exited(9), own("Never"), rule("RestartAllContainers", "In", 9))),
+			WorkloadRetrying, "main",
+		},
 		"all are restarting": {newPod(done, proxy, func(pod *corev1.Pod) {
 			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.AllContainersRestarting, Status: corev1.ConditionTrue}}
 		}), WorkloadRetrying, "main"},
 
-		"proxy last":             {newPod(done, proxy, container("vault-agent", running), container("daprd", running)), WorkloadEnded, "vault-agent daprd"},
-		"then the proxy":         {newPod(done, proxy, container("vault-agent", exited(0))), WorkloadEnded, "istio-proxy"},
-		"an agent will be back":  {newPod(onFailure, done, proxy, container("vault-agent", exited(1))), SidecarNotRunning, "vault-agent"},
-		"proxy not started":      {newPod(done, container("istio-proxy", creating)), SidecarNotRunning, "istio-proxy"},
-		"proxy gone":             {newPod(done, container("istio-proxy", exited(0))), SidecarsEnded, ""},
-		"proxy always restarts":  {newPod(done, container("istio-proxy", running, own("Always"))), SidecarRestarts, "istio-proxy"},
-		"known by its image":     {newPod(done, container("db", running, func(c *corev1.Container) { c.Image = "r.example/cloud-sql-connectors/cloud-sql-proxy:2" })), WorkloadEnded, "db"},
-		"named by annotation":    {newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), WorkloadEnded, "logs"},
-		"misspelt in annotation": {newPod(done, proxy, container("logs", running), annotated(names.Sidecars, "Logs")), WorkloadRunning, "logs"},
+		"proxy last": {
+			newPod(done, proxy, container("vault-agent", running), container("daprd", running)), WorkloadEnded, "vault-agent daprd",
+		},
+		"then the proxy":        {newPod(done, proxy, container("vault-agent", exited(0))), WorkloadEnded, "istio-proxy"},
+		"an agent will be back": {newPod(onFailure, done, proxy, container("vault-agent", exited(1))), SidecarNotRunning, "vault-agent"},
+		"proxy not started":     {newPod(done, container("istio-proxy", creating)), SidecarNotRunning, "istio-proxy"},
+		"proxy gone":            {newPod(done, container("istio-proxy", exited(0))), SidecarsEnded, ""},
+		"proxy always restarts": {newPod(done, container("istio-proxy", running, own("Always"))), SidecarRestarts, "istio-proxy"},
+		"known by its image": {
+			newPod(done, container("db", running, func(c *corev1.Container) {
+				c.Image = "r.example/cloud-sql-connectors/cloud-sql-proxy:2"
+			})), WorkloadEnded, "db",
+		},
+		"named by annotation": {newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), WorkloadEnded, "logs"},
+		"misspelt in annotation": {
+			newPod(done, proxy, container("logs", running), annotated(names.Sidecars, "Logs")), WorkloadRunning, "logs",
+		},
 		"wrapped workload": {newPod(proxy, container("main", running, func(c *corev1.Container) {
 			c.Command = []string{InjectedPath, "await", "--", "job"}
 		})), WorkloadRunning, "main"},
@@ -130,7 +153,9 @@ func TestDecide(t *testing.T) {
 		"ephemeral container": {newPod(done, proxy, func(pod *corev1.Pod) {
 			pod.Status.EphemeralContainerStatuses = []corev1.ContainerStatus{*running}
 		}), WorkloadEnded, "istio-proxy"},
-		"long-running":  {newPod(done, proxy, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways }), LongRunning, ""},
+		"long-running": {
+			newPod(done, proxy, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways }), LongRunning, "",
+		},
 		"being deleted": {newPod(done, proxy, func(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{} }), Deleting, ""},
 		"final":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed }), Finished, ""},
 		"no IP":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.PodIP = "" }), NoPodIP, ""},

@@ -29,7 +29,8 @@ func (o *OwnedPods) compile(field string) (err error) {
 	}
 	o.selector, err = labels.Parse(o.PodSelector)
 	if err != nil || o.selector.Empty() {
-		return fmt.Errorf("%s.podSelector %s is not a label selector such as example.com/task or app=runner", field, human.Quote(o.PodSelector))
+		return fmt.Errorf("%s.podSelector %s is not a label selector such as example.com/task or app=runner",
+			field, human.Quote(o.PodSelector))
 	}
 	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/hack/doctable"
@@ -149,7 +148,8 @@ func TestAFileFromTheFirstReleaseLoads(t *testing.T) {
 }
 
 func TestAnOperatorAddsToolsWhosePodsAreLeftAlone(t *testing.T) {
-	set, err := Load(strings.NewReader("- {name: ci, leaveAlone: {podSelector: 'app in (a,b)', ownerKinds: [Build]}}\n- {name: tekton, disabled: true}"))
+	set, err := Load(
+		strings.NewReader("- {name: ci, leaveAlone: {podSelector: 'app in (a,b)', ownerKinds: [Build]}}\n- {name: tekton, disabled: true}"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -159,7 +159,9 @@ func TestAnOperatorAddsToolsWhosePodsAreLeftAlone(t *testing.T) {
 	}{
 		"by label": {metav1.ObjectMeta{Labels: map[string]string{"app": "b"}}, true},
 		"by owner": {metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{Kind: "Build"}}}, true},
-		"a Job's":  {metav1.ObjectMeta{Labels: map[string]string{"app": "c"}, OwnerReferences: []metav1.OwnerReference{{Kind: "Job"}}}, false},
+		"a Job's": {
+			metav1.ObjectMeta{Labels: map[string]string{"app": "c"}, OwnerReferences: []metav1.OwnerReference{{Kind: "Job"}}}, false,
+		},
 		"disabled": {metav1.ObjectMeta{Labels: map[string]string{"tekton.dev/taskRun": "x"}}, false},
 	} {
 		if got := set.Manager(&tc.pod) != nil; got != tc.want {

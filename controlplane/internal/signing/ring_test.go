@@ -19,7 +19,9 @@ func TestRing(t *testing.T) {
 	if decoded, err := DecodeRing(encoded); err != nil || !slices.Equal(decoded.Public(), ring.Public()) {
 		t.Errorf("round trip: %v", err)
 	}
-	for name, damaged := range map[string][]byte{"text": []byte("rubbish"), "cut short": encoded[:len(encoded)-40], "first key cut": slices.Concat(encoded[:40], encoded[70:])} {
+	for name, damaged := range map[string][]byte{
+		"text": []byte("rubbish"), "cut short": encoded[:len(encoded)-40], "first key cut": slices.Concat(encoded[:40], encoded[70:]),
+	} {
 		if _, err := DecodeRing(damaged); err == nil {
 			t.Errorf("%s: accepted", name)
 		}

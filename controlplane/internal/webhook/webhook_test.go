@@ -9,21 +9,20 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
-
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/rs/zerolog"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
 
-const meshedPod = `{"metadata": {}, "spec": {"restartPolicy": "Never", "containers": [{"name": "main", "novelty": 1}, {"name": "istio-proxy", "novelty": 2}]}}`
+const meshedPod = `{"metadata": {}, "spec": {"restartPolicy": "Never",
+	"containers": [{"name": "main", "novelty": 1}, {"name": "istio-proxy", "novelty": 2}]}}`
 
 func newHandler(dryRun bool) *Handler {
 	injector := inject.Injector{Profiles: profile.Builtin(), Image: "lastcall:test"}
@@ -38,10 +37,12 @@ func newHandler(dryRun bool) *Handler {
 func admit(t *testing.T, h *Handler, namespace, pod string) *admissionv1.AdmissionResponse {
 	t.Helper()
 	recorder := httptest.NewRecorder()
-	h.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
+	h.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/",
+		strings.NewReader(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
 		"request": {"uid": "42", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": "`+namespace+`", "object": `+pod+`}}`)))
 	var review admissionv1.AdmissionReview
-	if err := json.Unmarshal(recorder.Body.Bytes(), &review); err != nil || review.Kind != "AdmissionReview" || review.Response.UID != "42" || !review.Response.Allowed {
+	err := json.Unmarshal(recorder.Body.Bytes(), &review)
+	if err != nil || review.Kind != "AdmissionReview" || review.Response.UID != "42" || !review.Response.Allowed {
 		t.Fatalf("not admitted: %s", recorder.Body)
 	}
 	return review.Response
@@ -76,7 +77,9 @@ func TestNoPodIsRejected(t *testing.T) {
 		"dry run":             {dryRun: true, pod: meshedPod, warning: "would inject"},
 		"unreadable":          {pod: `{"spec": {"containers": 7}}`, warning: "cannot read the pod"},
 		"a bug of ours":       {pod: `{"metadata": {"name": "trips-a-bug"}}`, warning: "internal error"},
-		"a decoding bomb":     {pod: `{"spec": {"containers": [{}` + strings.Repeat(",{}", maxObjects) + `]}}`, warning: "more than 20000 objects"},
+		"a decoding bomb": {
+			pod: `{"spec": {"containers": [{}` + strings.Repeat(",{}", maxObjects) + `]}}`, warning: "more than 20000 objects",
+		},
 	} {
 		response := admit(t, newHandler(tc.dryRun), tc.namespace, tc.pod)
 		if response.Patch != nil || !strings.Contains(strings.Join(response.Warnings, ""), tc.warning) {

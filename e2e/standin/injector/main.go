@@ -19,7 +19,8 @@ func main() {
 	http.HandleFunc("POST /{mesh}", func(w http.ResponseWriter, r *http.Request) {
 		var review admissionv1.AdmissionReview
 		var pod corev1.Pod
-		if json.NewDecoder(r.Body).Decode(&review) != nil || review.Request == nil || json.Unmarshal(review.Request.Object.Raw, &pod) != nil {
+		if json.NewDecoder(r.Body).Decode(&review) != nil || review.Request == nil ||
+			json.Unmarshal(review.Request.Object.Raw, &pod) != nil {
 			http.Error(w, "not a review of a pod", http.StatusBadRequest)
 			return
 		}
@@ -28,7 +29,8 @@ func main() {
 		annotations, _ := json.Marshal(pod.Annotations)
 		review.Response = &admissionv1.AdmissionResponse{
 			UID: review.Request.UID, Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
-			Patch: fmt.Appendf(nil, `[{"op": "replace", "path": "/spec", "value": %s}, {"op": "add", "path": "/metadata/annotations", "value": %s}]`,
+			Patch: fmt.Appendf(nil,
+				`[{"op": "replace", "path": "/spec", "value": %s}, {"op": "add", "path": "/metadata/annotations", "value": %s}]`,
 				spec, annotations),
 		}
 		review.Request = nil

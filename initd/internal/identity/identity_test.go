@@ -18,12 +18,16 @@ func TestFromMountinfo(t *testing.T) {
 		mountinfo string
 		want      token.Target
 	}{
-		"usual":                      {mount("/var/lib/kubelet/pods/uid-1/containers/istio-proxy/5f1c", log), proxy},
-		"pods on their own disk":     {mount("/uid-1/containers/istio-proxy/5f1c", log), proxy},
-		"a space in the root":        {mount(`/my\040disk/pods/uid-1/containers/istio-proxy/5f1c`, log), proxy},
-		"moved termination log":      {mount("/pods/uid-1/containers/istio-proxy/5f1c", "/tmp/last-words"), proxy},
-		"a look-alike comes first":   {mount("/pods/x/containers/y/z", "/mnt") + mount("/pods/uid-1/containers/istio-proxy/5f1c", log), proxy},
-		"after a very long line":     {mount("/", "/"+strings.Repeat("x", 100_000)) + mount("/pods/uid-1/containers/istio-proxy/5f1c", log), proxy},
+		"usual":                  {mount("/var/lib/kubelet/pods/uid-1/containers/istio-proxy/5f1c", log), proxy},
+		"pods on their own disk": {mount("/uid-1/containers/istio-proxy/5f1c", log), proxy},
+		"a space in the root":    {mount(`/my\040disk/pods/uid-1/containers/istio-proxy/5f1c`, log), proxy},
+		"moved termination log":  {mount("/pods/uid-1/containers/istio-proxy/5f1c", "/tmp/last-words"), proxy},
+		"a look-alike comes first": {
+			mount("/pods/x/containers/y/z", "/mnt") + mount("/pods/uid-1/containers/istio-proxy/5f1c", log), proxy,
+		},
+		"after a very long line": {
+			mount("/", "/"+strings.Repeat("x", 100_000)) + mount("/pods/uid-1/containers/istio-proxy/5f1c", log), proxy,
+		},
 		"Docker without Kubernetes":  {mount("/var/lib/docker/containers/0a1b/hosts", "/etc/hosts"), token.Target{}},
 		"only the kubelet's volumes": {mount("/var/lib/kubelet/pods/uid-1/etc-hosts", "/etc/hosts"), token.Target{}},
 	} {
