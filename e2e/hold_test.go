@@ -157,7 +157,7 @@ func probes(t *testing.T) {
 			c.Command = append(c.Command, "-listen=[$(IP)]:8201,127.0.0.1:8202")
 		},
 		"is a command": func(c *corev1.Container) {
-			c.Env = []corev1.EnvVar{{Name: "URL", Value: "http://localhost:8201"}}
+			c.Env = []corev1.EnvVar{{Name: "URL", Value: "http://127.0.0.1:8201"}}
 			c.ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{
 				Exec: &corev1.ExecAction{Command: []string{"/standin", "work", "-call=$(URL)"}},
 			}}

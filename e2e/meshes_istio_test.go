@@ -176,7 +176,7 @@ func istioEndings(t *testing.T) {
 	})
 
 	r.scenario(t, "a workload that quits the proxy itself raises no alarm", func(s *scenario) {
-		s.job("job", s.calls("-post=http://localhost:15020/quitquitquit"), pods.Annotate(names.WrapWorkload, "true"))
+		s.job("job", s.calls("-post=http://127.0.0.1:15020/quitquitquit"), pods.Annotate(names.WrapWorkload, "true"))
 		if message := pods.Status(s.succeeds("job"), "istio-proxy").State.Terminated.Message; strings.Contains(message, "restarts") {
 			s.Errorf("initd reports %s", message)
 		}

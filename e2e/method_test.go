@@ -87,7 +87,7 @@ func unknownEntrypoints(t *testing.T) {
 			ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "exit 1"}}},
 		}
 		daprd.LivenessProbe = tcpProbe(3501)
-		s.job("job", pods.Work("main", "-call=http://localhost:3500"), pods.With(daprd), pods.Annotate(names.HoldWorkload, "true"))
+		s.job("job", pods.Work("main", "-call=http://127.0.0.1:3500"), pods.With(daprd), pods.Annotate(names.HoldWorkload, "true"))
 		s.succeeds("job")
 	})
 }

@@ -98,6 +98,6 @@ func k6(s *scenario) {
 
 func runnerReady(pod *corev1.Pod) {
 	pod.Spec.Containers[0].ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, ProbeHandler: corev1.ProbeHandler{
-		Exec: &corev1.ExecAction{Command: []string{"/standin", "work", "-call=http://localhost:6565/ready"}},
+		Exec: &corev1.ExecAction{Command: []string{"/standin", "work", "-call=http://127.0.0.1:6565/ready"}},
 	}}
 }

@@ -122,3 +122,18 @@ func TestLoopbackIsTrustedOnlyWhereItIsSurelyThePods(t *testing.T) {
 		p.tell().exits(0)
 	}
 }
+
+func TestLocalhostIsFoundWithNoHostsFile(t *testing.T) {
+	needNamespaces(t)
+	hosts := filepath.Join(t.TempDir(), "hosts")
+	check(os.WriteFile(hosts, nil, 0o600))
+	sidecar := supervise(t, "true"+idle, "--port=4290")
+	sidecar.address = "127.0.0.1:4290"
+	sidecar.start().says("ready").listening()
+
+	workload := prepare(t, program("initd"), "await", "--url=tcp://localhost:4290", "--shutdown", "--", "true").
+		under("mount-hosts").with("TEST_HOSTS=" + hosts)
+	workload.cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
+	workload.start().exits(0)
+	sidecar.exits(0)
+}

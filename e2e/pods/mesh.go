@@ -70,8 +70,8 @@ func (m Mesh) Proxy() string { return m.shape().proxy }
 // Entrypoint is that of the proxy's image.
 func (m Mesh) Entrypoint() string { return m.shape().entrypoint }
 
-// Admin is the proxy's admin URL.
-func (m Mesh) Admin() string { return "http://localhost:" + strconv.Itoa(int(m.shape().adminPort)) }
+// Admin is the proxy's admin URL. It avoids localhost, which cannot be looked up while the kubelet rewrites /etc/hosts.
+func (m Mesh) Admin() string { return "http://127.0.0.1:" + strconv.Itoa(int(m.shape().adminPort)) }
 
 // Image is the proxy's image.
 func (m Mesh) Image() string { return "localhost/standin-" + string(m) + ":dev" }

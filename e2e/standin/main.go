@@ -24,7 +24,7 @@ func main() {
 		case len(args) > 0 && args[0] == "istio-iptables":
 			redirect(args[1:], "d")
 		case len(args) > 0 && args[0] == "wait":
-			awaitReady("http://localhost:15021")
+			awaitReady("http://127.0.0.1:15021")
 		default:
 			runProxy(istio)
 		}

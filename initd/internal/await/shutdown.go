@@ -62,10 +62,13 @@ func (c *config) stopSidecars(log zerolog.Logger) {
 func findInitds() map[stoporder.Stage][]string {
 	initds := map[stoporder.Stage][]string{}
 	for _, port := range names.Ports() {
-		address := net.JoinHostPort("localhost", strconv.Itoa(port))
-		if response, err := status(address); err == nil {
-			stage := stoporder.OfSidecar(response.GetCarriesTraffic())
-			initds[stage] = append(initds[stage], address)
+		for _, host := range probe.Loopback {
+			address := net.JoinHostPort(host, strconv.Itoa(port))
+			if response, err := status(address); err == nil {
+				stage := stoporder.OfSidecar(response.GetCarriesTraffic())
+				initds[stage] = append(initds[stage], address)
+				break
+			}
 		}
 	}
 	return initds

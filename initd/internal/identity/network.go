@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/lastcall/lastcall/proto/token"
 )
@@ -26,9 +27,12 @@ const (
 	hostHeader = "# Kubernetes-managed hosts file (host network)"
 )
 
+// rewriteTimeout is when an empty /etc/hosts counts as the pod's own.
+const rewriteTimeout = time.Second
+
 // FindNetwork goes by /etc/hosts.
 func FindNetwork() Network {
-	hosts := startOf("/etc/hosts", len(hostHeader))
+	hosts := startOfHosts("/etc/hosts")
 	switch {
 	case strings.HasPrefix(hosts, hostHeader):
 		return HostNetwork
@@ -42,12 +46,21 @@ func inKubernetes() bool {
 	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" || Complete(token.Target{}).PodUID != ""
 }
 
-func startOf(path string, length int) string {
+// startOfHosts waits while the file is empty. The kubelet empties it and writes it again for each container that it starts.
+func startOfHosts(path string) string {
+	for deadline := time.Now().Add(rewriteTimeout); ; time.Sleep(10 * time.Millisecond) {
+		start, err := readStart(path, int64(len(hostHeader)))
+		if err != nil || len(start) > 0 || time.Now().After(deadline) {
+			return string(start)
+		}
+	}
+}
+
+func readStart(path string, length int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return ""
+		return nil, err
 	}
 	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, int64(length)))
-	return string(start)
+	return io.ReadAll(io.LimitReader(file, length))
 }

@@ -5,17 +5,13 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/lastcall/lastcall/proto/human"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 const (
@@ -113,33 +109,4 @@ func exchange(request *http.Request, security *tls.Config) (reply, error) {
 	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxBodyBytes)) // a quitting server may hang up
 	return reply{response, body}, nil
-}
-
-func connect(ctx context.Context, address string) error {
-	connection, err := dial(ctx, "tcp", address)
-	if err != nil {
-		return err
-	}
-	return connection.Close()
-}
-
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	address, err := resolvePodIP(address)
-	if err != nil {
-		return nil, err
-	}
-	return new(net.Dialer).DialContext(ctx, network, address)
-}
-
-// resolvePodIP returns any other host and port as they are.
-func resolvePodIP(address string) (string, error) {
-	port, ok := strings.CutPrefix(address, names.PodIPHost+":")
-	if !ok {
-		return address, nil
-	}
-	ip := os.Getenv(names.PodIPVariable)
-	if ip == "" {
-		return "", errors.New(names.PodIPVariable + " is not set")
-	}
-	return net.JoinHostPort(ip, port), nil
 }
