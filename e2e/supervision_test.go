@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/proto/names"
 )
@@ -23,7 +24,7 @@ const (
 	upUntilStopped = `; : >/dev/shm/up; sleep 3600 & wait`
 	onceHelperIsUp = `until [ -e /dev/shm/up ]; do sleep 0.1; done`
 	// callHelper fails unless a helper answers. untilHelperAnswers waits for one.
-	callHelper         = `/standin work -call=http://localhost:8201`
+	callHelper         = `/standin work -call=http://127.0.0.1:8201`
 	untilHelperAnswers = `until ` + callHelper + ` 2>/dev/null; do sleep 0.2; done`
 )
 
@@ -138,9 +139,7 @@ func (s *scenario) killSandbox(pod *corev1.Pod) {
 	if os.Getenv("E2E_NODE") == "" {
 		s.Skip("only our own node's sandboxes can be killed")
 	}
-	id := run(s.T, "ctr", "containers", "list", "--quiet",
-		`labels."io.kubernetes.pod.uid"==`+string(pod.UID)+`,labels."io.cri-containerd.kind"==sandbox`)
-	run(s.T, "ctr", "tasks", "kill", "--signal", "KILL", strings.TrimSpace(id))
+	must(s.T, cluster.KillSandbox(pod))
 }
 
 func gentleStops(t *testing.T) {

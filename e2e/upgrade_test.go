@@ -15,34 +15,23 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// released is a file of the last release, which hack/released.sh has built.
-func released(path string) string { return cluster.Path(".tools/released/" + path) }
-
 func TestUpgradeFromTheLastRelease(t *testing.T) {
-	const (
-		image        = "localhost/lastcall:dev"
-		oldImage     = "localhost/lastcall:released"
-		swappedImage = "localhost/standin-istio:swapped-by-release"
-	)
-	oldCLI := released("bin/kubectl-lastcall")
+	const image = "localhost/lastcall:dev"
+	oldCLI := cluster.Released("bin/kubectl-lastcall")
 
 	t.Log("the release is installed, and makes a key of its own")
 	must(t, kube.Uninstall(t.Context()))
 	run(t, "kubectl", "-n", "lastcall", "delete", "secret", "lastcall-keys", "--ignore-not-found")
-	manifests, err := os.ReadFile(released("deploy/install.yaml"))
+	manifests, err := os.ReadFile(cluster.Released("deploy/install.yaml"))
 	must(t, err)
-	must(t, cluster.Load(released("lastcall.tar")))
-	must(t, kube.Apply(t.Context(), bytes.ReplaceAll(manifests, []byte(image), []byte(oldImage))))
-	must(t, kube.AwaitLastcall(t.Context(), true))
+	must(t, kube.InstallRelease(t.Context(), bytes.ReplaceAll(manifests, []byte(image), []byte(cluster.ReleasedImage))))
 	key := signingKeys(t)
-	run(t, oldCLI, "wrap-image", kube.Archive(pods.Istio.Image()), kube.Archive(swappedImage), "--tag", swappedImage)
-	must(t, cluster.Load(kube.Archive(swappedImage)))
 
 	s := injectedIstio.newScenario(t)
 	waiting, fast := s.work("main", "-until-released"), pods.Annotate(names.WrapWorkload, "true")
 	swapped := []pods.Option{
 		s.work("main", "-await-proxy -until-released"), pods.Proxy("-permissive"), pods.Istio.InjectSwapped,
-		func(pod *corev1.Pod) { pod.Spec.Containers[1].Image = swappedImage },
+		func(pod *corev1.Pod) { pod.Spec.Containers[1].Image = cluster.SwappedByRelease },
 	}
 	s.job("injected", waiting, s.threeSidecars)
 	s.job("firewalled", waiting, pods.Firewall("REJECT"))
@@ -54,7 +43,8 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		s.running(name)
 	}
 	oldPod := s.admitted(s.work("main", "-await-proxy"), s.threeSidecars)
-	if got := s.running("injected").Spec.InitContainers[0].Image; got != oldImage || oldManifest.Spec.InitContainers[0].Image != oldImage {
+	got := s.running("injected").Spec.InitContainers[0].Image
+	if got != cluster.ReleasedImage || oldManifest.Spec.InitContainers[0].Image != cluster.ReleasedImage {
 		t.Fatalf("the release injected %s", got)
 	}
 
@@ -85,12 +75,12 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	}
 
 	t.Log("today's chart, with the release's values and profiles")
-	text, err := os.ReadFile(released("deploy/examples/profiles.yaml"))
+	text, err := os.ReadFile(cluster.Released("deploy/examples/profiles.yaml"))
 	must(t, err)
 	profiles, err := yaml.YAMLToJSON(text)
 	must(t, err)
 	rendered := run(t, "helm", "template", "lastcall", cluster.Path("deploy/chart"), "--namespace", "lastcall", "--kube-version", "1.25.0",
-		"--values", released("deploy/chart/values.yaml"), "--set-json", "profiles="+string(profiles))
+		"--values", cluster.Released("deploy/chart/values.yaml"), "--set-json", "profiles="+string(profiles))
 	_, err = cluster.Run([]byte(rendered), "kubectl", "apply", "-f", "-")
 	must(t, err)
 	must(t, kube.AwaitLastcall(t.Context(), true))

@@ -91,8 +91,12 @@ func (c *Cluster) Swap(mesh pods.Mesh) error { return c.Wrap(mesh.Image(), mesh.
 
 // Wrap is Swap for any image that has been loaded.
 func (c *Cluster) Wrap(image, tag string) error {
+	return c.wrapWith(Program("kubectl-lastcall"), image, tag)
+}
+
+func (c *Cluster) wrapWith(cli, image, tag string) error {
 	wrapped := c.Archive(tag)
-	if _, err := Run(nil, Program("kubectl-lastcall"), "wrap-image", c.Archive(image), wrapped, "--tag", tag); err != nil {
+	if _, err := Run(nil, cli, "wrap-image", c.Archive(image), wrapped, "--tag", tag); err != nil {
 		return err
 	}
 	return Load(wrapped)

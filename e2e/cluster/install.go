@@ -82,18 +82,7 @@ func (c *Cluster) Admit(ctx context.Context, namespace string, pod *corev1.Pod) 
 // Render returns the shipped manifests or, given chart values such as "replicas=1" or "--values=FILE", the chart's.
 func (c *Cluster) Render(values ...string) ([]byte, error) {
 	if len(values) > 0 {
-		command := []string{
-			"helm", "template", "lastcall", Path("deploy/chart"), "--namespace", "lastcall",
-			"--kube-version", "1." + strconv.Itoa(c.Minor) + ".0", "--set=createNamespace=true",
-		}
-		for _, value := range values {
-			if !strings.HasPrefix(value, "--") {
-				value = "--set=" + value
-			}
-			command = append(command, value)
-		}
-		rendered, err := Run(nil, command...)
-		return []byte(rendered), err
+		return c.renderChart(Path("deploy/chart"), values)
 	}
 	manifests, err := os.ReadFile(Path("deploy/install.yaml"))
 	if err != nil || c.Minor < 30 {
@@ -101,6 +90,21 @@ func (c *Cluster) Render(values ...string) ([]byte, error) {
 	}
 	policy, err := os.ReadFile(Path("deploy/admission-policy.yaml"))
 	return append(manifests, policy...), err
+}
+
+func (c *Cluster) renderChart(chart string, values []string) ([]byte, error) {
+	command := []string{
+		"helm", "template", "lastcall", chart, "--namespace", "lastcall",
+		"--kube-version", "1." + strconv.Itoa(c.Minor) + ".0", "--set=createNamespace=true",
+	}
+	for _, value := range values {
+		if !strings.HasPrefix(value, "--") {
+			value = "--set=" + value
+		}
+		command = append(command, value)
+	}
+	rendered, err := Run(nil, command...)
+	return []byte(rendered), err
 }
 
 // Install leaves exactly what Render returns in place and working. It keeps the signing key.
@@ -128,13 +132,13 @@ func (c *Cluster) Apply(ctx context.Context, manifests []byte) error {
 	return err
 }
 
-// Upgrade applies the shipped manifests over whatever is installed, and returns once its replicas are gone.
-func (c *Cluster) Upgrade(ctx context.Context) (err error) {
-	c.installed, err = c.Render()
+// Upgrade applies what Render returns over whatever is installed, and returns once its replicas are gone.
+func (c *Cluster) Upgrade(ctx context.Context, values ...string) (err error) {
+	c.installed, err = c.Render(values...)
 	if err != nil {
 		return err
 	}
-	if err := c.Install(ctx); err != nil {
+	if err := c.Install(ctx, values...); err != nil {
 		return err
 	}
 	return c.awaitReplicas(ctx, 2)
@@ -207,11 +211,4 @@ func (c *Cluster) awaitReplicas(ctx context.Context, want int) error {
 		}
 		return err
 	})
-}
-
-// KillContainer sends SIGKILL to a container's process. It works only on the node of node.sh.
-func KillContainer(pod *corev1.Pod, container string) error {
-	_, id, _ := strings.Cut(pods.Status(pod, container).ContainerID, "://")
-	_, err := Run(nil, "ctr", "tasks", "kill", "--signal", "SIGKILL", id)
-	return err
 }

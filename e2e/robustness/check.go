@@ -1,127 +1,207 @@
-// Package robustness runs a random mix of Jobs under faults, records what the API showed, and then
-// judges that history. The judge shares no code with Lastcall.
 package robustness
 
 import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
-
-// Plan is what a Job was asked to do.
-type Plan struct {
-	Name string
-	// ExitCode is what its container "main" ends with, for good.
-	ExitCode  int32
-	OnFailure bool
-	// FastPath is set if the pod has tombstones. Its sidecars may then exit in the same instant as the workload.
-	FastPath bool
-	// Swapped is set if initd came with the proxy's image.
-	Swapped bool
-}
-
-// Observation is one version of a Job's pod.
-type Observation struct {
-	Job, UID, IP, Phase string
-	Deleting, Gone      bool
-	Containers          []Container
-}
-
-// Container is one container's state in an Observation.
-type Container struct {
-	Name string
-	// Exit is nil unless it has exited. LastExit is that of the run before.
-	Exit, LastExit *int32
-}
-
-func (c Container) isWorkload() bool { return strings.HasPrefix(c.Name, "main") }
-
-func (c Container) everExited(code int32) bool {
-	return c.Exit != nil && *c.Exit == code || c.LastExit != nil && *c.LastExit == code
-}
 
 const (
-	// lostProxy is how a workload reports that its proxy was stopped under it.
+	// lostProxy is how a workload reports that its proxy was not there for it.
 	lostProxy = 99
-	// startError is how the runtime reports a start that a dying kubelet cut short.
-	startError = 128
+	// The runtime reports a failed start with this code and reason.
+	startErrorCode   = 128
+	startErrorReason = "StartError"
+	// startErrorLag is how long after the kubelet's death the runtime may take to give a start up.
+	startErrorLag = 5 * time.Second
 )
 
-// Findings are the Jobs that broke each invariant.
+// Findings name the Jobs that broke an invariant, and those that are counted apart.
 type Findings struct {
-	EarlyStops, Stuck, WrongPhases []string
-	// NeverStarted lost a container to the kubelet's restart, before any code of ours or theirs ran.
-	// They must end all the same, but how is not up to us.
-	NeverStarted []string
+	EarlyStops, Stuck, WrongPhases, WorseThanTwin []string
+
+	// Missed were admitted unchanged because the webhook did not answer, so nothing ends them.
+	Missed []string
+	// These lost a container to a kubelet that was killed while it started it. Only their phase is excused.
+	LostOwnStart, LostInstallerStart []string
+	// TwinsThatWorked counts the twins whose workload ended as planned. Only those show anything.
+	TwinsThatWorked int
+}
+
+// Violations lists all that broke an invariant.
+func (f Findings) Violations() []string {
+	return slices.Concat(f.EarlyStops, f.Stuck, f.WrongPhases, f.WorseThanTwin)
 }
 
 // Check judges each Job by the first pod that it had.
-func Check(plans []Plan, history []Observation) (f Findings) {
-	lives := map[string][]Observation{}
-	for _, o := range history {
-		if life := lives[o.Job]; len(life) == 0 || life[0].UID == o.UID {
-			lives[o.Job] = append(life, o)
-		}
-	}
-	for _, plan := range plans {
-		life := lives[plan.Name]
-		end := slices.IndexFunc(life, Observation.Over)
-		switch {
-		case end < 0:
-			f.Stuck = append(f.Stuck, plan.Name)
-		case !plan.OnFailure && slices.ContainsFunc(life[end].Containers, func(c Container) bool { return c.everExited(startError) }):
-			f.NeverStarted = append(f.NeverStarted, plan.Name)
+func Check(h History) Findings {
+	c := checker{faults: h.Faults}
+	pods := h.firstPods()
+	for _, plan := range h.Plans {
+		versions := pods[plan.Name]
+		c.checkSafety(plan, versions)
+		if len(versions) > 0 && versions[0].Unmanaged {
+			c.Missed = append(c.Missed, plan.Name+": after "+c.faultBefore(versions[0].Created))
 			continue
-		case !life[end].Deleting:
-			if problem := plan.wrongEnding(life[end]); problem != "" {
-				f.WrongPhases = append(f.WrongPhases, plan.Name+": "+problem)
+		}
+		end := slices.IndexFunc(versions, Observation.Over)
+		if end < 0 {
+			c.Stuck = append(c.Stuck, plan.Name+" is stuck")
+			continue
+		}
+		c.checkPhase(plan, versions[end])
+		if plan.HasTwin {
+			c.checkTwin(plan, versions[end], pods[plan.TwinName()])
+		}
+	}
+	return c.Findings
+}
+
+type checker struct {
+	Findings
+	faults []Fault
+}
+
+func (c *checker) checkSafety(plan Plan, versions []Observation) {
+	for _, o := range versions {
+		if sign := c.signOfEarlyStop(plan, o); sign != "" {
+			c.EarlyStops = append(c.EarlyStops, plan.Name+": "+sign)
+			return
+		}
+	}
+}
+
+func (c *checker) signOfEarlyStop(plan Plan, o Observation) string {
+	if o.Deleting && (plan.Swapped || o.Unmanaged) {
+		return "" // the kubelet stops everything at once, and only injection puts that in order
+	}
+	// The workload of a pod that nothing holds, or whose proxy never started, finds no proxy although none was stopped.
+	hadProxy := !o.Unmanaged && !slices.ContainsFunc(o.with(Sidecar), func(sidecar Container) bool {
+		return strings.HasSuffix(sidecar.Name, "-proxy") && c.lostStart(sidecar)
+	})
+	for _, work := range o.with(Workload) {
+		if hadProxy && (work.Exit.is(lostProxy) || work.LastExit.is(lostProxy)) {
+			return work.Name + " lost its proxy"
+		}
+		for _, sidecar := range o.with(Sidecar, NativeSidecar) {
+			if endedBefore(plan, o, sidecar, work) && !c.lostStart(sidecar) {
+				return sidecar.Name + " ended before " + work.Name
 			}
-		}
-		if slices.ContainsFunc(life, plan.stoppedEarly) {
-			f.EarlyStops = append(f.EarlyStops, plan.Name)
-		}
-	}
-	return f
-}
-
-// Over reports whether the pod holds no resources any more.
-func (o Observation) Over() bool { return o.Gone || o.Phase == "Succeeded" || o.Phase == "Failed" }
-
-func (p Plan) stoppedEarly(o Observation) bool {
-	if o.Deleting && p.Swapped {
-		return false // the kubelet stops everything at once, and only injection puts that in order
-	}
-	stopped, needed := false, false
-	for _, c := range o.Containers {
-		switch {
-		case !c.isWorkload():
-			stopped = stopped || c.Exit != nil && *c.Exit == 0
-		case c.everExited(lostProxy):
-			return true
-		default:
-			needed = needed || c.Exit == nil || p.OnFailure && *c.Exit != 0
-		}
-	}
-	// The kubelet reports a deleted pod's exits together, so there only the workload can tell.
-	return stopped && needed && !p.FastPath && !o.Deleting
-}
-
-func (p Plan) wrongEnding(last Observation) string {
-	want := "Succeeded"
-	if p.ExitCode != 0 {
-		want = "Failed"
-	}
-	if last.Phase != want {
-		return fmt.Sprintf("%s, want %s", last.Phase, want)
-	}
-	for _, c := range last.Containers {
-		code := int32(0)
-		if c.Name == "main" {
-			code = p.ExitCode
-		}
-		if c.Exit == nil || *c.Exit != code {
-			return fmt.Sprintf("%s did not exit %d", c.Name, code)
 		}
 	}
 	return ""
+}
+
+func endedBefore(plan Plan, o Observation, sidecar, work Container) bool {
+	if sidecar.Exit == nil {
+		return false
+	}
+	// Two exits in the same instant can be a second apart once they are rounded.
+	if o.Over() && work.Exit != nil && work.Exit.At.Sub(sidecar.Exit.At) > time.Second {
+		return true
+	}
+	// In these pods the kubelet may report two such exits in either order, so only their times can tell.
+	if plan.FastPath || plan.Fault.cutsShort() || o.Deleting {
+		return false
+	}
+	canRun := work.Exit == nil || plan.OnFailure && work.Exit.Code != 0
+	return canRun && sidecar.Exit.Code == 0 && !o.Over()
+}
+
+func (c *checker) checkPhase(plan Plan, last Observation) {
+	problem := wrongEnding(plan, last)
+	if problem == "" {
+		return
+	}
+	switch {
+	case slices.ContainsFunc(last.with(Installer), c.lostStart):
+		c.LostInstallerStart = append(c.LostInstallerStart, plan.Name)
+	case c.lostOwnStart(last):
+		c.LostOwnStart = append(c.LostOwnStart, plan.Name)
+	default:
+		c.WrongPhases = append(c.WrongPhases, plan.Name+": "+problem)
+	}
+}
+
+func wrongEnding(plan Plan, last Observation) string {
+	if plan.Fault == DeleteAtWork && plan.Swapped {
+		return "" // nothing keeps its proxy up
+	}
+	want := "Succeeded"
+	if plan.ExitCode != 0 || plan.Fault == DeleteInHold {
+		want = "Failed"
+	}
+	// In a deleted OnFailure pod initd exits 143, which decides the phase. See docs/supervision.md.
+	deletedOnFailure := plan.Fault.deletes() && plan.OnFailure
+	if last.Phase != want && !deletedOnFailure {
+		return fmt.Sprintf("it is %s, want %s", last.Phase, want)
+	}
+	if plan.Fault == DeleteInHold {
+		return "" // a workload that had run would have found no proxy, which checkSafety reports
+	}
+	if !workedAsPlanned(plan, last) {
+		return "the workload did not exit as planned"
+	}
+	for _, sidecar := range last.with(Sidecar) {
+		if !sidecar.Exit.is(0) && !deletedOnFailure {
+			return sidecar.Name + " did not exit 0"
+		}
+	}
+	return ""
+}
+
+func workedAsPlanned(plan Plan, o Observation) bool {
+	workload := o.with(Workload)
+	for _, work := range workload {
+		want := int32(0)
+		if work.Name == "main" {
+			want = plan.ExitCode
+		}
+		if !work.Exit.is(want) {
+			return false
+		}
+	}
+	return len(workload) > 0
+}
+
+// checkTwin does not compare a pod that lost a container of its own, since its twin did not meet that fault.
+// A lost installer is harm, because the twin has none to lose.
+func (c *checker) checkTwin(plan Plan, last Observation, twin []Observation) {
+	if len(twin) == 0 {
+		c.WorseThanTwin = append(c.WorseThanTwin, plan.Name+" has no twin to compare with")
+		return
+	}
+	if c.lostOwnStart(last) || !slices.ContainsFunc(twin, func(o Observation) bool { return workedAsPlanned(plan, o) }) {
+		return
+	}
+	c.TwinsThatWorked++
+	if !workedAsPlanned(plan, last) {
+		c.WorseThanTwin = append(c.WorseThanTwin, plan.Name+" did worse than its twin")
+	}
+}
+
+func (c *checker) lostOwnStart(o Observation) bool {
+	return slices.ContainsFunc(o.with(Workload, Sidecar, OwnInit), c.lostStart)
+}
+
+// lostStart goes by the reason and the time as well as the code. A start can fail for causes that are our doing.
+func (c *checker) lostStart(container Container) bool {
+	exit := container.Exit
+	if !exit.is(startErrorCode) || exit.Reason != startErrorReason {
+		return false
+	}
+	return slices.ContainsFunc(c.faults, func(fault Fault) bool {
+		lag := exit.At.Sub(fault.At.Truncate(time.Second))
+		return fault.Name == KillKubelet && lag >= 0 && lag <= startErrorLag
+	})
+}
+
+func (c *checker) faultBefore(moment time.Time) string {
+	for _, fault := range slices.Backward(c.faults) {
+		if !fault.At.Truncate(time.Second).After(moment) {
+			return fault.Name
+		}
+	}
+	return "no fault"
 }

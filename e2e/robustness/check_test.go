@@ -1,36 +1,112 @@
 package robustness
 
-import "testing"
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var kubeletKilled = time.Unix(1_800_000_000, 0)
+
+func exit(code int32) *Exit { return &Exit{Code: code, At: kubeletKilled} }
+
+func exitLater(code int32) *Exit { return &Exit{Code: code, At: kubeletKilled.Add(time.Minute)} }
+
+func startError(lag time.Duration) *Exit {
+	return &Exit{Code: startErrorCode, Reason: startErrorReason, At: kubeletKilled.Add(lag)}
+}
+
+func seen(phase string, main, proxy *Exit, others ...Container) Observation {
+	containers := []Container{{Name: "main", Role: Workload, Exit: main}, {Name: "istio-proxy", Role: Sidecar, Exit: proxy}}
+	return Observation{Job: "job", Phase: phase, Containers: append(containers, others...)}
+}
+
+func deleted(o Observation) Observation {
+	o.Deleting = true
+	return o
+}
+
+func unmanaged(o Observation) Observation {
+	o.Unmanaged = true
+	return o
+}
+
+func twin(main *Exit) Observation {
+	o := unmanaged(seen("Running", main, nil))
+	o.Job = "job-twin"
+	return o
+}
+
+func kindsOf(f Findings) string {
+	var kinds []string
+	for kind, jobs := range map[string][]string{
+		"early": f.EarlyStops, "stuck": f.Stuck, "wrong": f.WrongPhases, "worse": f.WorseThanTwin,
+		"missed": f.Missed, "own": f.LostOwnStart, "installer": f.LostInstallerStart,
+	} {
+		if len(jobs) > 0 {
+			kinds = append(kinds, kind)
+		}
+	}
+	slices.Sort(kinds)
+	return strings.Join(kinds, " ")
+}
 
 func TestCheck(t *testing.T) {
-	seen := func(phase string, main, proxy *int32) Observation {
-		return Observation{Job: "job", Phase: phase, Containers: []Container{{Name: "main", Exit: main}, {Name: "proxy", Exit: proxy}}}
-	}
-	exit := func(code int32) *int32 { return &code }
 	succeeded := seen("Succeeded", exit(0), exit(0))
-	deletedEarly := seen("Failed", exit(lostProxy), exit(0))
-	deletedEarly.Deleting = true
-	for name, tc := range map[string]struct {
-		plan                Plan
-		history             []Observation
-		early, stuck, wrong int
+	lostSecond := Container{Name: "main-2", Role: Workload, Exit: startError(0)}
+	lostInstaller := seen("Failed", nil, nil, Container{Role: Installer, Exit: startError(0)})
+	for _, tc := range []struct {
+		name, want string
+		plan       Plan
+		history    []Observation
 	}{
-		"all is well":              {Plan{}, []Observation{seen("Running", nil, nil), seen("Running", exit(0), nil), succeeded}, 0, 0, 0},
-		"failed as planned":        {Plan{ExitCode: 3}, []Observation{seen("Failed", exit(3), exit(0))}, 0, 0, 0},
-		"stopped while running":    {Plan{}, []Observation{seen("Running", nil, exit(0)), succeeded}, 1, 0, 0},
-		"stopped between retries":  {Plan{OnFailure: true}, []Observation{seen("Running", exit(1), exit(0)), succeeded}, 1, 0, 0},
-		"the workload noticed":     {Plan{FastPath: true}, []Observation{seen("Failed", exit(lostProxy), exit(0))}, 1, 0, 1},
-		"stopped by a deletion":    {Plan{}, []Observation{deletedEarly}, 1, 0, 0},
-		"the same, swapped":        {Plan{Swapped: true}, []Observation{deletedEarly}, 0, 0, 0},
-		"never stopped":            {Plan{}, []Observation{seen("Running", exit(0), nil)}, 0, 1, 0},
-		"never created":            {Plan{}, nil, 0, 1, 0},
-		"the proxy fails the pod":  {Plan{}, []Observation{seen("Failed", exit(0), exit(143))}, 0, 0, 1},
-		"the exit code is changed": {Plan{ExitCode: 3}, []Observation{seen("Failed", exit(1), exit(0))}, 0, 0, 1},
+		{"all is well", "", Plan{}, []Observation{seen("Running", nil, nil), seen("Running", exit(0), nil), succeeded}},
+		{"failed as planned", "", Plan{ExitCode: 3}, []Observation{seen("Failed", exit(3), exit(0))}},
+		{"never stopped", "stuck", Plan{}, []Observation{seen("Running", exit(0), nil)}},
+		{"never created", "stuck", Plan{}, nil},
+		{"the proxy fails the pod", "wrong", Plan{}, []Observation{seen("Failed", exit(0), exit(143))}},
+		{"the exit code is changed", "wrong", Plan{ExitCode: 3}, []Observation{seen("Failed", exit(1), exit(0))}},
+
+		{"stopped while running", "early", Plan{}, []Observation{seen("Running", nil, exit(0)), succeeded}},
+		{"stopped between retries", "early", Plan{OnFailure: true}, []Observation{seen("Running", exit(1), exit(0)), succeeded}},
+		{"the workload noticed", "early wrong", Plan{FastPath: true}, []Observation{seen("Failed", exit(lostProxy), exit(0))}},
+		{"only the times show it", "early", Plan{FastPath: true}, []Observation{seen("Succeeded", exitLater(0), exit(0))}},
+
+		{"a checkpoint", "", Plan{Fault: DeleteAtWork}, []Observation{deleted(succeeded)}},
+		{"a lost checkpoint", "early wrong", Plan{Fault: DeleteAtWork}, []Observation{deleted(seen("Failed", exit(lostProxy), exit(0)))}},
+		{
+			"the same, swapped", "", Plan{Fault: DeleteAtWork, Swapped: true},
+			[]Observation{deleted(seen("Failed", exit(lostProxy), exit(0)))},
+		},
+		{
+			"a killed checkpoint", "wrong", Plan{Fault: DeleteAtWork, OnFailure: true},
+			[]Observation{deleted(seen("Failed", exit(137), exit(143)))},
+		},
+		{"deleted in the hold", "", Plan{Fault: DeleteInHold}, []Observation{deleted(seen("Failed", exit(143), exit(0)))}},
+		{"and yet it ran", "early", Plan{Fault: DeleteInHold}, []Observation{deleted(seen("Failed", exit(lostProxy), exit(0)))}},
+
+		{"a lost start", "own", Plan{}, []Observation{seen("Failed", startError(time.Second), exit(0))}},
+		{"the proxy's lost start", "own", Plan{}, []Observation{seen("Failed", exitLater(lostProxy), startError(0))}},
+		{"our lost start", "installer", Plan{}, []Observation{lostInstaller}},
+		{"a lost start hides no early stop", "early own", Plan{}, []Observation{seen("Failed", exit(lostProxy), exit(0), lostSecond)}},
+		{"nor a stuck pod", "stuck", Plan{}, []Observation{seen("Running", startError(0), nil)}},
+		{"a start error at another time", "wrong", Plan{}, []Observation{seen("Failed", startError(-time.Minute), exit(0))}},
+		{"a program that exits 128", "wrong", Plan{}, []Observation{seen("Failed", exit(startErrorCode), exit(0))}},
+
+		{"missed", "missed", Plan{}, []Observation{unmanaged(seen("Running", exit(lostProxy), nil))}},
+		{"missed, and stopped early", "early missed", Plan{}, []Observation{unmanaged(seen("Running", nil, exit(0)))}},
+
+		{"as good as its twin", "", Plan{HasTwin: true}, []Observation{succeeded, twin(exit(0))}},
+		{"better than its twin", "", Plan{HasTwin: true}, []Observation{succeeded, twin(exit(lostProxy))}},
+		{"worse than its twin", "worse wrong", Plan{HasTwin: true}, []Observation{seen("Failed", exit(1), exit(0)), twin(exit(0))}},
+		{"our lost start is harm", "installer worse", Plan{HasTwin: true}, []Observation{lostInstaller, twin(exit(0))}},
+		{"a twin that never came", "worse", Plan{HasTwin: true}, []Observation{succeeded}},
 	} {
 		tc.plan.Name = "job"
-		f := Check([]Plan{tc.plan}, tc.history)
-		if len(f.EarlyStops) != tc.early || len(f.Stuck) != tc.stuck || len(f.WrongPhases) != tc.wrong {
-			t.Errorf("%s: got %+v", name, f)
+		findings := Check(History{Plans: []Plan{tc.plan}, Faults: []Fault{{KillKubelet, kubeletKilled}}, Observations: tc.history})
+		if got := kindsOf(findings); got != tc.want {
+			t.Errorf("%s: got %q, want %q: %+v", tc.name, got, tc.want, findings)
 		}
 	}
 }

@@ -3,7 +3,6 @@
 package robustness
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,28 +26,27 @@ var clusterFaults = []struct {
 }{
 	{"SIGKILL one replica", func(ctx context.Context, _ *rand.Rand) error { return killReplicas(ctx, 1) }},
 	{"SIGKILL all replicas", func(ctx context.Context, _ *rand.Rand) error { return killReplicas(ctx, 100) }},
-	{"restart the API server", func(context.Context, *rand.Rand) error { return restart("kube-apiserver") }},
-	{"restart the kubelet", func(context.Context, *rand.Rand) error { return restart("kubelet") }},
+	{"SIGKILL the API server", func(context.Context, *rand.Rand) error { return restart("kube-apiserver") }},
+	{KillKubelet, func(context.Context, *rand.Rand) error { return restart("kubelet") }},
 	{"cut the watch", cutWatch},
-	{"roll out an upgrade", upgrade},
+	{"roll out a changed value", rollOut},
 }
 
-// injectFaults deals every fault once, in a shuffled order, and then deals again until ctx ends.
-func injectFaults(ctx context.Context, t *testing.T, random *rand.Rand) map[string]int {
-	counts := map[string]int{}
+// injectFaults injects every fault once, in a shuffled order, and then again until ctx ends.
+func injectFaults(ctx context.Context, t *testing.T, random *rand.Rand) (injected []Fault) {
 	// The first round is quick, so that even a short run meets every fault.
 	for pause := 3 * time.Second; ; pause = 30 * time.Second {
 		for _, i := range random.Perm(len(clusterFaults)) {
 			select {
 			case <-ctx.Done():
-				return counts
+				return injected
 			case <-time.After(pause/3 + time.Duration(random.Int64N(int64(pause)))):
 			}
 			fault := clusterFaults[i]
+			injected = append(injected, Fault{fault.name, time.Now()})
 			if err := cluster.Eventually(func() error { return fault.inject(t.Context(), random) }); err != nil {
 				t.Errorf("%s: %v", fault.name, err)
 			}
-			counts[fault.name]++
 		}
 	}
 }
@@ -67,14 +65,19 @@ func runningReplicas(ctx context.Context) ([]corev1.Pod, error) {
 // killReplicas also deletes the pods, or the kubelet's back-off would grow to minutes.
 func killReplicas(ctx context.Context, most int) error {
 	replicas, err := runningReplicas(ctx)
+	if err != nil {
+		return err
+	}
 	replicas = replicas[:min(most, len(replicas))]
 	for i := range replicas {
-		err = cmp.Or(err, cluster.KillContainer(&replicas[i], "controlplane"))
+		if err := cluster.KillContainer(&replicas[i], "controlplane"); err != nil {
+			return err
+		}
 	}
 	for _, replica := range replicas {
-		err = cmp.Or(err, kube.CoreV1().Pods("lastcall").Delete(ctx, replica.Name, metav1.DeleteOptions{}))
+		persist(ctx, func() error { return kube.CoreV1().Pods("lastcall").Delete(ctx, replica.Name, metav1.DeleteOptions{}) })
 	}
-	return err
+	return nil
 }
 
 func restart(program string) error {
@@ -89,30 +92,34 @@ func cutWatch(ctx context.Context, random *rand.Rand) error {
 		return err
 	}
 	action := []string{"REJECT --reject-with tcp-reset", "DROP"}[random.IntN(2)]
-	rules := func(verb string) (err error) {
-		for _, replica := range replicas {
-			iptables := "iptables"
-			if strings.Contains(replica.Status.PodIP, ":") {
-				iptables = "ip6tables"
-			}
-			_, failed := cluster.Run(nil,
-				strings.Fields(fmt.Sprintf("%s -w %s INPUT -p tcp -s %s --dport 6443 -j %s",
-					iptables, verb, replica.Status.PodIP, action))...)
-			err = cmp.Or(err, failed)
-		}
+	if err := editRules("-I", action, replicas); err != nil {
 		return err
 	}
-	err = rules("-I")
 	time.Sleep(5 * time.Second)
-	return cmp.Or(err, rules("-D"))
+	return editRules("-D", action, replicas)
 }
 
-// upgrade applies the chart with a changed value, which replaces every replica.
-func upgrade(_ context.Context, random *rand.Rand) error {
-	manifests, err := kube.Render(failClosed, fmt.Sprintf("podAnnotations.release=r%d", random.Uint32()))
-	if err == nil {
-		_, err = cluster.Run(manifests, "kubectl", "apply", "-f", "-")
+func editRules(verb, action string, replicas []corev1.Pod) error {
+	for _, replica := range replicas {
+		iptables := "iptables"
+		if strings.Contains(replica.Status.PodIP, ":") {
+			iptables = "ip6tables"
+		}
+		command := fmt.Sprintf("%s -w %s INPUT -p tcp -s %s --dport 6443 -j %s", iptables, verb, replica.Status.PodIP, action)
+		if _, err := cluster.Run(nil, strings.Fields(command)...); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// rollOut applies the chart with a changed value, which replaces every replica.
+func rollOut(_ context.Context, random *rand.Rand) error {
+	manifests, err := kube.Render(failurePolicyValue(), fmt.Sprintf("podAnnotations.release=r%d", random.Uint32()))
+	if err != nil {
+		return err
+	}
+	_, err = cluster.Run(manifests, "kubectl", "apply", "-f", "-")
 	return err
 }
 

@@ -5,98 +5,181 @@ package robustness
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// The faults that befall one Job.
-const (
-	dropPort       = "drop initd's port"
-	rejectPort     = "reject initd's port"
-	deletePod      = "delete a pod mid-run"
-	restartSidecar = "restart a sidecar"
-)
-
+// job is a Plan, and the pod that carries it out.
 type job struct {
 	Plan
-	mesh    pods.Mesh
-	work    string
-	options []pods.Option
-	fault   string
+	mesh pods.Mesh
+	// work and secondWork are the flags of the workload's containers. There is no second one if that is empty.
+	work, secondWork string
+	options          []pods.Option
+	native           bool
+	// fromRelease is set for a Job that starts under the last release, and ends after the upgrade has begun.
+	fromRelease bool
+	isTwin      bool
 }
 
-func drawJobs(random *rand.Rand, count int) (jobs []job) {
-	oneIn := func(n int) bool { return random.IntN(n) == 0 }
-	briefly := func() string { return fmt.Sprintf("-for=%dms", random.IntN(2500)) }
-	for i := range count {
-		j := job{Plan: Plan{Name: fmt.Sprint("job-", i), OnFailure: oneIn(3), FastPath: oneIn(4)}, mesh: pods.Istio, work: briefly()}
-		if oneIn(2) {
-			j.mesh = pods.Linkerd
-		}
-		j.Swapped = j.mesh == pods.Istio && !j.FastPath && oneIn(3)
+var jobFaults = []JobFault{DropPort, RejectPort, DeleteAtWork, DeleteInHold, KillSidecar, CrashSidecar, KillSandbox}
 
-		j.fault = []string{dropPort, rejectPort, deletePod, restartSidecar, "", "", "", "", "", ""}[(i+random.IntN(2)*5)%10]
-		switch j.fault {
-		case dropPort:
-			j.options = append(j.options, pods.Firewall("DROP"))
-		case rejectPort:
-			j.options = append(j.options, pods.Firewall("REJECT"))
-		case deletePod:
-			j.work = "-for=1h -after-term=1s"
-		case restartSidecar:
-			j.OnFailure, j.work = true, "-until-released"
-		}
+const (
+	// Each fault befalls one Job in every jobsPerRound.
+	jobsPerRound = 14
+	jobsPerTwin  = 8
+)
 
-		switch {
-		case j.fault == deletePod, j.fault == restartSidecar:
-		case j.OnFailure && oneIn(6):
-			j.work += " -first-run=oom"
-		case j.OnFailure && !oneIn(4):
-			j.work += " -first-run=fail"
-		case !j.OnFailure && oneIn(4):
-			j.ExitCode, j.work = 3, j.work+" -exit=3"
-		case !j.OnFailure && oneIn(12):
-			j.ExitCode, j.work = 137, j.work+" -oom"
-		}
-		if oneIn(5) {
-			j.options = append(j.options, pods.Work("main-2", j.proxyFlags()+briefly()))
-		}
-		if oneIn(6) && j.fault != restartSidecar && !j.Swapped {
-			j.options = append(j.options, pods.With(pods.Standin("vault-agent", "agent -drain=200ms")))
-		}
-		j.options = append(j.options, pods.Annotate(names.Grace, "2"),
-			pods.Proxy([]string{"", "", "-no-quit", "-no-quit -on-term=143", "-no-quit -on-term=ignore"}[random.IntN(5)]))
-		jobs = append(jobs, j)
+// generator draws Jobs.
+type generator struct{ *rand.Rand }
+
+func (g generator) oneIn(n int) bool { return g.IntN(n) == 0 }
+
+func (g generator) duration(longest time.Duration) string {
+	return fmt.Sprintf("-for=%dms", g.Int64N(longest.Milliseconds()))
+}
+
+// drawJobs returns count Jobs in all. One in 25 is for the last release, and has no fault that the release could not meet.
+func drawJobs(random *rand.Rand, count int) (fromRelease, later []job) {
+	g := generator{random}
+	for i := range max(6, count/25) {
+		fromRelease = append(fromRelease, g.job(i, []JobFault{"", DropPort, "", RejectPort}[i%4], true))
 	}
-	return jobs
+	var round []JobFault
+	for i := len(fromRelease); i < count; i++ {
+		if len(round) == 0 {
+			round = make([]JobFault, jobsPerRound)
+			copy(round, jobFaults)
+			g.Shuffle(len(round), func(a, b int) { round[a], round[b] = round[b], round[a] })
+		}
+		j := g.job(i, round[0], false)
+		j.HasTwin = i%jobsPerTwin == 0
+		later = append(later, j)
+		round = round[1:]
+	}
+	return fromRelease, later
+}
+
+func (g generator) job(number int, fault JobFault, fromRelease bool) job {
+	j := job{
+		Plan: Plan{Name: fmt.Sprint("job-", number), Fault: fault, OnFailure: g.oneIn(3) || fault == KillSidecar},
+		mesh: []pods.Mesh{pods.Istio, pods.Linkerd}[g.IntN(2)], fromRelease: fromRelease,
+	}
+	// A swapped image is neither held nor supervised.
+	needsInjection := fault == DeleteInHold || fault == CrashSidecar || fault == KillSandbox
+	switch {
+	case g.oneIn(4):
+		j.FastPath = true
+	case g.oneIn(4):
+		j.native = !fromRelease
+	case g.oneIn(2):
+		j.Swapped = j.mesh == pods.Istio && !needsInjection
+	}
+
+	g.chooseWork(&j)
+	if g.oneIn(5) {
+		j.secondWork = g.duration(2500 * time.Millisecond)
+		if strings.Contains(j.work, "-after-term") {
+			j.secondWork += " -after-term=1s"
+		}
+	}
+	if g.oneIn(6) && !j.Swapped {
+		j.options = append(j.options, pods.With(pods.Standin("vault-agent", "agent -drain=200ms")))
+	}
+	proxyFlags := []string{"", "", "-no-quit", "-no-quit -on-term=143", "-no-quit -on-term=ignore"}
+	j.options = append(j.options, pods.Annotate(names.Grace, "2"), pods.Proxy(proxyFlags[g.IntN(len(proxyFlags))]))
+	return j
+}
+
+func (g generator) chooseWork(j *job) {
+	switch {
+	case j.Fault.deletes(), j.Fault == KillSandbox && !j.OnFailure:
+		j.work = "-for=1h -after-term=1s"
+		return
+	case j.Fault == KillSidecar, j.Fault == CrashSidecar, j.Fault == KillSandbox:
+		j.work = "-until-released"
+		return
+	case j.fromRelease:
+		j.work = "-until-released " + g.duration(25*time.Second) // so that some end during the rollout, and some after it
+	default:
+		j.work = g.duration(2500 * time.Millisecond)
+	}
+
+	switch {
+	case j.OnFailure && g.oneIn(6):
+		j.work += " -first-run=oom"
+	case j.OnFailure && !g.oneIn(4):
+		j.work += " -first-run=fail"
+	case !j.OnFailure && g.oneIn(4):
+		j.ExitCode, j.work = 3, j.work+" -exit=3"
+	case !j.OnFailure && g.oneIn(12):
+		j.ExitCode, j.work = 137, j.work+" -oom"
+	}
+}
+
+// twin is the same Job, opted out.
+func (j job) twin() job {
+	j.Name, j.isTwin = j.TwinName(), true
+	return j
 }
 
 // proxyFlags have a workload fail unless its proxy is ready in its first instant, wherever Lastcall holds it.
 func (j job) proxyFlags() string {
 	flags := "-announce -proxy=" + j.mesh.Admin() + " "
-	switch {
-	case j.Swapped: // nothing holds it
+	// The release holds a workload by a hook, which a restart of the kubelet cuts short.
+	if j.Swapped || j.isTwin || j.fromRelease {
 		return flags + "-await-proxy "
-	case j.fault == restartSidecar:
+	}
+	if j.Fault == KillSidecar || j.Fault == CrashSidecar {
 		return flags + "-survive-crash "
 	}
 	return flags
 }
 
 func (j job) pod() *corev1.Pod {
-	pod := pods.New(j.Name, append([]pods.Option{pods.Work("main", j.proxyFlags()+j.work)}, j.options...)...)
+	options := []pods.Option{pods.Work("main", j.proxyFlags()+j.work)}
+	if j.secondWork != "" {
+		options = append(options, pods.Work("main-2", j.proxyFlags()+j.secondWork))
+	}
+	pod := pods.New(j.Name, slices.Concat(options, j.options, j.faultOptions())...)
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(10))
+	for i := range pod.Spec.Containers {
+		pod.Spec.Containers[i].TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
+	}
 	if j.OnFailure {
 		pods.OnFailure(pod)
 	}
-	if j.FastPath {
+	switch {
+	case j.isTwin:
+		pod.Annotations[names.Enabled] = "false"
+	case j.FastPath:
 		pod.Annotations[names.WrapWorkload] = "true"
-	}
-	if j.Swapped {
+	case j.native:
+		pod.Annotations[names.Method] = "native"
+	case j.Swapped:
 		pods.Istio.InjectSwapped(pod)
+		if j.fromRelease {
+			pod.Spec.Containers[len(pod.Spec.Containers)-1].Image = cluster.SwappedByRelease
+		}
 	}
 	return pod
+}
+
+func (j job) faultOptions() []pods.Option {
+	switch j.Fault {
+	case DropPort:
+		return []pods.Option{pods.Firewall("DROP")}
+	case RejectPort:
+		return []pods.Option{pods.Firewall("REJECT")}
+	case DeleteInHold:
+		return []pods.Option{pods.Proxy("-ready-after=1h")}
+	}
+	return nil
 }

@@ -3,48 +3,63 @@
 package robustness
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"flag"
 	"log"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
 )
 
 var (
-	jobCount = flag.Int("jobs", 40, "how many Jobs to run")
-	seed     = flag.Uint64("seed", 1, "decides the Jobs and the order of the faults, though not how they interleave")
-	kube     *cluster.Cluster
+	jobCount      = flag.Int("jobs", 40, "how many Jobs to run")
+	seed          = flag.Uint64("seed", 1, "decides the Jobs and the order of the faults, though not how they interleave")
+	failurePolicy = flag.String("failure-policy", "Fail", "the webhook's: Fail or Ignore")
+	kube          *cluster.Cluster
 )
 
-// Under Ignore, a pod that is created while every replica is down gets no initd, by design.
-const failClosed = "webhook.failurePolicy=Fail"
+func failurePolicyValue() string { return "webhook.failurePolicy=" + *failurePolicy }
 
 func TestMain(m *testing.M) {
 	if os.Getenv("E2E_NODE") == "" {
 		log.Fatal("these tests break their cluster, so they need the one that `make robustness` starts")
 	}
-	var err error
-	kube, err = cluster.Connect()
-	if err != nil {
-		log.Fatal(err)
-	}
-	ctx := context.Background()
-	if err := cmp.Or(kube.LoadImages(), kube.InstallMesh(ctx), kube.Install(ctx, failClosed), kube.Swap(pods.Istio)); err != nil {
+	flag.Parse()
+	if err := prepareCluster(context.Background()); err != nil {
 		log.Fatal(err)
 	}
 	defer kube.Close()
 	m.Run()
+}
+
+func prepareCluster(ctx context.Context) (err error) {
+	kube, err = cluster.Connect()
+	if err != nil {
+		return err
+	}
+	if err := kube.LoadImages(); err != nil {
+		return err
+	}
+	if err := kube.InstallMesh(ctx); err != nil {
+		return err
+	}
+	if err := kube.Install(ctx, failurePolicyValue()); err != nil {
+		return err
+	}
+	return kube.Swap(pods.Istio)
 }
 
 func must(t *testing.T, err error) {
@@ -64,8 +79,8 @@ func TestAWrongVerdictIsCaught(t *testing.T) {
 		t.Fatal("the line to break is gone from verdict.go")
 	}
 	overlay, _ := json.Marshal(map[string]map[string]string{"Replace": {source: filepath.Join(dir, "verdict.go")}})
-	must(t, cmp.Or(os.WriteFile(filepath.Join(dir, "verdict.go"), []byte(wrong), 0o600),
-		os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600)))
+	must(t, os.WriteFile(filepath.Join(dir, "verdict.go"), []byte(wrong), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
 	_, err = cluster.Run(nil, "go", "build", "-ldflags=-s -w", "-overlay", filepath.Join(dir, "overlay.json"), "-o", dir,
 		cluster.Path("controlplane"))
 	must(t, err)
@@ -75,49 +90,111 @@ func TestAWrongVerdictIsCaught(t *testing.T) {
 
 	r := newRun(t)
 	retried := job{Plan: Plan{Name: "retried", OnFailure: true}, mesh: pods.Istio, work: "-first-run=fail -failures=2"}
-	r.giveUpOn = retried.stoppedEarly
-	r.play([]job{retried})
-	if findings := Check([]Plan{retried.Plan}, r.history()); len(findings.EarlyStops) != 1 {
+	findingsOf := func(observations ...Observation) Findings {
+		return Check(History{Plans: []Plan{retried.Plan}, Observations: observations})
+	}
+	r.giveUpOn = func(o Observation) bool { return len(findingsOf(o).EarlyStops) > 0 }
+	r.runOne(retried)
+	if findings := findingsOf(r.all()...); len(findings.EarlyStops) != 1 {
 		t.Errorf("the checker saw no early stop: %+v", findings)
 	}
 }
 
 func TestJobsUnderFaults(t *testing.T) {
-	jobs := drawJobs(rand.New(rand.NewPCG(*seed, 0)), *jobCount)
+	t.Logf("SEED=%d FAILURE_POLICY=%s", *seed, *failurePolicy)
+	fromRelease, later := drawJobs(rand.New(rand.NewPCG(*seed, 0)), *jobCount)
 	r, start := newRun(t), time.Now()
-	ctx, stopFaults := context.WithCancel(t.Context())
-	var group sync.WaitGroup
-	var injected map[string]int
-	group.Go(func() { injected = injectFaults(ctx, t, rand.New(rand.NewPCG(*seed, 1))) })
-	group.Go(func() { reuseAddresses(ctx) })
-	r.play(jobs)
-	stopFaults()
-	group.Wait()
+	var history History
+	for _, j := range slices.Concat(fromRelease, later) {
+		history.Plans = append(history.Plans, j.Plan)
+	}
 
-	var plans []Plan
+	var oldJobs, faults sync.WaitGroup
+	r.upgradeUnder(fromRelease, &oldJobs)
+	ctx, stopFaults := context.WithCancel(t.Context())
+	faults.Go(func() { history.Faults = injectFaults(ctx, t, rand.New(rand.NewPCG(*seed, 1))) })
+	faults.Go(func() { reuseAddresses(ctx) })
+	r.runAll(later)
+	oldJobs.Wait()
+	stopFaults()
+	faults.Wait()
+
+	history.Observations = r.all()
+	encoded, _ := json.Marshal(history)
+	must(t, os.WriteFile(cluster.Path("dist/history.json"), encoded, 0o600))
+	t.Logf("%d Jobs in %s, %d of them started under the last release",
+		len(history.Plans), time.Since(start).Round(time.Second), len(fromRelease))
+	reportMix(t, history)
+	reportFindings(t, Check(history))
+}
+
+// upgradeUnder starts those Jobs under the last release, and returns once today's replicas have replaced the release's.
+func (r *run) upgradeUnder(jobs []job, running *sync.WaitGroup) {
+	manifests, err := kube.RenderRelease(failurePolicyValue())
+	must(r.T, err)
+	must(r.T, kube.InstallRelease(r.Context(), manifests))
+	r.atWork.Add(len(jobs))
 	for _, j := range jobs {
-		plans = append(plans, j.Plan)
-		if j.fault != "" {
-			injected[j.fault]++
+		running.Go(func() { r.runOne(j) })
+	}
+	r.atWork.Wait()
+	for _, j := range jobs {
+		if version, _ := r.latestOf(j.Name); version.pod == nil || !usesRelease(version.pod) {
+			r.Errorf("%s does not run the release's initd", j.Name)
 		}
 	}
-	history := r.history()
-	injected["pods on a reused IP"] = countReuses(history)
-	findings := Check(plans, history)
-	t.Logf("seed %d: %d Jobs in %s, %d observations", *seed, len(jobs), time.Since(start).Round(time.Second), len(history))
-	t.Logf("faults: %v", injected)
-	t.Logf("%d early stops, %d stuck pods, %d wrong phases; %d Jobs lost a container to a restart of the kubelet",
-		len(findings.EarlyStops), len(findings.Stuck), len(findings.WrongPhases), len(findings.NeverStarted))
-	if len(findings.EarlyStops)+len(findings.Stuck)+len(findings.WrongPhases) > 0 {
-		t.Errorf("%+v", findings)
+	close(r.upgrading)
+	must(r.T, kube.Upgrade(r.Context(), failurePolicyValue()))
+}
+
+func usesRelease(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return c.Image == cluster.ReleasedImage || c.Image == cluster.SwappedByRelease
+	})
+}
+
+func reportMix(t *testing.T, history History) {
+	counts := map[string]int{"a pod on a reused IP": countReuses(history.Observations)}
+	for _, fault := range history.Faults {
+		counts[fault.Name]++
+	}
+	firstPods := history.firstPods()
+	for _, plan := range history.Plans {
+		versions := firstPods[plan.Name]
+		for what, holds := range map[string]bool{
+			string(plan.Fault):  plan.Fault != "",
+			"a twin":            plan.HasTwin,
+			"the fast path":     plan.FastPath,
+			"a swapped image":   plan.Swapped,
+			"the native method": len(versions) > 0 && len(versions[0].with(NativeSidecar)) > 0,
+		} {
+			if holds {
+				counts[what]++
+			}
+		}
+	}
+	for _, what := range slices.Sorted(maps.Keys(counts)) {
+		t.Logf("%5d %s", counts[what], what)
 	}
 	for _, fault := range clusterFaults {
-		if injected[fault.name] == 0 {
+		if counts[fault.name] == 0 {
 			t.Errorf("the run ended before %q; give it more Jobs", fault.name)
 		}
 	}
-	encoded, _ := json.Marshal(history)
-	must(t, os.WriteFile(cluster.Path("dist/history.json"), encoded, 0o600))
+}
+
+func reportFindings(t *testing.T, f Findings) {
+	t.Logf("%d early stops, %d stuck pods, %d wrong phases", len(f.EarlyStops), len(f.Stuck), len(f.WrongPhases))
+	t.Logf("%d Jobs did worse than their twin, of %d whose twin worked", len(f.WorseThanTwin), f.TwinsThatWorked)
+	t.Logf("%d Jobs lost a container of their own to a killed kubelet, and %d lost ours: %q %q",
+		len(f.LostOwnStart), len(f.LostInstallerStart), f.LostOwnStart, f.LostInstallerStart)
+	t.Logf("%d pods hang because the webhook missed them: %q", len(f.Missed), f.Missed)
+	for _, violation := range f.Violations() {
+		t.Error(violation)
+	}
+	if len(f.Missed) > 0 && *failurePolicy == "Fail" {
+		t.Error("under Fail the webhook must miss no pod")
+	}
 }
 
 func countReuses(history []Observation) (reuses int) {

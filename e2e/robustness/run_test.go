@@ -16,8 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
@@ -29,87 +27,42 @@ const (
 	jobTimeout = 6 * time.Minute
 )
 
-// run plays Jobs and records their pods.
+// run creates Jobs, gives each its fault, and waits for it. It judges nothing.
 type run struct {
 	*testing.T
+	*recorder
 	namespaces map[pods.Mesh]string
 	// giveUpOn, if set, ends the wait for a Job that has gone wrong.
 	giveUpOn func(Observation) bool
 
-	mu           sync.Mutex
-	observations []Observation
-	latest       map[string]sighting
-}
-
-// sighting is the latest version of a Job's first pod.
-type sighting struct {
-	Observation
-	pod *corev1.Pod
+	// The Jobs of the last release report to atWork, and are released when upgrading is closed.
+	atWork    sync.WaitGroup
+	upgrading chan struct{}
 }
 
 func newRun(t *testing.T) *run {
-	r := &run{T: t, namespaces: map[pods.Mesh]string{}, latest: map[string]sighting{}, giveUpOn: func(Observation) bool { return false }}
+	r := &run{T: t, recorder: newRecorder(t), namespaces: map[pods.Mesh]string{}, upgrading: make(chan struct{})}
 	for mesh, order := range map[pods.Mesh]cluster.Order{pods.Istio: cluster.MeshFirst, pods.Linkerd: cluster.MeshLast} {
 		namespace, err := kube.Namespace(t.Context(), "robustness", cluster.Meshed(mesh, order))
 		must(t, err)
 		r.namespaces[mesh] = namespace
 	}
-	informer := coreinformers.NewFilteredPodInformer(kube, "", 0,
-		nil, func(options *metav1.ListOptions) { options.LabelSelector = "job-name" })
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(object any) { r.record(object.(*corev1.Pod), false) },
-		UpdateFunc: func(_, object any) { r.record(object.(*corev1.Pod), false) },
-		DeleteFunc: func(object any) {
-			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-				object = missed.Obj
-			}
-			r.record(object.(*corev1.Pod), true)
-		},
-	})
-	must(t, err)
-	go informer.RunWithContext(t.Context())
 	return r
 }
 
-func (r *run) record(pod *corev1.Pod, gone bool) {
-	o := Observation{
-		Job: pod.Labels["job-name"], UID: string(pod.UID), IP: pod.Status.PodIP, Phase: string(pod.Status.Phase),
-		Deleting: pod.DeletionTimestamp != nil || gone, Gone: gone,
-	}
-	exit := func(state corev1.ContainerState) *int32 {
-		if state.Terminated == nil {
-			return nil
-		}
-		return new(state.Terminated.ExitCode)
-	}
-	for _, status := range pod.Status.ContainerStatuses {
-		o.Containers = append(o.Containers,
-			Container{Name: status.Name, Exit: exit(status.State), LastExit: exit(status.LastTerminationState)})
-	}
-	for _, status := range pod.Status.InitContainerStatuses {
-		if code := exit(status.State); code != nil && *code != 0 {
-			o.Containers = append(o.Containers, Container{Name: status.Name, Exit: code})
-		}
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.observations = append(r.observations, o)
-	if first, seen := r.latest[o.Job]; !seen || first.UID == o.UID {
-		r.latest[o.Job] = sighting{o, pod}
-	}
-}
-
-func (r *run) history() []Observation {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.observations)
-}
-
-func (r *run) play(jobs []job) {
+func (r *run) runAll(jobs []job) {
 	var group errgroup.Group
 	group.SetLimit(concurrentJobs)
 	for i, j := range jobs {
-		group.Go(func() error { r.playOne(j); return nil })
+		group.Go(func() error {
+			var twin sync.WaitGroup
+			if j.HasTwin {
+				twin.Go(func() { r.runOne(j.twin()) })
+			}
+			r.runOne(j)
+			twin.Wait()
+			return nil
+		})
 		if (i+1)%100 == 0 {
 			r.Logf("started %d Jobs", i+1)
 		}
@@ -117,79 +70,103 @@ func (r *run) play(jobs []job) {
 	_ = group.Wait()
 }
 
-// playOne judges nothing. It leaves a Job that ran out of time in place, for the history to show.
-func (r *run) playOne(j job) {
+// runOne leaves a Job that ran out of time in place, for the history to show.
+func (r *run) runOne(j job) {
 	ctx, cancel := context.WithTimeout(r.Context(), jobTimeout)
 	defer cancel()
 	namespace := r.namespaces[j.mesh]
+	jobs := kube.BatchV1().Jobs(namespace)
 	persist(ctx, func() error {
-		_, err := kube.BatchV1().Jobs(namespace).Create(ctx, pods.Job(j.pod()), metav1.CreateOptions{})
+		_, err := jobs.Create(ctx, pods.Job(j.pod()), metav1.CreateOptions{})
 		return err
 	})
 
-	if j.fault == deletePod || j.fault == restartSidecar {
-		pod := r.await(ctx, j, func(s sighting) bool {
-			return pods.Status(s.pod, "main").State.Running != nil && pods.Status(s.pod, j.mesh.Proxy()).State.Running != nil
-		})
-		if pod != nil {
-			awaitWork(ctx, pod)
-		}
-		client := kube.CoreV1().Pods(namespace)
-		switch {
-		case pod == nil:
-		case j.fault == deletePod:
-			persist(ctx, func() error { return client.Delete(ctx, pod.Name, metav1.DeleteOptions{}) })
-		default:
-			persist(ctx, func() error {
-				_, err := client.Patch(ctx, pod.Name, types.MergePatchType,
-					[]byte(`{"metadata": {"annotations": {"release": "now"}}}`), metav1.PatchOptions{})
-				return err
-			})
-			// This races with the workload's end: the proxy dies just before it, or just after.
-			_ = cluster.KillContainer(pod, j.mesh.Proxy())
-		}
+	first, _ := r.await(ctx, j, func(podVersion) bool { return true })
+	missed := first.Unmanaged && !j.isTwin
+	if j.fromRelease {
+		r.awaitUpgrade(ctx, j)
 	}
-
-	if r.await(ctx, j, func(s sighting) bool { return r.giveUpOn(s.Observation) }) == nil {
+	// A pod that the webhook missed is given no fault, and then some workloads would wait for ever.
+	if !missed || j.Fault == "" {
+		r.injectFault(ctx, j)
+		r.await(ctx, j, func(v podVersion) bool { return r.giveUpOn != nil && r.giveUpOn(v.Observation) })
+	}
+	if ctx.Err() != nil {
 		state, _ := cluster.Run(nil, "kubectl", "-n", namespace, "describe", "jobs,pods", "-l", "job-name="+j.Name)
 		r.Logf("%s is stuck:\n%s", j.Name, state)
 		return
 	}
+
+	if j.Fault.deletes() {
+		patch(ctx, first.pod, types.StrategicMergePatchType, `{"metadata": {"$deleteFromPrimitiveList/finalizers": ["e2e.test/keep"]}}`)
+	}
 	persist(ctx, func() error {
-		return kube.BatchV1().Jobs(namespace).Delete(ctx, j.Name,
-			metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
+		return jobs.Delete(ctx, j.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 	})
 }
 
-// awaitWork returns once every workload container is past the hold, so that a fault meets it at work.
-func awaitWork(ctx context.Context, pod *corev1.Pod) {
-	client := kube.CoreV1().Pods(pod.Namespace)
-	for _, c := range pod.Spec.Containers {
-		if !(Container{Name: c.Name}).isWorkload() {
-			continue
-		}
-		_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
-			log, _ := client.GetLogs(pod.Name, &corev1.PodLogOptions{Container: c.Name}).DoRaw(ctx)
-			if bytes.Contains(log, []byte(pods.Working)) {
-				return true, nil
-			}
-			current, err := client.Get(ctx, pod.Name, metav1.GetOptions{})
-			return err == nil && pods.Status(current, c.Name).State.Terminated != nil, nil
-		})
+func (r *run) awaitUpgrade(ctx context.Context, j job) {
+	pod := r.awaitWork(ctx, j)
+	r.atWork.Done()
+	<-r.upgrading
+	if pod != nil {
+		release(ctx, pod)
 	}
 }
 
-// await returns the pod once it is over or meets condition, and nil if time runs out.
-func (r *run) await(ctx context.Context, j job, condition func(sighting) bool) (pod *corev1.Pod) {
+// await returns the Job's pod once it meets condition. It reports false if the pod comes to its end first, or time runs out.
+func (r *run) await(ctx context.Context, j job, condition func(podVersion) bool) (last podVersion, met bool) {
 	_ = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if s, seen := r.latest[j.Name]; seen && (s.Over() || condition(s)) {
-			pod = s.pod
+		version, seen := r.latestOf(j.Name)
+		if !seen {
+			return false, nil
 		}
-		return pod != nil, nil
+		ended := version.Over() || version.Unmanaged && j.nothingMoreToSee(version.Observation)
+		last, met = version, !ended && condition(version)
+		return ended || met, nil
 	})
-	return pod
+	return last, met
+}
+
+// nothingMoreToSee is for a pod that nothing will end: its workload has ended, or a sidecar is down, for good.
+func (j job) nothingMoreToSee(o Observation) bool {
+	ended := func(c Container) bool { return c.Exit != nil && (!j.OnFailure || c.Exit.Code == 0) }
+	canRun := func(c Container) bool { return !ended(c) }
+	return !slices.ContainsFunc(o.with(Workload), canRun) || !o.Deleting && slices.ContainsFunc(o.with(Sidecar), ended)
+}
+
+// awaitWork returns the pod once every workload container is past the hold, or nil.
+func (r *run) awaitWork(ctx context.Context, j job) *corev1.Pod {
+	version, started := r.await(ctx, j, func(v podVersion) bool { return runs(v.pod, "main") && runs(v.pod, j.mesh.Proxy()) })
+	if !started {
+		return nil
+	}
+	client := kube.CoreV1().Pods(version.pod.Namespace)
+	for _, c := range version.with(Workload) {
+		version, started = r.await(ctx, j, func(v podVersion) bool {
+			log, _ := client.GetLogs(v.pod.Name, &corev1.PodLogOptions{Container: c.Name}).DoRaw(ctx)
+			return bytes.Contains(log, []byte(pods.Working)) || pods.Status(v.pod, c.Name).State.Terminated != nil
+		})
+		if !started {
+			return nil
+		}
+	}
+	return version.pod
+}
+
+func runs(pod *corev1.Pod, container string) bool {
+	return pods.Status(pod, container).State.Running != nil
+}
+
+func release(ctx context.Context, pod *corev1.Pod) {
+	patch(ctx, pod, types.MergePatchType, `{"metadata": {"annotations": {"release": "now"}}}`)
+}
+
+func patch(ctx context.Context, pod *corev1.Pod, kind types.PatchType, body string) {
+	persist(ctx, func() error {
+		_, err := kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, kind, []byte(body), metav1.PatchOptions{})
+		return err
+	})
 }
 
 // persist repeats a request until it has taken effect, since the API server comes and goes.

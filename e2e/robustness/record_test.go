@@ -1,0 +1,112 @@
+//go:build e2e
+
+package robustness
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/lastcall/lastcall/e2e/pods"
+)
+
+// recorder keeps every version of every Job's pod.
+type recorder struct {
+	mu           sync.Mutex
+	observations []Observation
+	// latest is the latest version of each Job's first pod.
+	latest map[string]podVersion
+}
+
+type podVersion struct {
+	Observation
+	pod *corev1.Pod
+}
+
+func newRecorder(t *testing.T) *recorder {
+	r := &recorder{latest: map[string]podVersion{}}
+	informer := coreinformers.NewFilteredPodInformer(kube, "", 0,
+		nil, func(options *metav1.ListOptions) { options.LabelSelector = "job-name" })
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { r.record(object.(*corev1.Pod), false) },
+		UpdateFunc: func(_, object any) { r.record(object.(*corev1.Pod), false) },
+		DeleteFunc: func(object any) {
+			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+				object = missed.Obj
+			}
+			r.record(object.(*corev1.Pod), true)
+		},
+	})
+	must(t, err)
+	go informer.RunWithContext(t.Context())
+	return r
+}
+
+func (r *recorder) record(pod *corev1.Pod, gone bool) {
+	o := observe(pod, gone)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.observations = append(r.observations, o)
+	if first, seen := r.latest[o.Job]; !seen || first.UID == o.UID {
+		r.latest[o.Job] = podVersion{o, pod}
+	}
+}
+
+func (r *recorder) all() []Observation {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.observations)
+}
+
+func (r *recorder) latestOf(job string) (podVersion, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	version, seen := r.latest[job]
+	return version, seen
+}
+
+func observe(pod *corev1.Pod, gone bool) Observation {
+	o := Observation{
+		Job: pod.Labels["job-name"], UID: string(pod.UID), IP: pod.Status.PodIP, Phase: string(pod.Status.Phase),
+		Created: pod.CreationTimestamp.Time, Deleting: pod.DeletionTimestamp != nil || gone, Gone: gone,
+	}
+	add := func(name string, role Role) {
+		status := pods.Status(pod, name)
+		o.Containers = append(o.Containers, Container{name, role, exitOf(status.State), exitOf(status.LastTerminationState)})
+	}
+	for _, c := range pod.Spec.InitContainers {
+		switch {
+		case c.Name == "lastcall-install":
+			add(c.Name, Installer)
+		case c.RestartPolicy != nil:
+			add(c.Name, NativeSidecar)
+		default:
+			add(c.Name, OwnInit)
+		}
+	}
+	for _, c := range pod.Spec.Containers {
+		if strings.HasPrefix(c.Name, "main") {
+			add(c.Name, Workload)
+			continue
+		}
+		add(c.Name, Sidecar)
+		hasInitd := len(c.Command) > 0 && path.Base(c.Command[0]) == "initd"
+		o.Unmanaged = o.Unmanaged || !hasInitd
+	}
+	return o
+}
+
+func exitOf(state corev1.ContainerState) *Exit {
+	ended := state.Terminated
+	if ended == nil {
+		return nil
+	}
+	return &Exit{Code: ended.ExitCode, Reason: ended.Reason, Message: ended.Message, At: ended.FinishedAt.Time}
+}
