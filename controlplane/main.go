@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -33,6 +34,9 @@ import (
 	"github.com/lastcall/lastcall/proto/version"
 )
 
+// gcPercent is below Go's 100, because the heap is mostly the cache, and doubling that would buy little time.
+const gcPercent = 25
+
 func main() {
 	settings, err := config.Parse(os.Args[1:])
 	switch {
@@ -48,6 +52,9 @@ func main() {
 		zerolog.TimeFieldFormat = time.RFC3339Nano
 		log := zerolog.New(os.Stderr).Level(level).With().Timestamp().Logger()
 		klog.SetLogger(zerologr.New(&log))
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(gcPercent)
+		}
 		if err := run(settings, log); err != nil {
 			log.Fatal().Msg(err.Error())
 		}

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -52,8 +49,7 @@ func measureBurst(ctx context.Context, kube *cluster.Cluster) {
 	go func() { check(server.Serve(must(net.Listen("tcp", ":4290")))) }()
 
 	gate := newGate(kube.Config)
-	kubeconfig := filepath.Join(kube.Scratch, "kubeconfig")
-	check(os.WriteFile(kubeconfig, cluster.Kubeconfig(httptest.NewServer(gate).URL), 0o600))
+	kubeconfig := serveOnLoopback(kube, gate)
 	burst, singles := createJobPods(ctx, kube, 0, 5000), createJobPods(ctx, kube, 5000, 1111)
 	pid, stop := startControlplane(kubeconfig)
 	defer stop()

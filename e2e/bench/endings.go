@@ -157,34 +157,3 @@ func stampOf(pod *corev1.Pod, container string) time.Time {
 }
 
 func succeeded(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded }
-
-// measureStartup runs one pod at a time, with a workload that exits at once.
-func measureStartup(ctx context.Context, kube *cluster.Cluster) {
-	check(cmp.Or(kube.LoadImages(), kube.Install(ctx), kube.Swap(pods.Istio)))
-	variants := []*variant{
-		newVariant("native sidecar", nativeProxy("")),
-		newVariant("swapped image", pods.With(pods.Istio.IdleSwapped())),
-		newVariant("injected", proxy("")),
-		newVariant("injected, wrap-workload", proxy(""), pods.Annotate(names.WrapWorkload, "true")),
-	}
-	var installs samples
-	random := rand.New(rand.NewPCG(1, 0))
-	for i, v := range slices.Repeat(variants, 8) {
-		time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // out of step with the kubelet's one-second loop
-		pod, start := pods.New(fmt.Sprint("pod-", i), append([]pods.Option{pods.Work("main", "")}, v.options...)...), time.Now()
-		pod = must(kube.CoreV1().Pods("default").Create(ctx, pod, metav1.CreateOptions{}))
-		named := metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}
-		if len(pod.Spec.InitContainers) > 0 && pod.Spec.InitContainers[0].Name == "lastcall-install" {
-			must(kube.AwaitPod(ctx, "default", named, func(pod *corev1.Pod) bool {
-				return len(pod.Status.InitContainerStatuses) > 0 && pod.Status.InitContainerStatuses[0].State.Terminated != nil
-			}))
-			installs = append(installs, time.Since(start))
-		}
-		must(kube.AwaitPod(ctx, "default", named, succeeded))
-		v.times = append(v.times, time.Since(start))
-	}
-	for _, v := range variants {
-		report("creation to Succeeded: "+v.name, v.times.mean(), fmt.Sprintf("s ± %.2f, mean of %d", v.times.standardError(), len(v.times)))
-	}
-	report("creation to the init container's reported end", installs.mean(), "s")
-}

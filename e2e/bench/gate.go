@@ -18,19 +18,28 @@ import (
 // gate stands between the controlplane and the API server. It notes when it hands a pod update over,
 // and can hold back either those updates or all other requests.
 type gate struct {
-	httputil.ReverseProxy
+	*httputil.ReverseProxy
 	updates, requests sync.RWMutex
 	handedOver        atomic.Pointer[time.Time]
 }
 
+func proxyTo(config *rest.Config) *httputil.ReverseProxy {
+	return &httputil.ReverseProxy{
+		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(must(url.Parse(config.Host))) },
+		Transport:     must(rest.TransportFor(config)),
+		FlushInterval: -1,
+		ErrorLog:      log.New(io.Discard, "", 0),
+	}
+}
+
 func newGate(config *rest.Config) *gate {
-	g := &gate{}
+	g := &gate{ReverseProxy: proxyTo(config)}
+	rewrite := g.Rewrite
 	g.Rewrite = func(r *httputil.ProxyRequest) {
 		g.requests.RLock()
 		defer g.requests.RUnlock()
-		r.SetURL(must(url.Parse(config.Host)))
+		rewrite(r)
 	}
-	g.Transport, g.FlushInterval, g.ErrorLog = must(rest.TransportFor(config)), -1, log.New(io.Discard, "", 0)
 	g.ModifyResponse = func(response *http.Response) error {
 		if request := response.Request.URL; strings.HasSuffix(request.Path, "/pods") && request.Query().Has("watch") {
 			response.Body = g.buffered(response.Body)

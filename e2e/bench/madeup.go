@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -81,6 +83,13 @@ func endWorkload(ctx context.Context, kube *cluster.Cluster, pod *corev1.Pod) {
 func prepareAPIServer(ctx context.Context, kube *cluster.Cluster) {
 	must(cluster.Run(nil, "kubectl", "create", "namespace", "lastcall"))
 	check(kube.ServiceAccount(ctx, "default"))
+}
+
+// serveOnLoopback returns the path of a kubeconfig for that API.
+func serveOnLoopback(kube *cluster.Cluster, api http.Handler) string {
+	path := filepath.Join(kube.Scratch, "kubeconfig")
+	check(os.WriteFile(path, cluster.Kubeconfig(httptest.NewServer(api).URL), 0o600))
+	return path
 }
 
 // startControlplane runs a replica as the chart configures it, and returns once it is ready.

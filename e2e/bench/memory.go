@@ -20,39 +20,53 @@ import (
 
 func measureMemory(ctx context.Context, kube *cluster.Cluster) {
 	prepareAPIServer(ctx, kube)
-	// peak starts a replica afresh. Clusters that cannot stream a list get it in pages.
-	peak := func(what string) (mib, seconds float64) {
-		for _, streaming := range []bool{false, true} {
-			start := time.Now()
-			pid, stop := startControlplane(os.Getenv("KUBECONFIG"), fmt.Sprint("KUBE_FEATURE_WatchListClient=", streaming))
-			ready := time.Since(start).Seconds()
-			time.Sleep(2 * time.Second)
-			resident := mebibytes(pid, "VmHWM")
-			stop()
-			report(fmt.Sprintf("peak RSS: %s (streaming %v)", what, streaming), resident, fmt.Sprintf("MiB, ready in %.1f s", ready))
-			mib, seconds = max(mib, resident), max(seconds, ready)
-		}
-		return mib, seconds
+	peakOnAPIServer := func(what string) float64 {
+		return peakRSS(what, os.Getenv("KUBECONFIG"), func() { time.Sleep(2 * time.Second) })
 	}
 
-	peak("no pods")
+	peakOnAPIServer("no pods")
 	sample := createJobPods(ctx, kube, 0, 2000)[0]
 	measureWebhook(ctx, kube, sample)
-	peak("2,000 Job pods")
+	peakOnAPIServer("2,000 Job pods")
 	inParallel(18_000, func(i int) {
 		pod := istioShaped(fmt.Sprint("server-", i))
 		pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
 		must(kube.CoreV1().Pods("default").Create(ctx, pod, metav1.CreateOptions{}))
 	})
-	small, quick := peak("2,000 Job pods, 18,000 others")
-	target("peak RSS among 20,000 pods", small, "MiB", 64)
-
+	peakOnAPIServer("2,000 Job pods, 18,000 others")
 	createJobPods(ctx, kube, 2000, 18_000)
-	large, slow := peak("20,000 Job pods, 18,000 others")
-	target("ten times the Job pods: memory", large/small, "×", 10)
-	target("ten times the Job pods: time to ready", slow/quick, "×", 10)
-	report("per Job pod", (large-small)*1024/18_000, "KiB")
-	report("extrapolated to 150,000 Job pods", small+(large-small)*148/18, "MiB")
+	target("20,000 Job pods", peakOnAPIServer("20,000 Job pods, 18,000 others"), "MiB", 64)
+}
+
+// measureMockMemory also measures 20,000 pods, so that the mock can be compared with the real API server.
+func measureMockMemory(ctx context.Context, kube *cluster.Cluster) {
+	prepareAPIServer(ctx, kube)
+	sample := createJobPods(ctx, kube, 0, 1)[0]
+	for _, size := range []struct {
+		pods     int
+		limitMiB float64
+	}{{20_000, 64}, {100_000, 160}} {
+		mock := newMockPods(kube.Config, sample, size.pods)
+		what := fmt.Sprint(size.pods, " Job pods, listed twice")
+		target(what, peakRSS(what, serveOnLoopback(kube, mock), mock.listAgain), "MiB", size.limitMiB)
+	}
+}
+
+// peakRSS starts a replica, calls onceReady, and scrapes its metrics. It does that with a streamed list and with
+// a paged one, which older clusters need, and returns the higher peak.
+func peakRSS(what, kubeconfig string, onceReady func()) (mib float64) {
+	for _, streaming := range []bool{false, true} {
+		start := time.Now()
+		pid, stop := startControlplane(kubeconfig, fmt.Sprint("KUBE_FEATURE_WatchListClient=", streaming))
+		ready := time.Since(start).Seconds()
+		onceReady()
+		check(must(http.Get("http://127.0.0.1:8080/metrics")).Body.Close()) //nolint:bodyclose // it is closed here
+		resident := mebibytes(pid, "VmHWM")
+		stop()
+		report(fmt.Sprintf("peak RSS: %s (streaming %v)", what, streaming), resident, fmt.Sprintf("MiB, ready in %.1f s", ready))
+		mib = max(mib, resident)
+	}
+	return mib
 }
 
 // measureWebhook times whole round trips over one TLS connection, as the API server makes them.

@@ -9,12 +9,10 @@ import (
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -23,22 +21,6 @@ const canFinish = "spec.restartPolicy!=Always,status.phase!=Succeeded,status.pha
 
 // pageSize bounds how many whole pods are in memory at once.
 const pageSize = 100
-
-// entry is what the cache holds in place of a pod. It never changes.
-type entry struct {
-	pod             *policy.Pod
-	resourceVersion string
-	// admissionNotes is nil until they have been worked out. Each version of a pod then shares them.
-	admissionNotes, startNotes []inject.Note
-}
-
-func (e *entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
-func (e *entry) DeepCopyObject() runtime.Object   { return e }
-
-// GetObjectMeta builds the metadata on demand, since holding it would double the entry's size.
-func (e *entry) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID, ResourceVersion: e.resourceVersion}
-}
 
 // scope is the informers for one namespace, or for all.
 type scope struct {

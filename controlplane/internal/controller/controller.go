@@ -121,27 +121,12 @@ func onChange[T *entry | *corev1.Namespace](informer cache.SharedIndexInformer, 
 	})
 }
 
-func (c *Controller) summarize(pod *corev1.Pod) *entry {
-	e := &entry{pod: policy.Summarize(pod, c.Profiles), resourceVersion: pod.ResourceVersion}
-	if defaults, inScope := c.defaultsIn(pod.Namespace); inScope && c.Notes != nil {
-		e.admissionNotes, e.startNotes = c.admissionNotes(pod, defaults), inject.StartNotes(pod)
-	}
-	return e
-}
-
-func (c *Controller) admissionNotes(pod *corev1.Pod, defaults policy.Defaults) []inject.Note {
-	if before := c.scopes.pod(cache.MetaObjectToName(pod)); before != nil && before.pod.UID == pod.UID && before.admissionNotes != nil {
-		return before.admissionNotes
-	}
-	return append([]inject.Note{}, c.Notes(pod, defaults)...)
-}
-
 // enqueue skips sidecars with nothing to do or to forget, which is nearly all of them at any time.
 func (c *Controller) enqueue(e *entry) {
 	name := cache.NewObjectName(e.pod.Namespace, e.pod.Name)
 	defaults, _ := c.defaultsIn(name.Namespace)
 	pod := e.pod.WithDefaults(defaults)
-	if len(pod.Annotations.Warnings)+len(e.admissionNotes)+len(e.startNotes) > 0 {
+	if len(pod.Annotations.Warnings)+len(e.notes.all()) > 0 {
 		c.queue.Add(task{pod: name})
 	}
 	if verdict := policy.Decide(pod, time.Now()); verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {

@@ -21,6 +21,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
@@ -239,11 +240,13 @@ func TestTheWebhookLearnsOfANamespaceThatTheCacheHasNotSeen(t *testing.T) {
 
 func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
 	var recorded []string
+	ids := map[string]string{}
 	c := New(Config{Client: fake.NewSimpleClientset(), Metrics: metrics.New(), Record: func(event events.Event) {
-		recorded = append(recorded, fmt.Sprint(event.Container, " ", event.Occasion, " ", event.Reason))
+		recorded = append(recorded, fmt.Sprint(event.Container, " ", ids[event.Occasion], " ", event.Reason))
 		event.Count()
 	}})
 	run := func(id, message string) corev1.ContainerState {
+		ids[policy.RunOf(id).String()] = id
 		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ContainerID: id, Message: message}}
 	}
 	c.recordReports(&corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{
@@ -284,6 +287,19 @@ func TestAnInjectionIsPlannedOnceForEachPod(t *testing.T) {
 		f.put("job", func(pod *corev1.Pod) { pod.UID = "a new pod" })
 		if plans != 2 {
 			t.Errorf("%d plans for two pods", plans)
+		}
+	})
+}
+
+func TestAPodThatIsListedAgainIsNotHeldTwice(t *testing.T) {
+	withController(t, func(f *fixture) {
+		version := func(resourceVersion string) *corev1.Pod {
+			return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "jobs", Name: "job", UID: "job", ResourceVersion: resourceVersion}}
+		}
+		f.put("job", func(pod *corev1.Pod) { pod.ResourceVersion = "1" })
+		cached := f.scopes.pod(cache.NewObjectName("jobs", "job"))
+		if f.summarize(version(cached.resourceVersion)) != cached || f.summarize(version("a later one")) == cached {
+			t.Error("want the cached entry for the same version, and a new one for another")
 		}
 	})
 }

@@ -67,7 +67,7 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 			}
 			for _, event := range list {
 				event.Pod = &policy.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-				event.Container, event.Occasion = status.Name, run.ContainerID
+				event.Container, event.Occasion = status.Name, policy.RunOf(run.ContainerID).String()
 				c.Record(event)
 			}
 		}

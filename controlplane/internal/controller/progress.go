@@ -11,7 +11,7 @@ import (
 // progress only spares repeated work. A replica that starts without it does the same things again,
 // to the same effect.
 type progress struct {
-	// run is the pod's UID and the container's ID: a sidecar that came back starts afresh.
+	// run is the pod's UID and the container's run: a sidecar that came back starts afresh.
 	run  string
 	done bool
 

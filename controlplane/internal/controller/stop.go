@@ -120,6 +120,6 @@ func (s *stop) counter(route, result string) func() {
 }
 
 func (s *stop) record(event events.Event) {
-	event.Pod, event.Container, event.Occasion = s.pod, s.sidecar.Name, s.sidecar.ID
+	event.Pod, event.Container, event.Occasion = s.pod, s.sidecar.Name, s.sidecar.Run.String()
 	s.Record(event)
 }

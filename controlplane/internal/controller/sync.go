@@ -20,7 +20,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 	}
 	pod := e.pod.WithDefaults(defaults)
 	if t.container == "" {
-		c.recordNotes(t, pod, slices.Concat(e.admissionNotes, e.startNotes))
+		c.recordNotes(t, pod, e.notes.all())
 		return
 	}
 
@@ -35,7 +35,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 	}
 
 	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: verdict.Stop()[i], state: c.progress.get(t)}
-	if run := string(s.pod.UID) + s.sidecar.ID; s.state.run != run {
+	if run := string(s.pod.UID) + s.sidecar.Run.String(); s.state.run != run {
 		s.state = progress{run: run}
 		c.queue.Forget(t)
 	}

@@ -34,7 +34,8 @@ func ourKeys() signing.Ring { return ring }
 func podWith(sidecar policy.Sidecar) (*policy.Pod, policy.Container) {
 	proxy := policy.Container{Name: "proxy", Sidecar: &sidecar}
 	return &policy.Pod{
-		Namespace: "jobs", Name: "job", UID: "uid", IP: "127.0.0.1", Containers: []policy.Container{{Name: "main"}, proxy},
+		Namespace: "jobs", Name: "job", UID: "uid", IP: "127.0.0.1",
+		Annotations: &policy.Annotations{}, Containers: []policy.Container{{Name: "main"}, proxy},
 	}, proxy
 }
 

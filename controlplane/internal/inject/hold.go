@@ -60,7 +60,7 @@ func (p *plan) holdFor(sidecar *container) {
 	}
 	timeout := cmp.Or(p.HoldTimeout, DefaultHoldTimeout)
 	sidecar.readiness = launch.Readiness{
-		File: sharedPath(sidecar.Name + readySuffix), Probes: probes, Timeout: timeout, Restart: sidecar.Restart,
+		File: sharedPath(sidecar.Name + readySuffix), Probes: probes, Timeout: timeout, Restart: *sidecar.Restart,
 	}
 	for _, c := range p.containers {
 		if waits(c) && c.canWaitByItself() {

@@ -80,8 +80,8 @@ func (p *plan) dependents(sidecar *container) (dependents []restart.Dependent) {
 		if c.Stage() >= sidecar.Stage() {
 			continue
 		}
-		dependent := restart.Dependent{Name: c.Name, Policy: c.Restart, Sidecar: c.Sidecar != nil}
-		if p.summary.CanRestartAll || restartsUnseen(c.spec, c.Restart) {
+		dependent := restart.Dependent{Name: c.Name, Policy: *c.Restart, Sidecar: c.Sidecar != nil}
+		if p.summary.CanRestartAll || restartsUnseen(c.spec, *c.Restart) {
 			dependent.Policy = restart.Policy{Mode: restart.Always}
 		}
 		dependents = append(dependents, dependent)

@@ -23,7 +23,7 @@ import (
 func (r *Rescuer) addContainer(
 	ctx context.Context, pod *corev1.Pod, grace time.Duration, sidecar policy.Container,
 ) (func(*corev1.Pod) error, error) {
-	_, containerID, _ := strings.Cut(sidecar.ID, "://")
+	_, containerID, _ := strings.Cut(policy.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).ContainerID, "://")
 	config := launch.Rescue{ContainerID: containerID, Grace: grace}
 	if !pod.Spec.HostNetwork { // there, the URL could be another pod's
 		config.QuitURL = strings.ReplaceAll(sidecar.Sidecar.Profile.QuitURL, "$", "$$")

@@ -34,7 +34,7 @@ func awaitExit(
 		switch {
 		case now.Ended():
 			outcome = fmt.Sprintf("stopped with exit code %d", now.ExitCode)
-		case now.State != policy.Running || now.ID != sidecar.ID:
+		case now.State != policy.Running || now.Run != sidecar.Run:
 			outcome = restarted
 		case giveUp != nil:
 			return false, giveUp(current)

@@ -30,8 +30,9 @@ func MayStop(pod policy.Pod, force bool) error {
 		return fmt.Errorf("pod/%s has no sidecar that Lastcall can stop; unless it is native, name it in the annotation %s",
 			pod.Name, names.Sidecars)
 	}
-	pod.Annotations.Disabled, pod.Annotations.KeepOnFailure, pod.Annotations.Linger = false, false, 0
-	pod.Deleting, pod.Manager = false, nil
+	asked := *pod.Annotations
+	asked.Disabled, asked.KeepOnFailure, asked.Linger = false, false, 0
+	pod.Annotations, pod.Deleting, pod.Manager = &asked, false, nil
 	verdict := policy.Decide(&pod, time.Now())
 	if force || verdict.WorkloadHasEnded() || verdict.Reason == policy.Finished {
 		return nil

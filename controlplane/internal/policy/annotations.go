@@ -55,15 +55,21 @@ type Annotations struct {
 	Warnings []string
 }
 
+// noAnnotations is what most pods have, so they share it.
+var noAnnotations = Annotations{Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true, Method: MethodAuto}
+
 // readAnnotations never fails: a value that is unclear keeps its default and adds a warning.
-func (p *Pod) readAnnotations(defaults Defaults) Annotations {
-	a := Annotations{Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true, Method: MethodAuto}
+func (p *Pod) readAnnotations(defaults Defaults) *Annotations {
+	if len(p.written) == 0 && defaults.isZero() {
+		return &noAnnotations
+	}
+	a := noAnnotations
 	a.readAll("default", defaults.Cluster)
 	a.readAll("namespace annotation", defaults.Namespace)
 	a.readAll("annotation", p.written)
 	a.Disabled = a.Disabled || defaults.LeftOut
 	p.checkNames(&a)
-	return a
+	return &a
 }
 
 func (a *Annotations) readAll(source string, annotations map[string]string) {

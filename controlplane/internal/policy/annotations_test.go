@@ -12,7 +12,7 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-func settingsOf(pod *corev1.Pod) Annotations { return Summarize(pod, profiles).Annotations }
+func settingsOf(pod *corev1.Pod) *Annotations { return Summarize(pod, profiles).Annotations }
 
 func TestAnnotationsAsPeopleTypeThem(t *testing.T) {
 	s := settingsOf(newPod(done, container("a", nil), container("b", nil),

@@ -2,8 +2,11 @@ package policy
 
 import (
 	"cmp"
+	"hash/fnv"
 	"slices"
+	"strconv"
 	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -13,12 +16,13 @@ import (
 	"github.com/lastcall/lastcall/proto/restart"
 )
 
-// Pod is all that Lastcall needs of a pod. It is what the controller caches.
+// Pod is all that Lastcall needs of a pod. The controller caches one for each pod, so its size counts.
 type Pod struct {
 	Namespace, Name string
 	UID             types.UID
 	IP              string
-	Annotations     Annotations
+	// Annotations may be shared with other pods.
+	Annotations *Annotations
 	// Containers are spec.containers, in order. Init and ephemeral containers play no part.
 	Containers []Container
 	// Manager is set if the pod belongs to a tool that must not have it changed.
@@ -38,20 +42,34 @@ type Pod struct {
 
 // Container is a container's role and state.
 type Container struct {
-	Name    string
-	Restart restart.Policy
+	Name string
+	// Restart may be shared with other containers.
+	Restart *restart.Policy
 	// Sidecar is nil for the workload, and for a container that is Ignored: neither waited for nor stopped.
 	Sidecar *Sidecar
-	Ignored bool
 	// asSidecar is what Sidecar is if the settings make the container one.
 	asSidecar *Sidecar
 
-	// ID changes with each run.
-	ID         string
-	State      State
+	// Run changes with each run of the container.
+	Run RunID
+	// finishedAt is in Unix seconds, which is all the precision that the API has.
+	finishedAt int64
 	ExitCode   int32
-	FinishedAt time.Time
+	State      State
+	Ignored    bool
 }
+
+// RunID stands for a container's ID, in a tenth of the space. Every replica works out the same one.
+type RunID uint64
+
+// RunOf returns the RunID for a container's ID.
+func RunOf(containerID string) RunID {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(containerID)) // cannot fail
+	return RunID(hash.Sum64())
+}
+
+func (r RunID) String() string { return strconv.FormatUint(uint64(r), 16) }
 
 // State is what the kubelet last said of a container.
 type State uint8
@@ -75,7 +93,7 @@ func (c Container) IsWorkload() bool { return c.Sidecar == nil && !c.Ignored }
 // Summarize reduces a pod to what Decide reads. See WithDefaults for what its namespace adds.
 func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	summary := &Pod{
-		Namespace:        pod.Namespace,
+		Namespace:        intern(pod.Namespace),
 		Name:             pod.Name,
 		UID:              pod.UID,
 		IP:               pod.Status.PodIP,
@@ -92,7 +110,7 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		}),
 	}
 	observe := func(spec *corev1.Container, statuses []corev1.ContainerStatus) Container {
-		c := Container{Name: spec.Name, Restart: restartPolicy(pod, spec)}
+		c := Container{Name: intern(spec.Name), Restart: restartPolicy(pod, spec)}
 		c.readStatus(statuses)
 		summary.CanRestartAll = summary.CanRestartAll || c.Restart.CanRestartPod()
 		summary.RestartingAll = summary.RestartingAll || c.State == Exited && c.Restart.RestartsPod(c.ExitCode)
@@ -113,6 +131,9 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	return summary
 }
 
+// intern lets pods share a name that many of them have.
+func intern(name string) string { return unique.Make(name).Value() }
+
 // StatusOf returns the zero status for a container that has none yet.
 func StatusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerStatus {
 	for i := range statuses {
@@ -125,22 +146,32 @@ func StatusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerSt
 
 func (c *Container) readStatus(statuses []corev1.ContainerStatus) {
 	status := StatusOf(statuses, c.Name)
-	c.ID = status.ContainerID
+	c.Run = RunOf(status.ContainerID)
 	switch {
 	case status.State.Running != nil:
 		c.State = Running
 	case status.State.Terminated != nil:
-		c.State, c.ExitCode, c.FinishedAt = Exited, status.State.Terminated.ExitCode, status.State.Terminated.FinishedAt.Time
+		c.State, c.ExitCode, c.finishedAt = Exited, status.State.Terminated.ExitCode, status.State.Terminated.FinishedAt.Unix()
 	case status.LastTerminationState.Terminated != nil:
 		c.State = BackingOff
 	}
 }
 
-func restartPolicy(pod *corev1.Pod, container *corev1.Container) restart.Policy {
-	policy := restart.Policy{Mode: cmp.Or(string(pod.Spec.RestartPolicy), restart.Always)}
+// plainPolicies have no rules. Nearly every container has one of them, so they are shared.
+var plainPolicies = map[string]*restart.Policy{
+	restart.Never:     {Mode: restart.Never},
+	restart.OnFailure: {Mode: restart.OnFailure},
+}
+
+func restartPolicy(pod *corev1.Pod, container *corev1.Container) *restart.Policy {
+	mode := cmp.Or(string(pod.Spec.RestartPolicy), restart.Always)
 	if container.RestartPolicy != nil {
-		policy.Mode = string(*container.RestartPolicy)
+		mode = string(*container.RestartPolicy)
 	}
+	if plain := plainPolicies[mode]; plain != nil && len(container.RestartPolicyRules) == 0 {
+		return plain
+	}
+	policy := &restart.Policy{Mode: mode}
 	for _, rule := range container.RestartPolicyRules {
 		// An action that we do not know is taken for the widest one.
 		converted := restart.Rule{WholePod: rule.Action != corev1.ContainerRestartRuleActionRestart}

@@ -31,7 +31,7 @@ func (p *Pod) Asks(key string) bool {
 func (p *Pod) assignRoles(defaults Defaults) {
 	p.Annotations = p.readAnnotations(defaults)
 	for i := range p.Containers {
-		p.Containers[i].assignRole(&p.Annotations)
+		p.Containers[i].assignRole(p.Annotations)
 	}
 }
 

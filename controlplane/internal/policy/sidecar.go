@@ -33,10 +33,10 @@ type Sidecar struct {
 	// Selected is set if the profile makes the container a sidecar, and does not only describe its image.
 	Selected bool
 	Initd    Initd
-	// Port is 0 if initd chooses its own, from FirstPort on.
-	Port, FirstPort int
 	// ReadsAnnotations is set if the container mounts the pod's annotations.
 	ReadsAnnotations bool
+	// Port is 0 if initd chooses its own, from FirstPort on.
+	Port, FirstPort int
 }
 
 // Ports lists where the sidecar's initd may be listening.

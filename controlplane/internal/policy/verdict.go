@@ -96,8 +96,8 @@ func Decide(pod *Pod, now time.Time) Verdict {
 // Due is when the sidecars should stop, given that the workload has ended.
 func (p *Pod) Due() (due time.Time) {
 	for _, c := range p.Workload() {
-		if c.FinishedAt.After(due) {
-			due = c.FinishedAt
+		if finished := time.Unix(c.finishedAt, 0); c.State == Exited && finished.After(due) {
+			due = finished
 		}
 	}
 	if linger := p.Annotations.Linger; linger > 0 {

@@ -1,0 +1,73 @@
+package controller
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// entry is what the cache holds in place of a pod. It never changes.
+type entry struct {
+	pod             *policy.Pod
+	resourceVersion string
+	// notes is nil until they have been worked out.
+	notes *notes
+}
+
+func (e *entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (e *entry) DeepCopyObject() runtime.Object   { return e }
+
+// GetObjectMeta builds the metadata on demand, since holding it would double the entry's size.
+func (e *entry) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID, ResourceVersion: e.resourceVersion}
+}
+
+// notes are what the webhook had to say of a pod, and what keeps it from starting.
+type notes struct{ admission, start []inject.Note }
+
+// noNotes is what most pods have, so they share it.
+var noNotes notes
+
+func (n *notes) all() []inject.Note {
+	if n == nil {
+		return nil
+	}
+	return slices.Concat(n.admission, n.start)
+}
+
+func (c *Controller) summarize(pod *corev1.Pod) *entry {
+	before := c.scopes.pod(cache.MetaObjectToName(pod))
+	if before != nil && before.pod.UID != pod.UID {
+		before = nil
+	}
+	// After a lost watch every pod is listed again. New entries for them all would double the cache.
+	if before != nil && pod.ResourceVersion != "" && before.resourceVersion == pod.ResourceVersion {
+		return before
+	}
+	return &entry{pod: policy.Summarize(pod, c.Profiles), resourceVersion: pod.ResourceVersion, notes: c.notesOn(pod, before)}
+}
+
+// notesOn plans each pod's injection only once, since its spec does not change.
+func (c *Controller) notesOn(pod *corev1.Pod, before *entry) *notes {
+	defaults, inScope := c.defaultsIn(pod.Namespace)
+	if !inScope || c.Notes == nil {
+		return nil
+	}
+	found := notes{start: inject.StartNotes(pod)}
+	if before != nil && before.notes != nil {
+		found.admission = before.notes.admission
+	} else {
+		found.admission = c.Notes(pod, defaults)
+	}
+	if len(found.admission)+len(found.start) == 0 {
+		return &noNotes
+	}
+	return &found
+}
