@@ -2,6 +2,8 @@ package launch
 
 import (
 	"reflect"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -129,4 +131,30 @@ func TestSignalsAreReadAsRuntimesReadThem(t *testing.T) {
 			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
 		}
 	}
+}
+
+// Each line of the input is a word of the command line. The last is also the value of every variable.
+func FuzzCommandLine(f *testing.F) {
+	f.Add("--grace=5s\n--port\n4290\n--stop-signal=QUIT\n--quit-url=http://localhost:1/q\n--\nproxy\n")
+	f.Add("--tombstone=/a/main\n--ready-url=tcp://pod-ip:2\n--\nwork\n1")
+	f.Add("--shutdown\n-b\n1s\n--timeout=2m\nwork\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		args := strings.Split(text, "\n")
+		getenv := func(string) string { return args[len(args)-1] }
+		_, _, _, _ = ParseAwait(args, getenv)
+		_, _, _, _ = ParseLinkerdAwait(args, getenv)
+		_, _ = ParsePreStop(args)
+		_, _ = ParseRescue(args)
+		_, _ = ParseInstall(args)
+		ReadSidecar(args, getenv)
+
+		parsed, _, err := ParseSidecar(args, getenv)
+		if err != nil {
+			return
+		}
+		again, problems, err := ParseSidecar(parsed.Args(), noVariables)
+		if err != nil || len(problems) > 0 || !slices.Equal(again.Args(), parsed.Args()) {
+			t.Fatalf("%q came back as %q: %v %v", parsed.Args(), again.Args(), problems, err)
+		}
+	})
 }

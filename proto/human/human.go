@@ -55,8 +55,13 @@ func Port(text string) (int, error) {
 }
 
 // List splits text at commas and white space, and drops empty items.
-func List(text string) []string {
-	return strings.FieldsFunc(trim(text), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+func List(text string) (items []string) {
+	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		if item := trim(field); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
 }
 
 // Quote makes text safe and short enough for a log line, an Event or a terminal.

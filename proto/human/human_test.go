@@ -40,8 +40,10 @@ func TestDuration(t *testing.T) {
 }
 
 func TestList(t *testing.T) {
-	if got := List(" a, b ,\nc,"); !slices.Equal(got, []string{"a", "b", "c"}) {
-		t.Errorf("got %q", got)
+	for _, text := range []string{" a, b ,\nc,", `"a,b,c"`, `"a", "b", 'c', ""`} {
+		if got := List(text); !slices.Equal(got, []string{"a", "b", "c"}) {
+			t.Errorf("%s: got %q", text, got)
+		}
 	}
 }
 

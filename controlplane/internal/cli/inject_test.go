@@ -147,3 +147,23 @@ func TestInjectSaysWhatItChoseAndWhatIsMisplaced(t *testing.T) {
 		}
 	}
 }
+
+func FuzzInject(f *testing.F) {
+	asJSON, _ := yaml.YAMLToJSON([]byte(job))
+	f.Add(job + "---\n" + service)
+	f.Add("kind: List\nitems:\n" + item("", job) + item("", service))
+	f.Add("kind: List\nitems:\n- &a {kind: Pod, spec: " + podSpec + "}\n- *a\n")
+	f.Add(`{"kind": "List", "items": [` + string(asJSON) + "]}")
+	f.Fuzz(func(t *testing.T, input string) {
+		code, once, stderr := runInject(t, input)
+		if code != 0 {
+			if once != "" || stderr == "" {
+				t.Fatalf("a failure printed %q, and %q as its cause", once, stderr)
+			}
+			return
+		}
+		if code, _, stderr := runInject(t, once); code != 0 {
+			t.Fatalf("it cannot read its own output: %s\n%s", stderr, once)
+		}
+	})
+}

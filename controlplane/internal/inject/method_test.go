@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -232,11 +231,5 @@ func TestReasonsForAMethodAreDocumented(t *testing.T) {
 	for _, match := range regexp.MustCompile(`ChoiceReason = "(\w+)"`).FindAllSubmatch(must(os.ReadFile("method.go")), -1) {
 		reasons = append(reasons, string(match[1]))
 	}
-	var documented []string
-	for _, row := range doctable.Rows(t, "own-sidecar.md", "The two methods") {
-		if name := row[0][0]; unicode.IsUpper(rune(name[0])) {
-			documented = append(documented, name)
-		}
-	}
-	doctable.Same(t, documented, reasons)
+	doctable.Check(t, "methods.md", "Why a pod got its method", reasons)
 }

@@ -1,6 +1,7 @@
 package signing
 
 import (
+	"bytes"
 	"slices"
 	"testing"
 
@@ -32,4 +33,20 @@ func TestRing(t *testing.T) {
 	if _, err := ring[:1].Retire(ring.Public()[0].ID()); err == nil {
 		t.Error("retired the only key")
 	}
+}
+
+func FuzzDecodeRing(f *testing.F) {
+	ring, _ := Ring{}.Rotate()
+	f.Add(ring.Encode())
+	f.Add(slices.Concat(ring.Encode(), []byte("a comment\r\n"), ring.Encode()))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		ring, err := DecodeRing(data)
+		if err != nil {
+			return
+		}
+		again, err := DecodeRing(ring.Encode())
+		if err != nil || !slices.Equal(again.Public(), ring.Public()) || len(ring) < bytes.Count(data, []byte("-----BEGIN")) {
+			t.Fatalf("a key was lost: %v", err)
+		}
+	})
 }

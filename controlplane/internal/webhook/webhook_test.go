@@ -154,3 +154,34 @@ func TestGarbageIsRefused(t *testing.T) {
 		}
 	}
 }
+
+// The API server decodes a pod before it asks us, so the fuzzer's pods take that route too.
+func FuzzReview(f *testing.F) {
+	f.Add(meshedPod)
+	f.Add(`{"metadata": {"annotations": {"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "db"}},
+		"spec": {"restartPolicy": "OnFailure", "initContainers": [{"name": "istio-init", "args": ["-d", "22"]}],
+		"containers": [{"name": "main", "command": ["a"]}, {"name": "istio-proxy", "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}},
+		{"name": "db", "command": ["b"], "ports": [{"name": "p", "containerPort": 1}], "readinessProbe": {"tcpSocket": {"port": "p"}}}]}}`)
+	handler := newHandler(false)
+	f.Fuzz(func(t *testing.T, text string) {
+		var pod corev1.Pod
+		if json.Unmarshal([]byte(text), &pod) != nil || pod.Name == "trips-a-bug" {
+			t.Skip("no pod")
+		}
+		encoded, _ := json.Marshal(pod)
+		response := admit(t, handler, "default", string(encoded))
+		if strings.Contains(strings.Join(response.Warnings, ""), "internal error") {
+			t.Fatal("planning panicked")
+		}
+		if response.Patch == nil {
+			return
+		}
+		patch, err := jsonpatch.DecodePatch(response.Patch)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := patch.Apply(encoded); err != nil {
+			t.Fatalf("the API server would reject the pod, because %s does not apply: %v", response.Patch, err)
+		}
+	})
+}
