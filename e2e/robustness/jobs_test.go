@@ -74,12 +74,12 @@ func (g generator) job(number int, fault JobFault, fromRelease bool) job {
 	}
 	// A swapped image is neither held nor supervised.
 	needsInjection := fault == DeleteInHold || fault == CrashSidecar || fault == KillSandbox
-	switch {
-	case g.oneIn(4):
+	switch g.IntN(5) { // the other two are injected as by default
+	case 0:
 		j.FastPath = true
-	case g.oneIn(4):
+	case 1:
 		j.native = !fromRelease
-	case g.oneIn(2):
+	case 2:
 		j.Swapped = j.mesh == pods.Istio && !needsInjection
 	}
 

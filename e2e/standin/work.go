@@ -103,10 +103,7 @@ func work(args []string) {
 	early := *firstRun != "" && countRun() <= *failures
 	switch {
 	case *oom, early && *firstRun == "oom":
-		var allocated [][]byte
-		for {
-			allocated = append(allocated, bytes.Repeat([]byte{1}, 1<<20))
-		}
+		runOutOfMemory()
 	case early && *firstRun == "hang":
 		time.Sleep(time.Hour)
 	case early:
@@ -159,4 +156,13 @@ func countRun() int {
 	runs, _ := os.ReadFile(path)
 	check(os.WriteFile(path, append(runs, '.'), 0o600))
 	return len(runs) + 1
+}
+
+// allocated is global, so that the garbage collector can free none of it.
+var allocated [][]byte
+
+func runOutOfMemory() {
+	for {
+		allocated = append(allocated, bytes.Repeat([]byte{1}, 1<<20))
+	}
 }
