@@ -86,13 +86,14 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 		optIn(s)
 		s.job("job", options...)
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "tombstones", `"grace":"7s"`, `["$(LITERAL)"]`)
-		s.lastcall("check").succeeds()
+		contains(s.T, s.lastcall("check", "--pull").succeeds(), "can run "+host+"/lastcall:dev")
 	})
 
 	unmeshed.scenario(t, "a namespace that cannot pull our image is told why", func(s *scenario) {
 		optIn(s)
 		pod := s.pod("pod", pods.Work("main", ""), helper(""))
 		contains(s.T, s.event(pod, "CannotPullInitd").Message, host+"/lastcall:dev", "webhook.imagePullSecrets")
+		s.lastcall("check", "--pull").fails(3, "failed").printed("FAIL  image pull", "cannot pull "+host)
 	})
 
 	unmeshed.scenario(t, "an annotation on the Job itself gets a warning", func(s *scenario) {

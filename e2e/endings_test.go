@@ -16,25 +16,47 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// endings are the scenarios that hold on every route.
-func endings(t *testing.T, r route) {
-	proxy := r.mesh.Proxy()
-
-	r.scenario(t, "exit 0 completes the Job", func(s *scenario) {
+// basicEndings also hold for native sidecars, with which the README compares Lastcall.
+func basicEndings(t *testing.T, play func(*testing.T, string, func(*scenario))) {
+	play(t, "exit 0 completes the Job", func(s *scenario) {
 		s.job("job", s.work("main", "-for=1s"))
 		s.succeeds("job")
 		s.kubectl("wait", "job/job", "--for=condition=Complete")
 	})
 
-	r.scenario(t, "exit 3 fails the pod with that code", func(s *scenario) {
+	play(t, "exit 3 fails the pod with that code", func(s *scenario) {
 		s.job("job", s.work("main", "-exit=3"))
 		s.ends("job", corev1.PodFailed, codes{"main": 3})
 	})
 
-	r.scenario(t, "an OOM kill fails the pod with its code", func(s *scenario) {
+	play(t, "an OOM kill fails the pod with its code", func(s *scenario) {
 		s.job("job", s.work("main", "-oom"))
 		s.ends("job", corev1.PodFailed, codes{"main": 137})
 	})
+
+	for _, firstRun := range []string{"fail", "oom"} {
+		play(t, "a retry has its proxy after "+firstRun, func(s *scenario) {
+			s.job("job", pods.OnFailure, s.work("main", "-for=1s -first-run="+firstRun))
+			pod := s.succeeds("job")
+			main, proxy := pods.Status(pod, "main").RestartCount, pods.Status(pod, s.mesh.Proxy()).RestartCount
+			if main != 1 || proxy != 0 {
+				s.Errorf("the workload restarted %d times and the proxy %d; want 1 and 0", main, proxy)
+			}
+		})
+	}
+
+	play(t, "the proxy outlives the later of two containers", func(s *scenario) {
+		s.job("job", s.work("early", ""), s.work("late", "-until-released -for=2s"))
+		s.exited("job", "early")
+		s.release("job")
+		s.succeeds("job")
+	})
+}
+
+// endings are the scenarios that hold on every route.
+func endings(t *testing.T, r route) {
+	proxy := r.mesh.Proxy()
+	basicEndings(t, r.scenario)
 
 	r.scenario(t, "a bare pod ends", func(s *scenario) {
 		s.pod("bare", s.work("main", ""))
@@ -54,23 +76,6 @@ func endings(t *testing.T, r route) {
 		s.kubectl("patch", "cronjob", cronJob.Name, "--subresource=status", "--type=merge", "-p",
 			`{"status": {"lastScheduleTime": "`+time.Now().Add(-2*time.Minute).UTC().Format(time.RFC3339)+`"}}`)
 		s.succeeds("cron")
-	})
-
-	for _, firstRun := range []string{"fail", "oom"} {
-		r.scenario(t, "a retry has its proxy after "+firstRun, func(s *scenario) {
-			s.job("job", pods.OnFailure, s.work("main", "-for=1s -first-run="+firstRun))
-			pod := s.succeeds("job")
-			if main, proxy := pods.Status(pod, "main").RestartCount, pods.Status(pod, proxy).RestartCount; main != 1 || proxy != 0 {
-				s.Errorf("the workload restarted %d times and the proxy %d; want 1 and 0", main, proxy)
-			}
-		})
-	}
-
-	r.scenario(t, "the proxy outlives the later of two containers", func(s *scenario) {
-		s.job("job", s.work("early", ""), s.work("late", "-until-released -for=2s"))
-		s.exited("job", "early")
-		s.release("job")
-		s.succeeds("job")
 	})
 
 	r.scenario(t, "a proxy that exits 143 does not fail the pod", func(s *scenario) {

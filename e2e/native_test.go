@@ -23,6 +23,10 @@ func (r route) eachMethod(t *testing.T, name string, test func(*scenario)) {
 // Its workload is the containers whose names start with "main".
 func (r route) likeNative(t *testing.T, name string, test func(*scenario)) {
 	r.eachMethod(t, name, test)
+	r.nativeByHand(t, name, test)
+}
+
+func (r route) nativeByHand(t *testing.T, name string, test func(*scenario)) {
 	r.byHand = true
 	r.natively(t, name+" (native by hand)", test)
 }

@@ -35,6 +35,7 @@ func TestSupervision(t *testing.T) {
 	install(t, "profiles[0].name=quitter", "profiles[0].containers={quitter}", "profiles[0].stopSignal=QUIT")
 	must(t, kube.Wrap(pods.QuitImage, wrappedQuitImage))
 	t.Run("scenarios", func(t *testing.T) {
+		basicEndings(t, injectedIstio.nativeByHand)
 		crashes(t)
 		kubeletSignals(t)
 		cutShort(t)
