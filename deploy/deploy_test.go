@@ -50,8 +50,8 @@ func TestRBACIsWhatTheSecurityPageLists(t *testing.T) {
 
 	var listed []string
 	for _, row := range doctable.Rows(t, "security.md", "Permissions") {
-		for _, verb := range row[1] {
-			listed = append(listed, strings.Join(slices.Concat([]string{row[2][0], verb}, row[0]), " "))
+		for _, verb := range row[1].Names() {
+			listed = append(listed, strings.Join(slices.Concat([]string{row[2].Names()[0], verb}, row[0].Names()), " "))
 		}
 	}
 	doctable.Same(t, listed, granted)
@@ -59,22 +59,32 @@ func TestRBACIsWhatTheSecurityPageLists(t *testing.T) {
 
 type schema struct{ Properties map[string]schema }
 
-func (s schema) leaves(prefix string) (paths []string) {
+// addDefaults adds each leaf of the schema, with what values holds for it.
+func (s schema) addDefaults(t *testing.T, defaults doctable.Defaults, prefix string, values json.RawMessage) {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(values, &fields); err != nil {
+		t.Fatalf("%s: %v", prefix, err)
+	}
 	for name, property := range s.Properties {
 		if len(property.Properties) > 0 {
-			paths = append(paths, property.leaves(prefix+name+".")...)
+			property.addDefaults(t, defaults, prefix+name+".", fields[name])
 		} else if name != "global" { // Helm adds it to a subchart
-			paths = append(paths, prefix+name)
+			defaults[prefix+name] = string(fields[name])
 		}
 	}
-	return paths
 }
 
 // The schema refuses unknown keys, so `helm lint` holds values.yaml to it in turn.
 func TestChartValuesAreDocumented(t *testing.T) {
-	var values schema
-	if err := json.Unmarshal(read(t, "chart/values.schema.json"), &values); err != nil {
+	var root schema
+	if err := json.Unmarshal(read(t, "chart/values.schema.json"), &root); err != nil {
 		t.Fatal(err)
 	}
-	doctable.Check(t, "configuration.md", "Chart values", values.leaves(""))
+	values, err := yaml.YAMLToJSON(read(t, "chart/values.yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defaults := doctable.Defaults{}
+	root.addDefaults(t, defaults, "", values)
+	doctable.CheckDefaults(t, "configuration.md", "Chart values", defaults)
 }

@@ -177,6 +177,6 @@ func TestFlagsAreDocumented(t *testing.T) {
 	for heading, args := range map[string][]string{"initd": {"--help"}, "initd await": {"await", "--help"}} {
 		help, err := exec.Command(program("initd"), args...).Output()
 		check(err)
-		doctable.Check(t, "configuration.md", heading, doctable.Flags(string(help)))
+		doctable.CheckDefaults(t, "configuration.md", heading, doctable.Flags(string(help)))
 	}
 }

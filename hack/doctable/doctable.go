@@ -12,15 +12,21 @@ import (
 
 var codeSpan = regexp.MustCompile("`([^`]+)`")
 
-// Rows returns the code spans in each cell of the tables under a heading of a page.
-func Rows(t *testing.T, page, heading string) (rows [][][]string) {
-	t.Helper()
-	dir, _ := os.Getwd()
-	text, err := os.ReadFile(filepath.Join(dir, "docs", page))
-	for ; err != nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		text, err = os.ReadFile(filepath.Join(filepath.Dir(dir), "docs", page))
+// Cell is the text of one cell.
+type Cell string
+
+// Names returns the cell's code spans.
+func (c Cell) Names() (names []string) {
+	for _, match := range codeSpan.FindAllStringSubmatch(string(c), -1) {
+		names = append(names, match[1])
 	}
-	_, section, found := strings.Cut(string(text), "# "+heading+"\n")
+	return names
+}
+
+// Rows returns the rows that start with a code span, in the tables under a heading of a page.
+func Rows(t *testing.T, page, heading string) (rows [][]Cell) {
+	t.Helper()
+	_, section, found := strings.Cut(readPage(t, page), "# "+heading+"\n")
 	if !found {
 		t.Fatalf("docs/%s has no heading %q", page, heading)
 	}
@@ -29,17 +35,25 @@ func Rows(t *testing.T, page, heading string) (rows [][][]string) {
 		if !strings.HasPrefix(line, "| `") {
 			continue
 		}
-		var row [][]string
+		var row []Cell
 		for _, cell := range strings.Split(line, "|")[1:] {
-			var spans []string
-			for _, match := range codeSpan.FindAllStringSubmatch(cell, -1) {
-				spans = append(spans, match[1])
-			}
-			row = append(row, spans)
+			row = append(row, Cell(strings.TrimSpace(cell)))
 		}
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+// readPage looks upwards from the directory of the package under test.
+func readPage(t *testing.T, page string) string {
+	t.Helper()
+	for dir, _ := os.Getwd(); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if text, err := os.ReadFile(filepath.Join(dir, "docs", page)); err == nil {
+			return string(text)
+		}
+	}
+	t.Fatalf("there is no docs/%s", page)
+	return ""
 }
 
 // Check fails unless the first column under a heading names exactly what the code has.
@@ -47,7 +61,7 @@ func Check(t *testing.T, page, heading string, inCode []string) {
 	t.Helper()
 	var documented []string
 	for _, row := range Rows(t, page, heading) {
-		documented = append(documented, row[0]...)
+		documented = append(documented, row[0].Names()...)
 	}
 	Same(t, documented, inCode)
 }
@@ -65,12 +79,4 @@ func Same(t *testing.T, documented, inCode []string) {
 			t.Errorf("%s is documented, but does not exist", name)
 		}
 	}
-}
-
-// Flags returns the flags that a help text lists, long and short.
-func Flags(help string) (flags []string) {
-	for _, match := range regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)`).FindAllStringSubmatch(help, -1) {
-		flags = append(flags, slices.DeleteFunc(match[1:], func(flag string) bool { return flag == "" })...)
-	}
-	return flags
 }

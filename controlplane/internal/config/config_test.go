@@ -19,7 +19,7 @@ func TestABadFlagIsNamed(t *testing.T) {
 }
 
 func TestFlagsAreDocumented(t *testing.T) {
-	doctable.Check(t, "configuration.md", "controlplane", doctable.Flags(new(Config).Flags().FlagUsages()))
+	doctable.CheckDefaults(t, "configuration.md", "controlplane", doctable.Flags(new(Config).Flags().FlagUsages()))
 }
 
 func TestWhenSidecarsMayBeNative(t *testing.T) {

@@ -1,7 +1,13 @@
 package policy
 
 import (
+	"cmp"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -55,7 +61,46 @@ func TestWarningsNameTheCause(t *testing.T) {
 }
 
 func TestAnnotationsAreDocumented(t *testing.T) {
-	doctable.Check(t, "configuration.md", "Pod annotations", knownKeys)
+	a := Summarize(newPod(container("main", running), proxy), profiles).Annotations
+	defaults := doctable.Defaults{}
+	for _, key := range knownKeys {
+		defaults[key] = ""
+	}
+	maps.Copy(defaults, doctable.Defaults{
+		names.Enabled:         strconv.FormatBool(!a.Disabled),
+		names.Method:          string(a.Method),
+		names.Grace:           a.Grace.String(),
+		names.Linger:          a.Linger.String(),
+		names.KeepOnFailure:   strconv.FormatBool(a.KeepOnFailure),
+		names.WrapWorkload:    strconv.FormatBool(a.WrapWorkload),
+		names.RestartSidecars: strconv.FormatBool(a.RestartSidecars),
+		names.OrderShutdown:   strconv.FormatBool(a.OrderShutdown),
+		names.Port:            strconv.Itoa(cmp.Or(a.Port, names.FirstPort)),
+	})
+	doctable.CheckDefaults(t, "configuration.md", "Pod annotations", defaults)
+}
+
+func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
+	pages, _ := filepath.Glob("../../../docs/*.md")
+	example := regexp.MustCompile(`(?m)^ +(lastcall\.dev/\S+): (.*)`)
+	var shown []string
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range example.FindAllStringSubmatch(string(text), -1) {
+			key, value := match[1], strings.Trim(match[2], `"`)
+			if err := new(Annotations).read(key, value); err != nil {
+				t.Errorf("%s: %s: %v", page, key, err)
+			}
+			if strings.HasPrefix(key, names.CommandPrefix) {
+				key = names.CommandPrefix + "<container>"
+			}
+			shown = append(shown, key)
+		}
+	}
+	doctable.Same(t, shown, knownKeys)
 }
 
 func FuzzAnnotations(f *testing.F) {
