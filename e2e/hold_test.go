@@ -192,16 +192,20 @@ func (s *scenario) holdTimesOut() {
 	}
 }
 
-func holdAcrossAKubeletRestart(t *testing.T) {
-	node := os.Getenv("E2E_NODE")
-	if node == "" {
+func needsOurKubelet(t *testing.T) {
+	t.Helper()
+	if os.Getenv("E2E_NODE") == "" {
 		t.Skip("only our own node's kubelet can be restarted")
 	}
+}
+
+func holdAcrossAKubeletRestart(t *testing.T) {
+	needsOurKubelet(t)
 	s := injectedIstio.newScenario(t)
 	s.podAndTwin("pod", s.work("main", ""), readyOnRelease)
 	s.running("pod")
 	s.exited(twinOf("pod"), "main")
-	run(t, node, "restart", "kubelet")
+	run(t, os.Getenv("E2E_NODE"), "restart", "kubelet")
 	// A pod that comes later shows that the new kubelet is at work.
 	s.pod("later", pods.Work("main", ""), pods.Annotate(pods.Unmeshed, "true"))
 	s.succeeds("later")

@@ -4,11 +4,13 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
@@ -26,6 +28,7 @@ func TestMethods(t *testing.T) {
 		unknownEntrypoints(t)
 		oldWebhooks(t)
 	})
+	t.Run("a native pod ends though the kubelet restarts while it stops the sidecar", nativeStopAcrossAKubeletRestart)
 }
 
 func unknownEntrypoints(t *testing.T) {
@@ -104,4 +107,32 @@ func oldWebhooks(t *testing.T) {
 		s.lastcall("check").fails(3, "1 check failed").printed("loses its restartPolicy", "nativeSidecars to false")
 		contains(s.T, s.event(s.pod("pod", pods.Work("main", ""), helper("")), "NotWrapped").Message, "removed its restartPolicy")
 	})
+}
+
+// The new kubelet runs the startup probe again, which a sidecar that is stopping never passes.
+func nativeStopAcrossAKubeletRestart(t *testing.T) {
+	needsNative(t)
+	needsOurKubelet(t)
+	s := injectedIstio.newScenario(t)
+	options := []pods.Option{s.work("main", ""), pods.Proxy("-on-term=ignore"), pods.Annotate(names.Method, "native")}
+	admitted, err := kube.Admit(t.Context(), s.namespace, s.spec("pod", options...))
+	must(t, err)
+	proxy := &admitted.Spec.InitContainers[len(admitted.Spec.InitContainers)-1]
+	if seconds := proxy.StartupProbe.FailureThreshold * proxy.StartupProbe.PeriodSeconds; seconds > 600 {
+		t.Fatalf("the pod would hang for %d s", seconds)
+	}
+
+	// The same pod, with a probe that gives up sooner. The webhook leaves it alone, since its sidecar is native already.
+	proxy.StartupProbe.FailureThreshold, proxy.StartupProbe.TerminationGracePeriodSeconds = 3, new(int64(1))
+	admitted.Spec.TerminationGracePeriodSeconds = new(int64(5))
+	delete(admitted.Annotations, names.Injected)
+	admitted.ObjectMeta = metav1.ObjectMeta{Name: "pod", Labels: admitted.Labels, Annotations: admitted.Annotations}
+	pod, err := kube.CoreV1().Pods(s.namespace).Create(t.Context(), admitted, metav1.CreateOptions{})
+	must(t, err)
+	must(t, cluster.Eventually(func() error {
+		log, _ := kube.CoreV1().Pods(s.namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: proxy.Name}).DoRaw(t.Context())
+		return has(string(log), "got SIGTERM")
+	}))
+	run(t, os.Getenv("E2E_NODE"), "restart", "kubelet")
+	s.succeeds("pod")
 }

@@ -25,6 +25,8 @@ const (
 	concurrentJobs = 14
 	// jobTimeout is when a Job counts as stuck. Kubernetes' own back-offs add up under these faults.
 	jobTimeout = 6 * time.Minute
+	// probeTimeout covers the startup probe of a native sidecar, which starts counting again with each kubelet.
+	probeTimeout = 12 * time.Minute
 )
 
 // run creates Jobs, gives each its fault, and waits for it. It judges nothing.
@@ -93,7 +95,7 @@ func (r *run) runOne(j job) {
 	}
 	if ctx.Err() != nil {
 		state, _ := cluster.Run(nil, "kubectl", "-n", namespace, "describe", "jobs,pods", "-l", "job-name="+j.Name)
-		r.Logf("%s is stuck:\n%s", j.Name, state)
+		r.Logf("%s has run out of time:\n%s", j.Name, state)
 		return
 	}
 
@@ -103,6 +105,20 @@ func (r *run) runOne(j job) {
 	persist(ctx, func() error {
 		return jobs.Delete(ctx, j.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 	})
+}
+
+// awaitStartupProbes gives more time, once the faults are over, to pods that docs/methods.md says may need it.
+// They have no initd, so the time can hide no fault of the controlplane's. It returns their Jobs.
+func (r *run) awaitStartupProbes(jobs []job) (late []string) {
+	ctx, cancel := context.WithTimeout(r.Context(), probeTimeout)
+	defer cancel()
+	for _, j := range jobs {
+		if version, _ := r.latestOf(j.Name); !version.Over() && len(version.with(NativeSidecar)) > 0 {
+			late = append(late, j.Name)
+			r.await(ctx, j, func(podVersion) bool { return false })
+		}
+	}
+	return late
 }
 
 func (r *run) awaitUpgrade(ctx context.Context, j job) {

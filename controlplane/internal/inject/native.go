@@ -1,7 +1,6 @@
 package inject
 
 import (
-	"math"
 	"net/url"
 	"slices"
 	"strconv"
@@ -13,6 +12,10 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/stoporder"
 )
+
+// startupProbeSeconds is long, because the kubelet then restarts a sidecar that may only be slow. But it must end.
+// A kubelet that restarts while it stops a sidecar runs the probe again, and does not end the pod until that has passed.
+const startupProbeSeconds = 600
 
 // makeNative moves the sidecars behind the pod's own init containers. The kubelet starts them in
 // that order and stops them in the reverse, so the proxies go first.
@@ -59,10 +62,9 @@ func (p *plan) addStartupProbe(sidecar *container) {
 		}
 		return
 	}
-	// It never gives up, since the kubelet would then kill a sidecar that is only slow.
 	sidecar.spec.StartupProbe = &corev1.Probe{
 		ProbeHandler: probe.ProbeHandler, TimeoutSeconds: max(1, probe.TimeoutSeconds),
-		PeriodSeconds: 1, SuccessThreshold: 1, FailureThreshold: math.MaxInt32,
+		PeriodSeconds: 1, SuccessThreshold: 1, FailureThreshold: startupProbeSeconds,
 	}
 	p.record.StartupProbes = append(p.record.StartupProbes, sidecar.Name)
 }
