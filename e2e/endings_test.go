@@ -46,8 +46,8 @@ func basicEndings(t *testing.T, play func(*testing.T, string, func(*scenario))) 
 	}
 
 	play(t, "the proxy outlives the later of two containers", func(s *scenario) {
-		s.job("job", s.work("early", ""), s.work("late", "-until-released -for=2s"))
-		s.exited("job", "early")
+		s.job("job", s.work("main-early", ""), s.work("main-late", "-until-released -for=2s"))
+		s.exited("job", "main-early")
 		s.release("job")
 		s.succeeds("job")
 	})

@@ -118,7 +118,7 @@ func TestJobsUnderFaults(t *testing.T) {
 	oldJobs.Wait()
 	stopFaults()
 	faults.Wait()
-	late := r.awaitStartupProbes(later)
+	r.awaitLate()
 
 	history.Observations = r.all()
 	encoded, _ := json.Marshal(history)
@@ -126,7 +126,7 @@ func TestJobsUnderFaults(t *testing.T) {
 	t.Logf("%d Jobs in %s, %d of them started under the last release",
 		len(history.Plans), time.Since(start).Round(time.Second), len(fromRelease))
 	reportMix(t, history)
-	t.Logf("%d pods with native sidecars had not ended when the faults did: %q", len(late), late)
+	t.Logf("%d pods with native sidecars took longer than %s", len(r.late), jobTimeout)
 	reportFindings(t, Check(history))
 }
 

@@ -25,7 +25,7 @@ const (
 	concurrentJobs = 14
 	// jobTimeout is when a Job counts as stuck. Kubernetes' own back-offs add up under these faults.
 	jobTimeout = 6 * time.Minute
-	// probeTimeout covers the startup probe of a native sidecar, which starts counting again with each kubelet.
+	// probeTimeout covers the startup probe of a native sidecar. docs/methods.md says when a pod must wait that out.
 	probeTimeout = 12 * time.Minute
 )
 
@@ -40,6 +40,10 @@ type run struct {
 	// The Jobs of the last release report to atWork, and are released when upgrading is closed.
 	atWork    sync.WaitGroup
 	upgrading chan struct{}
+
+	// late are the Jobs with native sidecars that ran out of time.
+	lateMu sync.Mutex
+	late   []job
 }
 
 func newRun(t *testing.T) *run {
@@ -94,8 +98,7 @@ func (r *run) runOne(j job) {
 		r.await(ctx, j, func(v podVersion) bool { return r.giveUpOn != nil && r.giveUpOn(v.Observation) })
 	}
 	if ctx.Err() != nil {
-		state, _ := cluster.Run(nil, "kubectl", "-n", namespace, "describe", "jobs,pods", "-l", "job-name="+j.Name)
-		r.Logf("%s has run out of time:\n%s", j.Name, state)
+		r.ranOutOfTime(j)
 		return
 	}
 
@@ -107,18 +110,29 @@ func (r *run) runOne(j job) {
 	})
 }
 
-// awaitStartupProbes gives more time, once the faults are over, to pods that docs/methods.md says may need it.
-// They have no initd, so the time can hide no fault of the controlplane's. It returns their Jobs.
-func (r *run) awaitStartupProbes(jobs []job) (late []string) {
+// ranOutOfTime gives a second chance only to a pod with native sidecars. It has no initd,
+// so the extra time can hide no fault of the controlplane's.
+func (r *run) ranOutOfTime(j job) {
+	state, _ := cluster.Run(nil, "kubectl", "-n", r.namespaces[j.mesh], "describe", "jobs,pods", "-l", "job-name="+j.Name)
+	r.Log(state)
+	switch version, _ := r.latestOf(j.Name); {
+	case version.Unmanaged: // the checker reports these
+	case len(version.with(NativeSidecar)) > 0:
+		r.lateMu.Lock()
+		defer r.lateMu.Unlock()
+		r.late = append(r.late, j)
+	default:
+		r.Errorf("%s did not end within %s", j.Name, jobTimeout)
+	}
+}
+
+// awaitLate is for when the faults are over, since each new kubelet starts a probe's count again.
+func (r *run) awaitLate() {
 	ctx, cancel := context.WithTimeout(r.Context(), probeTimeout)
 	defer cancel()
-	for _, j := range jobs {
-		if version, _ := r.latestOf(j.Name); !version.Over() && len(version.with(NativeSidecar)) > 0 {
-			late = append(late, j.Name)
-			r.await(ctx, j, func(podVersion) bool { return false })
-		}
+	for _, j := range r.late {
+		r.await(ctx, j, func(podVersion) bool { return false })
 	}
-	return late
 }
 
 func (r *run) awaitUpgrade(ctx context.Context, j job) {
