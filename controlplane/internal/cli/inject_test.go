@@ -86,6 +86,36 @@ func TestInjectKeepsWhatItDoesNotChange(t *testing.T) {
 	}
 }
 
+func TestInjectKeepsCharactersThatYAMLTreatsSpecially(t *testing.T) {
+	for _, escape := range []string{
+		`\u001b`, `\u007f`, `\u0085`, `\u009f`, `\u2028`, `\u2029`, `\ufeff`, `\ufffe`, `\uffff`,
+		`\nx\u2028`, `\nx\u2029\u2029`, `\n\u2028\n`, `\n\u2028`,
+	} {
+		note := `"a` + escape + `b"`
+		pod := "kind: Pod\nnote: " + note + "\nspec: " + podSpec + "\n"
+		for _, input := range []string{pod, "kind: List\nitems:\n" + item("  ", pod), `{"kind": "Service", "note": ` + note + "}"} {
+			_, want, _ := runInject(t, input, "-o", "json")
+			code, asYAML, stderr := runInject(t, input)
+			if _, got, _ := runInject(t, asYAML, "-o", "json"); code != 0 || noteIn(got) == "" || noteIn(got) != noteIn(want) {
+				t.Errorf("%q: got the note %q, want %q: %s", input, noteIn(got), noteIn(want), stderr)
+			}
+		}
+	}
+}
+
+// noteIn takes one object, or a List of one, as JSON.
+func noteIn(text string) string {
+	var object struct {
+		Note  string
+		Items []struct{ Note string }
+	}
+	_ = json.Unmarshal([]byte(text), &object)
+	if len(object.Items) > 0 {
+		return object.Items[0].Note
+	}
+	return object.Note
+}
+
 func TestInjectKeepsCommentsWithWhatTheyDescribe(t *testing.T) {
 	const pod = `kind: Pod
 spec:

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
+	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
 
 // format is the value of -o.
@@ -45,7 +45,7 @@ type document interface {
 func printStructured[T document](out io.Writer, f format, value T) error {
 	encoded, err := json.MarshalIndent(value, "", "  ")
 	if err == nil && f.chosen == "yaml" {
-		encoded, err = yaml.JSONToYAML(encoded)
+		encoded, err = yamldoc.FromJSON(encoded)
 	}
 	if err == nil {
 		_, err = fmt.Fprintln(out, strings.TrimSuffix(string(encoded), "\n"))

@@ -38,9 +38,17 @@ func must[T []byte | jsonpatch.Patch](value T, err error) T {
 	return value
 }
 
+// asJSON keeps JSON away from the YAML parser, which refuses some of its characters.
+func asJSON(text []byte) []byte {
+	if json.Valid(text) {
+		return text
+	}
+	return must(yaml.YAMLToJSON(text))
+}
+
 func decode(text []byte) *corev1.Pod {
 	pod := &corev1.Pod{}
-	must(text, yaml.Unmarshal(text, pod))
+	must(text, json.Unmarshal(asJSON(text), pod))
 	return pod
 }
 
@@ -48,7 +56,7 @@ func decode(text []byte) *corev1.Pod {
 func (in Injector) apply(text []byte) ([]byte, Result) {
 	result := in.Plan(decode(text), keys)
 	patch := must(jsonpatch.DecodePatch(must(json.Marshal(result.Patch))))
-	return must(patch.Apply(must(yaml.YAMLToJSON(text)))), result
+	return must(patch.Apply(asJSON(text))), result
 }
 
 // injected takes the inside of two flow mappings: the pod's annotations, and its spec.

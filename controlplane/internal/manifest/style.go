@@ -4,15 +4,18 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"regexp"
 	"slices"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	"sigs.k8s.io/yaml"
+
+	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
 
 // restyle writes patched as YAML, with the key order and the comments of the original where it can.
 func restyle(patched, original []byte) ([]byte, error) {
-	plain, err := toYAML(patched)
+	plain, err := yamldoc.FromJSON(patched)
 	if err != nil || json.Valid(original) {
 		return plain, err
 	}
@@ -121,24 +124,12 @@ func nameOf(element *yamlv3.Node) string {
 	return ""
 }
 
-// toYAML decodes the JSON itself, because yaml.JSONToYAML trips over an escaped emoji or slash.
-func toYAML(text []byte) ([]byte, error) {
-	var value any
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	if err := decoder.Decode(&value); err != nil {
-		return nil, err
-	}
-	return yaml.Marshal(value)
-}
+// filledLine is a line with something on it. In YAML, Unicode's line and paragraph separators end a line too.
+var filledLine = regexp.MustCompile(`[^\n\x{2028}\x{2029}]+`)
 
 func indented(text []byte, indent string) []byte {
-	var result []byte
-	for line := range bytes.Lines(text) {
-		if string(line) != "\n" {
-			result = append(result, indent...)
-		}
-		result = append(result, line...)
+	if indent == "" {
+		return text
 	}
-	return result
+	return filledLine.ReplaceAll(text, []byte(indent+"$0"))
 }

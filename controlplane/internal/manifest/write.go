@@ -53,7 +53,7 @@ func (m Manifest) yamlParts() (parts [][]byte, err error) {
 
 func asYAML(d yamldoc.Document) ([]byte, error) {
 	if json.Valid(d.Text) {
-		return toYAML(d.Text)
+		return yamldoc.FromJSON(d.Text)
 	}
 	return d.Text, nil
 }

@@ -1,4 +1,4 @@
-// Package yamldoc reads YAML and JSON files as editors really save them.
+// Package yamldoc reads YAML and JSON files as editors really save them, and converts between the two.
 package yamldoc
 
 import (
