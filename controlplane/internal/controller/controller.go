@@ -47,6 +47,7 @@ type Sender interface {
 	Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *delivery.Failure
 	CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool
 	Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error
+	Reannotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error
 }
 
 // Config is what a Controller works with.

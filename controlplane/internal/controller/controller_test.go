@@ -96,6 +96,13 @@ func (f *fixture) Annotate(context.Context, *policy.Pod, []policy.Container) err
 	return nil
 }
 
+func (f *fixture) Reannotate(context.Context, *policy.Pod, []policy.Container) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.calls["reannotations"]++
+	return nil
+}
+
 // put creates or replaces a pod whose workload has just ended.
 func (f *fixture) put(name string, edits ...func(*corev1.Pod)) {
 	pod := &corev1.Pod{
@@ -300,6 +307,20 @@ func TestAPodThatIsListedAgainIsNotHeldTwice(t *testing.T) {
 		cached := f.scopes.pod(cache.NewObjectName("jobs", "job"))
 		if f.summarize(version(cached.resourceVersion)) != cached || f.summarize(version("a later one")) == cached {
 			t.Error("want the cached entry for the same version, and a new one for another")
+		}
+	})
+}
+
+func TestASidecarThatOutlivesItsAnnotationGetsOneMore(t *testing.T) {
+	withController(t, func(f *fixture) {
+		f.put("silent")
+		for _, step := range []struct {
+			wait time.Duration
+			want int
+		}{{reannotateAfter, 0}, {reannotateAfter, 1}, {time.Hour, 1}} {
+			if got, _ := f.after(step.wait, "reannotations"); got != step.want {
+				t.Errorf("after another %s it was annotated again %d times, want %d", step.wait, got, step.want)
+			}
 		}
 	})
 }

@@ -17,9 +17,11 @@ type progress struct {
 
 	failingSince time.Time
 	problem      delivery.Reason
-	annotated    bool
-	// lastAnnotation is when we last tried to write one, or found it there.
+	// firstAnnotation is when we first wrote one, or found it there.
+	firstAnnotation time.Time
+	// lastAnnotation is when we last tried to.
 	lastAnnotation time.Time
+	reannotated    bool
 	warned         bool
 
 	// notes have been recorded.

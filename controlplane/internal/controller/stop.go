@@ -12,8 +12,13 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// warnAfter gives initd time to start listening, and the kubelet time to report an exit.
-const warnAfter = 5 * time.Second
+const (
+	// warnAfter gives initd time to start listening, and the kubelet time to report an exit.
+	warnAfter = 5 * time.Second
+	// The kubelet can miss a change to an annotation, and then passes it on only at its next periodic sync, up to 90 s
+	// later. So a sidecar that outlives its annotation by reannotateAfter gets a second one.
+	reannotateAfter = 3 * time.Second
+)
 
 // stop is one attempt to stop one sidecar.
 type stop struct {
@@ -98,13 +103,22 @@ func (s *stop) annotate(ctx context.Context) {
 		return
 	}
 	s.state.lastAnnotation = time.Now()
-	if err := s.Sender.Annotate(ctx, s.pod, s.verdict.Stop()); err != nil {
+	first := s.state.firstAnnotation.IsZero()
+	again := !first && !s.state.reannotated && time.Since(s.state.firstAnnotation) >= reannotateAfter
+	write := s.Sender.Annotate
+	if again {
+		write = s.Sender.Reannotate
+	}
+	if err := write(ctx, s.pod, s.verdict.Stop()); err != nil {
 		s.count(metrics.RouteAnnotation, metrics.ResultFailed)
 		s.Log.Warn().Err(err).Stringer("pod", s.task.pod).Msg("cannot use the annotation route")
 		return
 	}
-	if !s.state.annotated {
-		s.state.annotated = true
+	if again {
+		s.state.reannotated = true
+	}
+	if first {
+		s.state.firstAnnotation = time.Now()
 		s.record(events.Event{
 			Reason:  events.StopWritten,
 			Message: fmt.Sprintf("a call did not reach %s, so its stop is in the annotation %s", s.sidecar.Name, names.Stop),

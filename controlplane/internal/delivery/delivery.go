@@ -67,7 +67,7 @@ type sendFunc func(ctx context.Context, address, signed string) error
 func (s *Sender) send(ctx context.Context, pod *policy.Pod, sidecar policy.Container, try sendFunc) (failure *Failure) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	signed := s.sign(pod, sidecar)
+	signed := token.Sign(s.Keys(), targetOf(pod, sidecar), tokenExpiry())
 	for _, port := range sidecar.Sidecar.Ports() {
 		address := net.JoinHostPort(pod.IP, strconv.Itoa(port))
 		err := try(ctx, address, signed)
@@ -97,9 +97,22 @@ func (s *Sender) Annotate(ctx context.Context, pod *policy.Pod, sidecars []polic
 	if !slices.ContainsFunc(sidecars, lacksToken) {
 		return nil
 	}
+	return s.writeTokens(ctx, pod, sidecars, tokenExpiry())
+}
+
+// Reannotate changes the tokens that Annotate left, so that the kubelet refreshes the pod's volumes once more.
+func (s *Sender) Reannotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error {
+	return s.writeTokens(ctx, pod, sidecars, tokenExpiry().Add(time.Second))
+}
+
+func (s *Sender) writeTokens(ctx context.Context, pod *policy.Pod, sidecars []policy.Container, expiry time.Time) error {
 	tokens := make([]string, len(sidecars))
 	for i, sidecar := range sidecars {
-		tokens[i] = s.sign(pod, sidecar)
+		tokens[i] = token.Sign(s.Keys(), targetOf(pod, sidecar), expiry)
+	}
+	value := strings.Join(tokens, ",")
+	if value == pod.StopTokens {
+		return nil
 	}
 
 	var patch struct {
@@ -108,7 +121,7 @@ func (s *Sender) Annotate(ctx context.Context, pod *policy.Pod, sidecars []polic
 			Annotations map[string]string `json:"annotations"`
 		} `json:"metadata"`
 	}
-	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, map[string]string{names.Stop: strings.Join(tokens, ",")}
+	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, map[string]string{names.Stop: value}
 	body, _ := json.Marshal(patch) // cannot fail for this type
 	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
@@ -134,7 +147,4 @@ func targetOf(pod *policy.Pod, sidecar policy.Container) token.Target {
 	return token.Target{PodUID: string(pod.UID), Container: sidecar.Name}
 }
 
-func (s *Sender) sign(pod *policy.Pod, sidecar policy.Container) string {
-	expiry := time.Now().Truncate(tokenWindow).Add(2 * tokenWindow)
-	return token.Sign(s.Keys(), targetOf(pod, sidecar), expiry)
-}
+func tokenExpiry() time.Time { return time.Now().Truncate(tokenWindow).Add(2 * tokenWindow) }

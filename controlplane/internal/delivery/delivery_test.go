@@ -81,6 +81,28 @@ func TestThePatchIsForThatVeryPod(t *testing.T) {
 	}
 }
 
+func TestReplicasChangeTheAnnotationOnceBetweenThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sender, patches := annotating(t)
+		pod, proxy := podWith(policy.Sidecar{})
+		writes := []func(context.Context, *policy.Pod, []policy.Container) error{
+			sender.Annotate, sender.Reannotate, sender.Annotate, sender.Reannotate,
+		}
+		for _, write := range writes {
+			if err := write(t.Context(), pod, []policy.Container{proxy}); err != nil {
+				t.Fatal(err)
+			}
+			pod.StopTokens = (*patches)[len(*patches)-1].Annotations[names.Stop]
+		}
+		if len(*patches) != 2 || (*patches)[0].Annotations[names.Stop] == pod.StopTokens {
+			t.Errorf("want two patches that differ, got %v", *patches)
+		}
+		if err := token.Verify(pod.StopTokens, ring.Public(), targetOf(pod, proxy), time.Now()); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
 func TestAGoodTokenIsLeftAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pod, proxy := podWith(policy.Sidecar{})
