@@ -78,7 +78,8 @@ func measureWebhook(ctx context.Context, kube *cluster.Cluster, pod *corev1.Pod)
 	client := &http.Client{
 		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "controlplane.lastcall.svc"}},
 	}
-	review := fmt.Appendf(nil, `{"request": {"kind": {"kind": "Pod"}, "operation": "CREATE", "object": %s}}`, must(json.Marshal(pod)))
+	review := fmt.Appendf(nil, `{"request": {"kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": %q, "object": %s}}`,
+		pod.Namespace, must(json.Marshal(pod)))
 	var times samples
 	for range 5000 {
 		start := time.Now()
