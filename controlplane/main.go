@@ -1,4 +1,4 @@
-// Command controlplane watches pods, and signals each sidecar'settings initd when the workload has ended.
+// Command controlplane watches pods, and signals each sidecar's initd when the workload has ended.
 package main
 
 import (
@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -34,9 +33,6 @@ import (
 	"github.com/lastcall/lastcall/proto/version"
 )
 
-// gcPercent is below Go's 100, because the heap is mostly the cache, and doubling that would buy little time.
-const gcPercent = 25
-
 func main() {
 	settings, err := config.Parse(os.Args[1:])
 	switch {
@@ -53,7 +49,7 @@ func main() {
 		log := zerolog.New(os.Stderr).Level(level).With().Timestamp().Logger()
 		klog.SetLogger(zerologr.New(&log))
 		if os.Getenv("GOGC") == "" {
-			debug.SetGCPercent(gcPercent)
+			go paceGC()
 		}
 		if err := run(settings, log); err != nil {
 			log.Fatal().Msg(err.Error())

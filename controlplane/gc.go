@@ -1,0 +1,36 @@
+package main
+
+import (
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	goGCPercent = 100
+	// lowestGCPercent is for a large heap. That is mostly the cache, and doubling it would buy little time.
+	lowestGCPercent = 25
+	// minHeadroom keeps a small heap from being collected every few reviews, which would slow the webhook.
+	minHeadroom = 6 << 20
+)
+
+// paceGC keeps the garbage collector's setting in step with the size of the heap. It never returns.
+func paceGC() {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	current := goGCPercent
+	for range time.Tick(time.Second) {
+		metrics.Read(live)
+		if percent := gcPercentFor(live[0].Value.Uint64()); percent != current {
+			debug.SetGCPercent(percent)
+			current = percent
+		}
+	}
+}
+
+// gcPercentFor returns how far a heap may grow before it is collected again.
+func gcPercentFor(liveBytes uint64) int {
+	if liveBytes <= minHeadroom {
+		return goGCPercent
+	}
+	return max(lowestGCPercent, int(100*minHeadroom/liveBytes))
+}
