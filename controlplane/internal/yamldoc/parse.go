@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	"sigs.k8s.io/yaml"
@@ -46,11 +44,11 @@ func (p *Parser) convertYAML(text []byte) ([]byte, error) {
 	decoder := yamlv3.NewDecoder(bytes.NewReader(text))
 	var root yamlv3.Node
 	if err := decoder.Decode(&root); err != nil && !errors.Is(err, io.EOF) {
-		return nil, blameTab(err, text)
+		return nil, blameTypo(err, text)
 	}
 	// The conversion stops after the first value, and would lose a second without a word.
 	if err := decoder.Decode(new(yamlv3.Node)); !errors.Is(err, io.EOF) {
-		return nil, blameTab(errors.Join(errors.New("more follows the first value; separate documents with ---"), err), text)
+		return nil, blameTypo(errors.Join(errors.New("more follows the first value; separate documents with ---"), err), text)
 	}
 	var expanded size
 	if err := expanded.addYAML(&root, 0); err != nil {
@@ -61,25 +59,4 @@ func (p *Parser) convertYAML(text []byte) ([]byte, error) {
 		return nil, fmt.Errorf("with its aliases expanded, the file is larger than the limit of %d MiB", maxFileBytes>>20)
 	}
 	return yaml.YAMLToJSON(text)
-}
-
-var (
-	lineInError = regexp.MustCompile(`line (\d+):`)
-	tabInIndent = regexp.MustCompile(`^[ -]*\t`)
-)
-
-// blameTab explains an error that a tab has caused. The parser may name a line or two before it.
-func blameTab(err error, text []byte) error {
-	named := 1
-	if match := lineInError.FindStringSubmatch(err.Error()); match != nil {
-		named, _ = strconv.Atoi(match[1])
-	}
-	number := 0
-	for line := range bytes.Lines(text) {
-		number++
-		if number >= named && number <= named+2 && tabInIndent.Match(line) {
-			return fmt.Errorf("line %d is indented with a tab, and YAML allows only spaces", number)
-		}
-	}
-	return err
 }
