@@ -10,7 +10,7 @@ const (
 	goGCPercent = 100
 	// lowestGCPercent is for a large heap. That is mostly the cache, and doubling it would buy little time.
 	lowestGCPercent = 25
-	// minHeadroom keeps a small heap from being collected every few reviews, which would slow the webhook.
+	// minHeadroom keeps a small heap from being collected every few requests.
 	minHeadroom = 6 << 20
 )
 

@@ -20,7 +20,7 @@ import (
 	restwatch "k8s.io/client-go/rest/watch"
 )
 
-// mockPods answers for more pods than our API server could hold, and passes every other request on to it.
+// mockPods answers for any number of pods without storing them, and passes every other request on to the API server.
 // The pods are copies of a real one, each with its own name, UID, address and container IDs.
 type mockPods struct {
 	apiServer *httputil.ReverseProxy
