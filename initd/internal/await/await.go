@@ -10,9 +10,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/lastcall/lastcall/initd/internal/hold"
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/probe"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
-	"github.com/lastcall/lastcall/initd/internal/tombstone"
 )
 
 // Run returns the exit code: the command's own, if it ran.
@@ -28,12 +28,12 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 	if !c.Verbose {
 		log = log.Level(zerolog.WarnLevel)
 	}
-	ownTombstone := tombstone.NewWriter(c.Tombstone, log)
+	life := podstate.BeginLife(c.Tombstone, log)
 	if code := hold.Wait(c.Hold); code != 0 {
 		return code, nil
 	}
 	if err := c.waitIfAsked(log); err != nil {
-		ownTombstone.Write(c.timeoutCode)
+		life.End(c.timeoutCode)
 		return c.timeoutCode, err // and stop nothing: a retry may find the sidecar ready
 	}
 
@@ -41,7 +41,7 @@ func (c *config) run(log zerolog.Logger) (int, error) {
 	// The kubelet may restart a container that it interrupted, after a failed liveness probe for
 	// one, whatever its exit code. Only the controller can tell.
 	if !outcome.Interrupted {
-		ownTombstone.Write(outcome.Code)
+		life.End(outcome.Code)
 	}
 	if c.Shutdown && (outcome.Code == 0 || !c.KeepOnFailure) {
 		c.stopSidecars(log)

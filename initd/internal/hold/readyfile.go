@@ -2,14 +2,12 @@ package hold
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/probe"
 	"github.com/lastcall/lastcall/internal/launch"
 )
@@ -95,18 +93,13 @@ func (f *ReadyFile) create() {
 	if f.readiness.File == "" {
 		return
 	}
-	// Exclusive, so that it follows no link that another container has left there.
-	file, err := os.OpenFile(f.readiness.File, os.O_CREATE|os.O_EXCL, 0o644)
-	if err == nil {
-		err = file.Close()
-	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := podstate.ClaimReady(f.readiness.File); err != nil {
 		f.log.Error().Err(err).Msg("cannot say that the sidecar is ready; the workload starts when its hold times out")
 	}
 }
 
 func (f *ReadyFile) remove() {
 	if f.readiness.File != "" {
-		_ = os.Remove(f.readiness.File) // at worst the workload is not held
+		podstate.WithdrawReady(f.readiness.File)
 	}
 }

@@ -7,27 +7,24 @@ package hold
 import (
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 	"time"
 
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/internal/launch"
 )
-
-// pollInterval is short because the wait is. Unlike inotify, polling works under every runtime.
-const pollInterval = 10 * time.Millisecond
 
 // Wait returns 0 once the command may start, or else the exit code for the signal that ended the wait.
 // It says nothing, because the log is the workload's, and a program may be parsing it.
 func Wait(hold launch.Hold) (exitCode int) {
-	if allExist(hold.Files) {
+	if mayStart(hold, 0) {
 		return 0
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, stopSignals()...)
 	start := time.Now()
-	for len(signals) == 0 && !allExist(hold.Files) && (hold.Timeout == 0 || time.Since(start) < hold.Timeout) {
-		time.Sleep(pollInterval)
+	for len(signals) == 0 && !mayStart(hold, time.Since(start)) {
+		time.Sleep(podstate.PollInterval)
 	}
 	// Stop returns only once a signal that is under way has reached the channel, so none is lost.
 	signal.Stop(signals)
@@ -48,9 +45,10 @@ func stopSignals() (signals []os.Signal) {
 	return signals
 }
 
-func allExist(files []string) bool {
-	return !slices.ContainsFunc(files, func(file string) bool {
-		_, err := os.Lstat(file)
-		return err != nil
-	})
+func mayStart(hold launch.Hold, waited time.Duration) bool {
+	sidecars := make([]podstate.Container, len(hold.Files))
+	for i, file := range hold.Files {
+		sidecars[i] = podstate.ReadAt(file)
+	}
+	return podstate.MayStart(sidecars, waited, hold.Timeout)
 }

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lastcall/lastcall/initd/internal/lock"
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/probe"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
 	"github.com/lastcall/lastcall/internal/launch"
@@ -39,7 +39,7 @@ func Run(args []string) (int, error) {
 }
 
 func leaveLocked(path string) error {
-	fd, err := lock.Take(path)
+	fd, err := podstate.ClaimStopping(path)
 	if err != nil {
 		return err
 	}

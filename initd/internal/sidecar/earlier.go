@@ -5,12 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastcall/lastcall/initd/internal/lock"
-	"github.com/lastcall/lastcall/initd/internal/tombstone"
-	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 )
-
-const lockPollInterval = 10 * time.Millisecond
 
 // earlierContainers are those that must end before this sidecar does.
 //
@@ -48,7 +44,7 @@ func (s *sidecar) earlierContainers(signalled time.Time) earlierContainers {
 // A container that has ended already takes none, so that costs the whole window.
 func (e earlierContainers) awaitHooks(known bool) (podIsEnding bool) {
 	unaccountedFor := func(path string) bool {
-		return !e.wasTold(path) && lock.Check(tombstone.LifeLock(path)).TakenAt.IsZero()
+		return !e.wasTold(path) && !podstate.Read(path).HasLived
 	}
 	for len(e.tombstones) > 0 {
 		timedOut := time.Since(e.signalled) >= e.window
@@ -56,30 +52,27 @@ func (e earlierContainers) awaitHooks(known bool) (podIsEnding bool) {
 		if timedOut || known && !slices.ContainsFunc(e.tombstones, unaccountedFor) {
 			break
 		}
-		time.Sleep(lockPollInterval)
+		time.Sleep(podstate.PollInterval)
 	}
 	return known
 }
 
 // wasTold passes over an old lock, which a container leaves when it is restarted after a failed probe.
 func (e earlierContainers) wasTold(path string) bool {
-	stopping := lock.Check(launch.StoppingLock(path))
-	return stopping.Held || stopping.TakenAt.After(e.signalled.Add(-e.window))
+	c := podstate.Read(path)
+	return c.Phase == podstate.Stopping || c.ToldAt.After(e.signalled.Add(-e.window))
 }
 
 // awaitEnd has no limit for a container that is stopping. The kubelet's SIGKILL is the limit.
 func (e earlierContainers) awaitEnd() {
-	for slices.ContainsFunc(e.tombstones, e.worthWaitingFor) {
-		time.Sleep(lockPollInterval)
+	for !podstate.MayStop(e.read(), time.Since(e.signalled), e.untoldTimeout) {
+		time.Sleep(podstate.PollInterval)
 	}
 }
 
-func (e earlierContainers) worthWaitingFor(path string) bool {
-	if lock.Check(launch.StoppingLock(path)).Held {
-		return true
+func (e earlierContainers) read() (containers []podstate.Container) {
+	for _, path := range e.tombstones {
+		containers = append(containers, podstate.Read(path))
 	}
-	if e.untoldTimeout > 0 && time.Since(e.signalled) > e.untoldTimeout {
-		return false
-	}
-	return lock.Check(tombstone.LifeLock(path)).Held
+	return containers
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/probe"
 	"github.com/lastcall/lastcall/initd/internal/server"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
@@ -47,7 +48,13 @@ func (s *sidecar) stopOnTombstones() {
 	if len(s.config.StopAfter) == 0 {
 		return
 	}
-	ending := triggers.AwaitTombstones(filepath.Dir(s.config.Tombstone), s.config.StopAfter, s.log)
+	var ending podstate.Ending
+	dir := filepath.Dir(s.config.Tombstone)
+	read := func(name string) podstate.Container { return podstate.Read(filepath.Join(dir, name)) }
+	triggers.Until(dir, s.log, func() (ended bool) {
+		ending, ended = podstate.EndingOf(s.config.StopAfter, read)
+		return ended
+	})
 	if ending.Failed && s.config.KeepOnFailure {
 		return
 	}

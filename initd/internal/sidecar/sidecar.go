@@ -9,8 +9,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/lastcall/lastcall/initd/internal/hold"
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
-	"github.com/lastcall/lastcall/initd/internal/tombstone"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -32,7 +32,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 		return 2, err
 	}
 	s := &sidecar{config: config, log: log}
-	ownTombstone := tombstone.NewWriter(config.Tombstone, log)
+	life := podstate.BeginLife(config.Tombstone, log)
 	ready := hold.NewReadyFile(config.Readiness, log)
 	s.child = supervisor.New(config.Command, supervisor.Options{
 		Log: log, Group: config.SignalGroup, Rewrite: config.Rewrites, StopSignal: config.StopSignal.Number(),
@@ -46,7 +46,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	}
 	if err := s.child.Start(); err != nil {
 		ready.Close(supervisor.ExitCode(err), false)
-		ownTombstone.Write(supervisor.ExitCode(err))
+		life.End(supervisor.ExitCode(err))
 		return supervisor.ExitCode(err), err
 	}
 	for _, problem := range problems {
@@ -63,7 +63,7 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	code := s.exitCode(outcome)
 	ready.Close(code, outcome.Interrupted)
 	if !outcome.Interrupted {
-		ownTombstone.Write(code)
+		life.End(code)
 	}
 	s.report(code)
 	endpoint.Close()

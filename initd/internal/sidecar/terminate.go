@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lastcall/lastcall/initd/internal/lock"
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
 	"github.com/lastcall/lastcall/internal/launch"
 )
@@ -66,7 +66,7 @@ func (s *sidecar) markTerminated() {
 	if s.terminated.Swap(true) || s.config.Tombstone == "" {
 		return
 	}
-	if _, err := lock.Take(launch.StoppingLock(s.config.Tombstone)); err != nil {
+	if _, err := podstate.ClaimStopping(launch.StoppingLock(s.config.Tombstone)); err != nil {
 		s.log.Error().Err(err).Msg("cannot ask the other sidecars to wait for this one")
 	}
 }

@@ -27,7 +27,7 @@ func AwaitToken(path string, self token.Target, keys []token.PublicKey, log zero
 		lastRead    os.FileInfo
 	)
 	// The kubelet updates the file by swapping a link beside it, so it is the directory that changes.
-	until(filepath.Dir(path), log, func() bool {
+	Until(filepath.Dir(path), log, func() bool {
 		info, err := os.Stat(path)
 		if err != nil || unchanged(lastRead, info) {
 			return false

@@ -15,8 +15,8 @@ const (
 	slowPollInterval = 5 * time.Second
 )
 
-// until returns once condition holds. It checks now, and whenever dir changes.
-func until(dir string, log zerolog.Logger, condition func() bool) {
+// Until returns once condition holds. It checks now, and whenever dir changes.
+func Until(dir string, log zerolog.Logger, condition func() bool) {
 	watcher, err := fsnotify.NewWatcher()
 	if err == nil {
 		defer watcher.Close()

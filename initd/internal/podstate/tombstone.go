@@ -1,8 +1,4 @@
-// Package tombstone lets the containers of a pod see each other end, through a shared directory.
-//
-// While a container runs it holds a lock on NAME.lock, which the kernel releases however it dies.
-// If it ends by itself it leaves NAME, which holds its exit code. A retry removes NAME again.
-package tombstone
+package podstate
 
 import (
 	"errors"
@@ -16,8 +12,6 @@ import (
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
-
-	"github.com/lastcall/lastcall/initd/internal/lock"
 )
 
 // Tombstone records that a container ended by itself.
@@ -26,43 +20,40 @@ type Tombstone struct {
 	At   time.Time
 }
 
-// Writer writes the tombstone of the calling process. Its faults are only logged: the
+// Life marks the calling process as running, and writes its tombstone. Its faults are only logged: the
 // container must run regardless, and the controller stops the sidecars if no tombstone does.
-type Writer struct {
+type Life struct {
 	path string
 	log  zerolog.Logger
 }
 
-// NewWriter marks the caller as running until it exits. With an empty path the Writer does nothing.
-func NewWriter(path string, log zerolog.Logger) Writer {
+// BeginLife marks the caller as running until it exits. With an empty path the Life does nothing.
+func BeginLife(path string, log zerolog.Logger) Life {
 	if path == "" {
-		return Writer{}
+		return Life{}
 	}
 	if err := markRunning(path); err != nil {
 		log.Error().Err(err).Str("path", path).Msg("cannot prepare the tombstone")
-		return Writer{}
+		return Life{}
 	}
-	return Writer{path, log}
+	return Life{path, log}
 }
 
 func markRunning(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_, err := lock.Take(LifeLock(path))
+	_, err := takeLock(lifeLock(path))
 	return err
 }
 
-// LifeLock names the file that is locked while the container whose tombstone is path runs.
-func LifeLock(path string) string { return path + ".lock" }
-
-// Write writes the tombstone, whole or not at all.
-func (w Writer) Write(code int) {
-	if w.path == "" {
+// End writes the tombstone, whole or not at all.
+func (l Life) End(code int) {
+	if l.path == "" {
 		return
 	}
-	if err := replaceFile(w.path, fmt.Appendln(nil, code)); err != nil {
-		w.log.Error().Err(err).Msg("cannot leave the tombstone")
+	if err := replaceFile(l.path, fmt.Appendln(nil, code)); err != nil {
+		l.log.Error().Err(err).Msg("cannot leave the tombstone")
 	}
 }
 
@@ -78,20 +69,23 @@ func replaceFile(path string, content []byte) error {
 	return os.Rename(temporary, path)
 }
 
-// Read reports false unless path holds a well-formed tombstone.
-func Read(path string) (Tombstone, bool) {
+// readTombstone returns nil unless path holds a well-formed one.
+func readTombstone(path string) *Tombstone {
 	file, err := open(path)
 	if err != nil {
-		return Tombstone{}, false
+		return nil
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
-		return Tombstone{}, false
+		return nil
 	}
 	content, _ := io.ReadAll(io.LimitReader(file, 8))
 	code, ok := parse(string(content))
-	return Tombstone{Code: code, At: info.ModTime()}, ok
+	if !ok {
+		return nil
+	}
+	return &Tombstone{Code: code, At: info.ModTime()}
 }
 
 func parse(content string) (code int32, ok bool) {

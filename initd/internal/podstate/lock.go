@@ -1,6 +1,4 @@
-// Package lock lets one container tell whether a process of another is still there. The process holds
-// a lock on a shared file, which the kernel releases however that process dies.
-package lock
+package podstate
 
 import (
 	"errors"
@@ -14,9 +12,9 @@ import (
 // Other containers can write to the directory, so we follow no link, and wait for no pipe.
 const openFlags = unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONBLOCK
 
-// Take creates path anew, and locks it for as long as the descriptor is open in any process.
+// takeLock creates path anew, and locks it for as long as the descriptor is open in any process.
 // That is a bare descriptor, because an os.File would unlock when it is collected.
-func Take(path string) (fd int, err error) {
+func takeLock(path string) (fd int, err error) {
 	// Locked under another name first, so that nobody sees it new and yet free.
 	temporary := fmt.Sprintf("%s.%d", path, time.Now().UnixNano())
 	fd, err = unix.Open(temporary, openFlags|unix.O_CREAT|unix.O_EXCL, 0o644)
@@ -42,23 +40,23 @@ func lockAndRename(fd int, from, to string) error {
 	return unix.Rename(from, to)
 }
 
-// State is the zero value for a lock that was never taken.
-type State struct {
-	TakenAt time.Time
-	Held    bool
+// lock is the zero value for a lock that was never taken.
+type lock struct {
+	takenAt time.Time
+	held    bool
 }
 
-// Check never blocks, since a blocked call would tie up a thread.
-func Check(path string) State {
+// checkLock never blocks, since a blocked call would tie up a thread.
+func checkLock(path string) lock {
 	fd, err := unix.Open(path, openFlags, 0)
 	if err != nil {
-		return State{}
+		return lock{}
 	}
 	defer unix.Close(fd)
 	var info unix.Stat_t
 	if unix.Fstat(fd, &info) != nil {
-		return State{}
+		return lock{}
 	}
 	held := errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
-	return State{TakenAt: time.Unix(info.Mtim.Unix()), Held: held}
+	return lock{takenAt: time.Unix(info.Mtim.Unix()), held: held}
 }
