@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"os"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,23 +16,29 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-func TestUpgradeFromTheLastRelease(t *testing.T) {
+func TestUpgrade(t *testing.T) {
+	for _, release := range cluster.Releases() {
+		t.Run("from "+string(release), func(t *testing.T) { upgradeFrom(t, release) })
+	}
+}
+
+func upgradeFrom(t *testing.T, release cluster.Release) {
 	const image = "localhost/lastcall:dev"
-	oldCLI := cluster.Released("bin/kubectl-lastcall")
+	oldCLI := release.Path("bin/kubectl-lastcall")
 
 	t.Log("the release is installed, and makes a key of its own")
 	must(t, kube.Uninstall(t.Context()))
 	run(t, "kubectl", "-n", "lastcall", "delete", "secret", "lastcall-keys", "--ignore-not-found")
-	manifests, err := os.ReadFile(cluster.Released("deploy/install.yaml"))
+	manifests, err := os.ReadFile(release.Path("deploy/install.yaml"))
 	must(t, err)
-	must(t, kube.InstallRelease(t.Context(), bytes.ReplaceAll(manifests, []byte(image), []byte(cluster.ReleasedImage))))
+	must(t, kube.InstallRelease(t.Context(), release, bytes.ReplaceAll(manifests, []byte(image), []byte(release.Image()))))
 	key := signingKeys(t)
 
 	s := injectedIstio.newScenario(t)
 	waiting, fast := s.work("main", "-until-released"), pods.Annotate(names.WrapWorkload, "true")
 	swapped := []pods.Option{
 		s.work("main", "-await-proxy -until-released"), pods.Proxy("-permissive"), pods.Istio.InjectSwapped,
-		func(pod *corev1.Pod) { pod.Spec.Containers[1].Image = cluster.SwappedByRelease },
+		func(pod *corev1.Pod) { pod.Spec.Containers[1].Image = release.SwappedImage() },
 	}
 	s.job("injected", waiting, s.threeSidecars)
 	s.job("firewalled", waiting, pods.Firewall("REJECT"))
@@ -44,7 +51,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	}
 	oldPod := s.admitted(s.work("main", "-await-proxy"), s.threeSidecars)
 	got := s.running("injected").Spec.InitContainers[0].Image
-	if got != cluster.ReleasedImage || oldManifest.Spec.InitContainers[0].Image != cluster.ReleasedImage {
+	if got != release.Image() || oldManifest.Spec.InitContainers[0].Image != release.Image() {
 		t.Fatalf("the release injected %s", got)
 	}
 
@@ -55,12 +62,14 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	s.job("swapped-later", swapped...)
 	s.podAndTwin("old-manifest", copyOf(oldManifest))
 	s.podAndTwin("old-copy", copyOf(oldPod))
+	s.job("beside", append(slices.Clone(swapped), helper("-drain=1s -proxy="+s.mesh.Admin()))...)
 	s.running("swapped-later")
+	s.running("beside")
 	s.kubectl("annotate", "pods", "--all", "release=now")
 
 	for name, route := range map[string]string{
 		"injected": "Kill from", "firewalled": "token in lastcall.dev/stop", "fast": "tombstones", "swapped": "Kill from",
-		"swapped-later": "Kill from",
+		"swapped-later": "Kill from", "beside": "Kill from",
 	} {
 		contains(t, s.log(s.succeeds(name), "istio-proxy"), route)
 	}
@@ -70,17 +79,25 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		}
 		s.succeeds(name)
 	}
+	contains(t, s.log(s.succeeds("beside"), "helper"), "Kill from", "stopped cleanly")
 	if signingKeys(t) != key {
 		t.Error("the upgrade changed the key")
 	}
 
+	t.Log("the release's initd in a swapped helper, under today's in the proxy of a pod that is deleted")
+	s.job("job", s.work("main", checkpoints), terminationGrace(3600), helper("", func(c *corev1.Container) {
+		c.Image = release.SwappedImage()
+		c.Command = []string{"/initd", "--quit-url=", "--", "/standin", "agent", "-drain=6s", "-proxy=" + s.mesh.Admin()}
+	}))
+	s.cutShortBy(deletion)
+
 	t.Log("today's chart, with the release's values and profiles")
-	text, err := os.ReadFile(cluster.Released("deploy/examples/profiles.yaml"))
+	text, err := os.ReadFile(release.Path("deploy/examples/profiles.yaml"))
 	must(t, err)
 	profiles, err := yaml.YAMLToJSON(text)
 	must(t, err)
 	rendered := run(t, "helm", "template", "lastcall", cluster.Path("deploy/chart"), "--namespace", "lastcall", "--kube-version", "1.25.0",
-		"--values", cluster.Released("deploy/chart/values.yaml"), "--set-json", "profiles="+string(profiles))
+		"--values", release.Path("deploy/chart/values.yaml"), "--set-json", "profiles="+string(profiles))
 	_, err = cluster.Run([]byte(rendered), "kubectl", "apply", "-f", "-")
 	must(t, err)
 	must(t, kube.AwaitLastcall(t.Context(), true))

@@ -6,24 +6,37 @@ import (
 	"github.com/lastcall/lastcall/e2e/pods"
 )
 
-// Images of the last release, which hack/released.sh builds.
+// Release is a commit that hack/released.sh builds.
+type Release string
+
+// The releases.
 const (
-	ReleasedImage = "localhost/lastcall:released"
-	// SwappedByRelease is the stand-in for Istio's proxy, after the release's wrap-image.
-	SwappedByRelease = "localhost/standin-istio:swapped-by-release"
+	FirstRelease  Release = "2e51ea5"
+	SecondRelease Release = "b8a9aec"
 )
 
-// Released is the path of a file of the last release.
-func Released(path string) string { return Path(".tools/released/" + path) }
+// Releases lists them all.
+func Releases() []Release { return []Release{FirstRelease, SecondRelease} }
 
-// RenderRelease is Render for the release's chart.
-func (c *Cluster) RenderRelease(values ...string) ([]byte, error) {
-	return c.renderChart(Released("deploy/chart"), append(values, "image.tag=released"))
+// Path is that of one of the release's files.
+func (r Release) Path(path string) string { return Path(".tools/released/" + string(r) + "/" + path) }
+
+// Image is Lastcall's.
+func (r Release) Image() string { return "localhost/lastcall:" + r.tag() }
+
+// SwappedImage is the stand-in for Istio's proxy, after the release's wrap-image.
+func (r Release) SwappedImage() string { return "localhost/standin-istio:swapped-by-" + r.tag() }
+
+func (r Release) tag() string { return "release-" + string(r) }
+
+// RenderRelease is Render for a release's chart.
+func (c *Cluster) RenderRelease(r Release, values ...string) ([]byte, error) {
+	return c.renderChart(r.Path("deploy/chart"), append(values, "image.tag="+r.tag()))
 }
 
-// InstallRelease applies manifests that name ReleasedImage, and then makes SwappedByRelease.
-func (c *Cluster) InstallRelease(ctx context.Context, manifests []byte) error {
-	if err := Load(Released("lastcall.tar")); err != nil {
+// InstallRelease applies manifests that name the release's Image, and then makes its SwappedImage.
+func (c *Cluster) InstallRelease(ctx context.Context, r Release, manifests []byte) error {
+	if err := Load(r.Path("lastcall.tar")); err != nil {
 		return err
 	}
 	if err := c.Apply(ctx, manifests); err != nil {
@@ -32,5 +45,5 @@ func (c *Cluster) InstallRelease(ctx context.Context, manifests []byte) error {
 	if err := c.AwaitLastcall(ctx, true); err != nil {
 		return err
 	}
-	return c.wrapWith(Released("bin/kubectl-lastcall"), pods.Istio.Image(), SwappedByRelease)
+	return c.wrapWith(r.Path("bin/kubectl-lastcall"), pods.Istio.Image(), r.SwappedImage())
 }

@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/proto/names"
 )
@@ -24,7 +23,7 @@ type job struct {
 	work, secondWork string
 	options          []pods.Option
 	native           bool
-	// fromRelease is set for a Job that starts under the last release, and ends after the upgrade has begun.
+	// fromRelease is set for a Job that starts under the first release, and ends after the upgrade has begun.
 	fromRelease bool
 	isTwin      bool
 }
@@ -46,7 +45,7 @@ func (g generator) duration(longest time.Duration) string {
 	return fmt.Sprintf("-for=%dms", g.Int64N(longest.Milliseconds()))
 }
 
-// drawJobs returns count Jobs in all. One in 25 is for the last release, and has no fault that the release could not meet.
+// drawJobs returns count Jobs in all. One in 25 is for the first release, and has no fault that the release could not meet.
 func drawJobs(random *rand.Rand, count int) (fromRelease, later []job) {
 	g := generator{random}
 	for i := range max(6, count/25) {
@@ -166,7 +165,7 @@ func (j job) pod() *corev1.Pod {
 	case j.Swapped:
 		pods.Istio.InjectSwapped(pod)
 		if j.fromRelease {
-			pod.Spec.Containers[len(pod.Spec.Containers)-1].Image = cluster.SwappedByRelease
+			pod.Spec.Containers[len(pod.Spec.Containers)-1].Image = oldRelease.SwappedImage()
 		}
 	}
 	return pod

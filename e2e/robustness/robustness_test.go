@@ -31,6 +31,9 @@ var (
 	kube          *cluster.Cluster
 )
 
+// oldRelease is the one that differs most from today.
+const oldRelease = cluster.FirstRelease
+
 func failurePolicyValue() string { return "webhook.failurePolicy=" + *failurePolicy }
 
 func TestMain(m *testing.M) {
@@ -123,18 +126,18 @@ func TestJobsUnderFaults(t *testing.T) {
 	history.Observations = r.all()
 	encoded, _ := json.Marshal(history)
 	must(t, os.WriteFile(cluster.Path("dist/history.json"), encoded, 0o600))
-	t.Logf("%d Jobs in %s, %d of them started under the last release",
+	t.Logf("%d Jobs in %s, %d of them started under the first release",
 		len(history.Plans), time.Since(start).Round(time.Second), len(fromRelease))
 	reportMix(t, history)
 	t.Logf("%d pods with native sidecars took longer than %s", len(r.late), jobTimeout)
 	reportFindings(t, Check(history))
 }
 
-// upgradeUnder starts those Jobs under the last release, and returns once today's replicas have replaced the release's.
+// upgradeUnder starts those Jobs under the first release, and returns once today's replicas have replaced the release's.
 func (r *run) upgradeUnder(jobs []job, running *sync.WaitGroup) {
-	manifests, err := kube.RenderRelease(failurePolicyValue())
+	manifests, err := kube.RenderRelease(oldRelease, failurePolicyValue())
 	must(r.T, err)
-	must(r.T, kube.InstallRelease(r.Context(), manifests))
+	must(r.T, kube.InstallRelease(r.Context(), oldRelease, manifests))
 	r.atWork.Add(len(jobs))
 	for _, j := range jobs {
 		running.Go(func() { r.runOne(j) })
@@ -151,7 +154,7 @@ func (r *run) upgradeUnder(jobs []job, running *sync.WaitGroup) {
 
 func usesRelease(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return c.Image == cluster.ReleasedImage || c.Image == cluster.SwappedByRelease
+		return c.Image == oldRelease.Image() || c.Image == oldRelease.SwappedImage()
 	})
 }
 

@@ -37,7 +37,7 @@ type run struct {
 	// giveUpOn, if set, ends the wait for a Job that has gone wrong.
 	giveUpOn func(Observation) bool
 
-	// The Jobs of the last release report to atWork, and are released when upgrading is closed.
+	// The Jobs of the first release report to atWork, and are released when upgrading is closed.
 	atWork    sync.WaitGroup
 	upgrading chan struct{}
 
