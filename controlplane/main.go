@@ -98,8 +98,13 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	log.Info().Str("version", version.Version).Bool("webhook", settings.Webhook()).Msg("starting")
 
 	// With no certificate a replica is not ready, so that it gets no review. It stops sidecars all the same.
+	// The webhook must not wait for the pods, which can take minutes to list.
 	ready := func() bool {
-		return keys.Ring() != nil && (!settings.Webhook() || secret.Certificate.Loaded()) && podController.Synced() && ctx.Err() == nil
+		canWork := podController.PodsListed()
+		if settings.Webhook() {
+			canWork = secret.Certificate.Loaded() && podController.NamespacesListed()
+		}
+		return canWork && keys.Ring() != nil && ctx.Err() == nil
 	}
 	group.Go(func() error { return serve(ctx, healthServer(settings.HealthAddress, ready, m, log), 0) })
 	group.Go(func() error { secret.Run(ctx); return nil })

@@ -62,6 +62,18 @@ func TestShippedManifests(t *testing.T) {
 		contains(t, string(patched), `{"name":"main","novelty":"main's",`, "lastcall-install")
 	})
 
+	t.Run("a replica admits pods before it has listed any", func(t *testing.T) {
+		run(t, "kubectl", "patch", "clusterrole", "lastcall", "--type=json", "-p", `[
+			{"op": "test", "path": "/rules/1/resources", "value": ["pods"]}, {"op": "remove", "path": "/rules/1"}]`)
+		defer run(t, "kubectl", "apply", "-f", cluster.Path("deploy/install.yaml"))
+		run(t, "kubectl", "-n", "lastcall", "rollout", "restart", "deployment/controlplane")
+		must(t, kube.AwaitLastcall(t.Context(), true))
+		must(t, kube.Scale(t.Context(), 2))
+		if listed := sumOverReplicas(t, "lastcall_pods_listed"); listed > 0 {
+			t.Errorf("%d replicas have listed the pods", listed)
+		}
+	})
+
 	t.Run("a replica outside the cluster does the work", func(t *testing.T) {
 		s := injectedIstio.newScenario(t)
 		s.job("job", s.work("main", "-until-released"))

@@ -26,6 +26,12 @@ func (r route) likeNative(t *testing.T, name string, test func(*scenario)) {
 	r.nativeByHand(t, name, test)
 }
 
+// besideNative is likeNative for a scenario that the method native would only repeat.
+func (r route) besideNative(t *testing.T, name string, test func(*scenario)) {
+	r.scenario(t, name, test)
+	r.nativeByHand(t, name, test)
+}
+
 func (r route) nativeByHand(t *testing.T, name string, test func(*scenario)) {
 	r.byHand = true
 	r.natively(t, name+" (native by hand)", test)

@@ -26,8 +26,12 @@ func TestNoHarm(t *testing.T) {
 		additions(t)
 		hold(t)
 		arrivals(t)
+		roles(t)
+		workarounds(t)
+		missingCommands(t)
 	})
 	t.Run("whatever is admitted opted out is admitted", admission)
+	t.Run("an odd record does not hurt the controlplane", oddRecord)
 	t.Run("the hold survives a restart of the kubelet", holdAcrossAKubeletRestart)
 }
 

@@ -46,6 +46,13 @@ func diagnoses(t *testing.T) {
 		s.status("job", "the workload is held until istio-proxy is ready")
 	})
 
+	unmeshed.scenario(t, "status knows one that is held for a proxy with no readiness probe", func(s *scenario) {
+		s.job("job", pods.Work("main", ""), pods.With(pods.Istio.Idle("-ready-after=1h")), pods.Istio.Mark)
+		s.await("job", "to look ready", func(pod *corev1.Pod) bool { return pods.Status(pod, "istio-proxy").Ready })
+		s.status("job", "the workload is held until istio-proxy is ready")
+		s.lastcall("status").printed("the workload is held until istio-proxy is ready")
+	})
+
 	injectedIstio.scenario(t, "status knows one that the hook holds", func(s *scenario) {
 		s.job("job", s.work("main", ""), noCommand, pods.Proxy("-ready-after=20s"))
 		s.status("job", "the workload is held until istio-proxy is ready")
@@ -71,14 +78,27 @@ func diagnoses(t *testing.T) {
 	})
 
 	unmeshed.scenario(t, "status leads from an unnamed sidecar to the end of its Job", func(s *scenario) {
-		s.job("job", pods.Work("main", "-exit=3"), pods.With(pods.Standin("db", "agent")))
-		s.follow(s.status("job", "Is that a sidecar?"), "kubectl annotate pod")
-		advice := s.status("job", "no initd in db")
+		db := pods.Standin("db", "")
+		db.Image = pods.CloudSQLImage
+		script("exec /cloud_sql_proxy")(&db)
+		s.job("job", pods.Work("main", "-exit=3"), pods.With(db))
+		advice := s.status("job", "Is that a sidecar?")
+		contains(s.T, advice, "its command starts cloud_sql_proxy", "Lastcall then stops it")
+		s.follow(advice, "kubectl annotate pod")
+		advice = s.status("job", "no initd in db")
 		if strings.Contains(advice, "turn on the webhook") {
 			s.Error("the webhook is on")
 		}
 		s.follow(advice, "kubectl lastcall rescue -n")
 		contains(s.T, s.status("job", "job/job failed at"), "BackoffLimitExceeded", "main exited 3")
+	})
+
+	unmeshed.scenario(t, "status does not call the work a sidecar when a helper has failed", func(s *scenario) {
+		s.job("job", pods.Work("migrate", "-for=1h"), pods.Work("notify", "-exit=1"))
+		s.exited("job", "notify")
+		if said := s.status("job", "migrate"); strings.Contains(said, names.Sidecars) {
+			s.Error("following that advice would stop the migration")
+		}
 	})
 
 	injectedIstio.scenario(t, "status says which templates depend on Lastcall", func(s *scenario) {

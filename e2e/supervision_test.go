@@ -39,6 +39,8 @@ func TestSupervision(t *testing.T) {
 		crashes(t)
 		kubeletSignals(t)
 		cutShort(t)
+		silentWorkloads(t)
+		promptDeletions(t)
 		gentleStops(t)
 		faultsOfInitd(t)
 	})
@@ -69,10 +71,20 @@ func crashes(t *testing.T) {
 		}
 	})
 
-	unmeshed.scenario(t, "nor does a sidecar that never starts", func(s *scenario) {
-		s.job("job", pods.OnFailure, pods.Work("main", "-for=2s"),
-			helper("", func(c *corev1.Container) { c.Command = []string{"/missing"} }))
-		contains(s.T, s.event(s.succeeds("job"), "SidecarExitCode").Message, "exited 127")
+	injectedIstio.besideNative(t, "a retry waits for the new proxy after the old one was killed", func(s *scenario) {
+		needsOurKubelet(s.T)
+		s.job("job", pods.OnFailure, s.work("main", "-announce -survive-crash -until-released"))
+		must(s.T, cluster.KillContainer(s.working("job", "main"), "istio-proxy"))
+		// After a second kill the kubelet backs off, so the retry comes before the third proxy.
+		pod := s.await("job", "to run its proxy again", func(pod *corev1.Pod) bool {
+			proxy := pods.Status(pod, "istio-proxy")
+			return proxy.RestartCount > 0 && proxy.Ready
+		})
+		must(s.T, cluster.KillContainer(pod, "istio-proxy"))
+		must(s.T, cluster.KillContainer(pod, "main"))
+		s.await("job", "to retry", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
+		s.release("job")
+		s.succeeds("job")
 	})
 
 	unmeshed.scenario(t, "a sidecar that exits 0 stays down", func(s *scenario) {
@@ -120,6 +132,16 @@ func kubeletSignals(t *testing.T) {
 		s.succeeds("job")
 	})
 
+	unmeshed.scenario(t, "a sidecar whose probe keeps failing is not held for the grace", func(s *scenario) {
+		s.job("job", pods.OnFailure, terminationGrace(3600), shell("main", untilHelperAnswers),
+			helper("", script("[ -e /dev/shm/up ] && exec /standin agent -listen=:8201; trap 'exit 0' TERM"+upUntilStopped),
+				func(c *corev1.Container) {
+					c.LivenessProbe = tcpProbe(8201)
+					c.LivenessProbe.InitialDelaySeconds, c.LivenessProbe.PeriodSeconds = 3, 1
+				}))
+		s.succeeds("job")
+	})
+
 	injectedIstio.likeNative(t, "after a dead sandbox under OnFailure the proxy comes back", func(s *scenario) {
 		s.job("job", pods.OnFailure, s.work("main", "-announce -until-released"))
 		s.killSandbox(s.working("job", "main"))
@@ -150,6 +172,11 @@ func gentleStops(t *testing.T) {
 			helper("", script(`trap 'read hook </dev/shm/log; sleep 20; echo $hook and flushed; exit' TERM`+upUntilStopped),
 				preStop(revoke)))
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "revoked and flushed")
+	})
+
+	unmeshed.besideNative(t, "a sidecar has the default grace of 30 s too", func(s *scenario) {
+		s.job("job", shell("main", onceHelperIsUp), helper("", script(`trap 'sleep 13; echo flushed; exit' TERM`+upUntilStopped)))
+		contains(s.T, s.log(s.succeeds("job"), "helper"), "flushed")
 	})
 
 	unmeshed.likeNative(t, "a sidecar's httpGet hook is called on the pod's IP", func(s *scenario) {

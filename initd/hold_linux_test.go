@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/lastcall/lastcall/internal/launch"
+	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 	"github.com/lastcall/lastcall/proto/restart"
 )
 
@@ -200,6 +201,32 @@ func TestHold(t *testing.T) {
 				t.Errorf("under %s, released is %v", mode, !wantReleased)
 			}
 		}
+	})
+
+	t.Run("a sidecar that was killed is ready only if it will not be back", func(t *testing.T) {
+		for mode, wantReady := range map[string]bool{restart.Never: true, restart.OnFailure: false} {
+			ready := readiness(t)
+			ready.Restart.Mode = mode
+			sidecar := supervise(t, "read go", "--readiness="+ready.String()).start()
+			held(t, ready.File, "true").start().exits(0)
+			sidecar.signal(syscall.SIGKILL).exits(-1)
+			retry := held(t, ready.File, "echo", "ran").start()
+			if !wantReady {
+				retry.waiting()
+				supervise(t, "read go", "--readiness="+ready.String()).start()
+			}
+			retry.says("ran").exits(0)
+		}
+	})
+
+	t.Run("Status says whether the hold lasts", func(t *testing.T) {
+		up := filepath.Join(t.TempDir(), "up")
+		ready := readiness(t, launch.Probe{Exec: []string{"test", "-e", up}})
+		sidecar := supervise(t, "read go", "--readiness="+ready.String()).start()
+		sidecar.status((*initdv1.StatusResponse).GetHoldsOthers)
+		check(os.WriteFile(up, nil, 0o600))
+		sidecar.status(func(s *initdv1.StatusResponse) bool { return !s.GetHoldsOthers() })
+		sidecar.tell().exits(0)
 	})
 
 	t.Run("a sidecar whose pod is deleted releases nothing", func(t *testing.T) {

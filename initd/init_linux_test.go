@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -178,5 +179,29 @@ func TestFlagsAreDocumented(t *testing.T) {
 		help, err := exec.Command(program("initd"), args...).Output()
 		check(err)
 		doctable.CheckDefaults(t, "configuration.md", heading, doctable.Flags(string(help)))
+	}
+}
+
+func TestAnInjectedCommandFailsAsUnderTheRuntime(t *testing.T) {
+	dir := t.TempDir()
+	check(os.WriteFile(dir+"/data", nil, 0o600))
+	check(os.WriteFile(dir+"/script", []byte("#!/no/such/interpreter\n"), 0o700))
+	for _, role := range [][]string{{"--restart"}, {"await", "--no-wait"}, {"await", "--no-wait", "--tombstone=" + dir + "/main"}} {
+		for command, cause := range map[string]string{"no-such-program": "not found", dir + "/data": "permission denied"} {
+			file := filepath.Join(t.TempDir(), "message")
+			prepare(t, slices.Concat([]string{program("initd")}, role, []string{"--start-error-file=" + file, "--", command})...).start().exits(128)
+			message, _ := os.ReadFile(file)
+			contains(t, string(message), command)
+			contains(t, string(message), cause)
+		}
+	}
+	prepare(t, program("initd"), "await", "--no-wait", "--start-error-file="+dir+"/message", "--", dir+"/script").start().exits(1)
+}
+
+func TestOnlyTheChildShowsItsCommand(t *testing.T) {
+	for _, role := range [][]string{{"--container=proxy"}, {"await", "--no-wait", "--tombstone=" + t.TempDir() + "/main"}} {
+		const show = `tr -s '\0' </proc/$PPID/cmdline | tr '\0' '|'; echo; echo "$0"`
+		prepare(t, slices.Concat([]string{program("initd")}, role, []string{"--", "sh", "-c", show, "its own"})...).start().
+			says(program("initd") + "|").says("its own").exits(0)
 	}
 }

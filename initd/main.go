@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/grpclog"
 
 	"github.com/lastcall/lastcall/initd/internal/await"
+	"github.com/lastcall/lastcall/initd/internal/cmdline"
 	_ "github.com/lastcall/lastcall/initd/internal/lean"
 	"github.com/lastcall/lastcall/initd/internal/logpipe"
 	"github.com/lastcall/lastcall/initd/internal/prestop"
@@ -30,7 +31,7 @@ func main() {
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 
 	stderr := logpipe.New(os.Stderr)
-	code, err := run(os.Args, zerolog.New(stderr).With().Timestamp().Str("source", "initd").Logger())
+	code, err := run(cmdline.Copy(), zerolog.New(stderr).With().Timestamp().Str("source", "initd").Logger())
 	if help, ok := errors.AsType[launch.Help](err); ok {
 		fmt.Print(help)
 		code = 0

@@ -1,13 +1,20 @@
 package main
 
 import (
+	"crypto/ed25519"
 	"os"
 	"slices"
 	"syscall"
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/lastcall/lastcall/internal/report"
+	"github.com/lastcall/lastcall/proto/client"
+	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
+	"github.com/lastcall/lastcall/proto/token"
 )
 
 const exitsOnTerm = `trap 'echo TERM; exit 9' TERM; trap 'echo QUIT; exit 9' QUIT; trap 'echo HUP' HUP` + idle
@@ -18,12 +25,89 @@ func inPodWith(t *testing.T, dir, name, script string, flags ...string) *process
 	return supervise(t, script, slices.Concat(usual, flags)...).start().says("ready")
 }
 
-// outlastsTheWindow shows that a signal is still held once initd has stopped looking for new locks.
-// A sidecar that is signalled later, and finds no lock, marks that time.
+// outlastsTheWindow shows that a signal is still held once any hook would usually have shown.
+// A sidecar that is signalled later, and whose patience lasts that long, marks that time.
 func (p *process) outlastsTheWindow() {
 	p.Helper()
-	inPodWith(p.T, p.TempDir(), "clock", exitsOnTerm, "--outlive=absent").signal(syscall.SIGTERM).exits(0)
+	inPodWith(p.T, p.TempDir(), "clock", exitsOnTerm, "--outlive=absent", "--term-grace=6.5s").signal(syscall.SIGTERM).exits(0)
 	p.signal(syscall.SIGHUP).says("HUP").isRunning()
+}
+
+func (p *process) hearsOf(ended string) *process {
+	p.Helper()
+	if err := client.ContainerEnded(p.Context(), p.listening().address, "", ended); err != nil {
+		p.Fatal(err)
+	}
+	return p
+}
+
+func TestSilenceIsNotAnEnd(t *testing.T) {
+	for name, flags := range map[string][]string{
+		"a hook that is late":                    nil,
+		"the same, though the sidecar is probed": {"--probe-grace=1h", `--liveness={"exec":["true"]}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			main := workloadWithHook(t, dir, "main")
+			proxy := inPodWith(t, dir, "proxy", exitsOnTerm, append(flags, "--outlive=main")...)
+			proxy.signal(syscall.SIGTERM).outlastsTheWindow()
+			main.tell().says("hook 0").tell().exits(0)
+			proxy.says("TERM").exits(0)
+		})
+	}
+
+	t.Run("a workload that kills the holder of its lock", func(t *testing.T) {
+		t.Parallel()
+		needNamespaces(t)
+		dir := t.TempDir()
+		proxy := inPodWith(t, dir, "proxy", exitsOnTerm, "--outlive=main")
+		// The inner shell stands for the runtime. As PID 1 of its own namespace, the outer reaches nothing outside.
+		script := `sh -c '"$0" prestop --lock=$1/main.stopping; true' "$0" $1; [ $$ = 1 ] && kill -9 -1; echo saving; read go`
+		main := prepare(t, "/bin/sh", "-c", script, program("initd"), dir).asPID1().start().says("saving")
+		proxy.signal(syscall.SIGTERM).outlastsTheWindow()
+		main.tell().exits(0)
+		proxy.says("TERM").exits(0)
+	})
+
+	t.Run("a held workload needs no hook", func(t *testing.T) {
+		t.Parallel()
+		dir := t.TempDir()
+		proxy := inPodWith(t, dir, "proxy", exitsOnTerm, "--outlive=main")
+		main := prepare(t, program("initd"), "await", "--no-wait", "--announce="+dir+"/main", "--", "sh", "-c", "echo ready; read go")
+		main.start().says("ready")
+		proxy.signal(syscall.SIGTERM).outlastsTheWindow()
+		main.tell().exits(0)
+		proxy.says("TERM").exits(0)
+	})
+
+	t.Run("the lock of a run that a probe ended", func(t *testing.T) {
+		t.Parallel()
+		dir := t.TempDir()
+		proxy := inPodWith(t, dir, "proxy", exitsOnTerm, "--outlive=main", "--reruns=main")
+		workloadWithHook(t, dir, "main").tell().says("hook 0").tell().exits(0)
+		again := workloadWithHook(t, dir, "main")
+		proxy.signal(syscall.SIGTERM).outlastsTheWindow()
+		again.tell().says("hook 0").tell().exits(0)
+		proxy.says("TERM").exits(0)
+	})
+}
+
+func TestNewsNeedsATokenThatCanStopNothing(t *testing.T) {
+	p := supervise(t, "true"+idle, "--trust-loopback=false").with(inPod...).start().says("ready").listening()
+	ofMain := token.Sign([]ed25519.PrivateKey{signingKey}, token.Target{PodUID: "uid", Container: "proxy"}.EndOf("main"),
+		time.Now().Add(time.Hour))
+	_, killErr := client.Kill(t.Context(), p.address, ofMain, &initdv1.KillRequest{})
+	got := []codes.Code{
+		status.Code(killErr),
+		status.Code(client.ContainerEnded(t.Context(), p.address, "", "main")),
+		status.Code(client.ContainerEnded(t.Context(), p.address, ofMain, "other")),
+		status.Code(client.ContainerEnded(t.Context(), p.address, ofMain, "main")),
+	}
+	if want := []codes.Code{codes.PermissionDenied, codes.Unauthenticated, codes.PermissionDenied, codes.OK}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	p.signal(syscall.SIGTERM).exits(143)
 }
 
 func TestTheSidecarOutlivesAWorkloadThatIsCutShort(t *testing.T) {
@@ -40,7 +124,7 @@ func TestTheSidecarOutlivesAWorkloadThatIsCutShort(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
 			first, second := workloadWithHook(t, dir, "first"), workloadWithHook(t, dir, "second")
-			proxy := inPodWith(t, dir, "proxy", exitsOnTerm, append(tc.flags, "--outlive=first,second,ended")...)
+			proxy := inPodWith(t, dir, "proxy", exitsOnTerm, append(tc.flags, "--outlive=first,second,ended")...).hearsOf("ended")
 			first.tell().says("hook 0")
 			proxy.signal(tc.signal)
 			second.tell().says("hook 0")
@@ -64,8 +148,8 @@ func TestTheSidecarOutlivesAWorkloadThatIsCutShort(t *testing.T) {
 	t.Run("the proxy outlives the other sidecars", func(t *testing.T) {
 		t.Parallel()
 		dir := t.TempDir()
-		helper := inPodWith(t, dir, "helper", `trap 'echo flushing; read go; exit' TERM`+idle, "--outlive=main")
-		proxy := inPodWith(t, dir, "proxy", exitsOnTerm, "--outlive=main,helper", "--probe-grace=1h", "--carries-traffic")
+		helper := inPodWith(t, dir, "helper", `trap 'echo flushing; read go; exit' TERM`+idle, "--outlive=main").hearsOf("main")
+		proxy := inPodWith(t, dir, "proxy", exitsOnTerm, "--outlive=main,helper", "--probe-grace=1h", "--carries-traffic").hearsOf("main")
 		proxy.signal(syscall.SIGTERM)
 		helper.signal(syscall.SIGTERM).says("flushing")
 		proxy.outlastsTheWindow()
@@ -94,7 +178,7 @@ func TestASignalForTheSidecarAloneIsNotHeld(t *testing.T) {
 		// As after a failed probe of the workload's, long ago.
 		check(os.WriteFile(dir+"/main.stopping", nil, 0o600))
 		check(os.Chtimes(dir+"/main.stopping", time.Time{}, time.Now().Add(-time.Minute)))
-		proxy := inPodWith(t, dir, "proxy", exitsOnTerm, fastPath, "--outlive=main", "--probe-grace=1h")
+		proxy := inPodWith(t, dir, "proxy", exitsOnTerm, fastPath, "--outlive=main", "--probe-grace=1h", `--liveness={"exec":["false"]}`)
 		contains(t, proxy.signal(syscall.SIGTERM).says("TERM").exits(0), "failed probe")
 	})
 

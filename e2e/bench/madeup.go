@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -92,15 +93,14 @@ func serveOnLoopback(kube *cluster.Cluster, api http.Handler) string {
 	return path
 }
 
-// startControlplane runs a replica as the chart configures it, and returns once it is ready.
+// startControlplane runs a replica as the chart configures it, and returns once it has listed the pods.
 func startControlplane(kubeconfig string, variables ...string) (pid int, stop func()) {
 	cmd := exec.Command(cluster.Program("controlplane"), "--kubeconfig", kubeconfig, "--annotation-route",
 		"--inject-image=lastcall", "--shutdown-delay=0s")
 	cmd.Env = append(os.Environ(), variables...)
 	check(cmd.Start())
-	for deadline := time.Now().Add(cluster.Timeout); ; time.Sleep(20 * time.Millisecond) {
-		response, err := http.Get("http://127.0.0.1:8080/readyz")
-		if err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK {
+	for deadline := time.Now().Add(cluster.Timeout); ; time.Sleep(100 * time.Millisecond) {
+		if strings.Contains(fetch("/metrics"), "\nlastcall_pods_listed 1\n") && fetch("/readyz") == "" {
 			break
 		}
 		if time.Now().After(deadline) {
@@ -108,4 +108,14 @@ func startControlplane(kubeconfig string, variables ...string) (pid int, stop fu
 		}
 	}
 	return cmd.Process.Pid, func() { cluster.Kill(cmd) }
+}
+
+// fetch returns one of the replica's pages, or why there is none.
+func fetch(page string) string {
+	response, err := http.Get("http://127.0.0.1:8080" + page)
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	return string(must(io.ReadAll(response.Body)))
 }

@@ -33,10 +33,12 @@ func Load(archive string) error {
 func (c *Cluster) LoadImages() error {
 	standin := rootfs{
 		files: map[string]string{"/standin": Path("dist/standin/standin")},
-		links: map[string]string{pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin", "/daprd": "/standin"},
+		links: map[string]string{
+			pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin", "/daprd": "/standin", "/cloud_sql_proxy": "/standin",
+		},
 	}
 	standin.borrow("/bin/xtables-multi", "iptables")
-	for _, program := range []string{"sh", "sleep", "prlimit", "setpriv"} {
+	for _, program := range []string{"sh", "sleep", "prlimit", "setpriv", "pgrep", "pkill", "rmdir"} {
 		standin.borrow("/bin/"+program, program)
 	}
 	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
@@ -61,6 +63,7 @@ func (c *Cluster) LoadImages() error {
 	return c.loadAll([]image{
 		{shell, pods.NopImage, []string{"/bin/sh", "-c", "exit 0"}},
 		{standin, pods.Image, nil},
+		{standin, pods.CloudSQLImage, nil},
 		{quits, pods.QuitImage, nil},
 		{agents, pods.ShipperImage, []string{"/bin/ship", "--follow"}},
 		{agents, pods.VaultImage, []string{"docker-entrypoint.sh"}},

@@ -25,6 +25,8 @@ const (
 	ShipperImage = "localhost/standin-shipper:dev"
 	// VaultImage is the same under a name and an entrypoint that a built-in profile does know.
 	VaultImage = "localhost/standin/hashicorp/vault:dev"
+	// CloudSQLImage is Image under the name of Cloud SQL's first proxy.
+	CloudSQLImage = "localhost/standin/cloudsql-docker/gce-proxy:dev"
 )
 
 // LostProxy is the exit code of a workload whose proxy was stopped under it.

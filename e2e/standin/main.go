@@ -36,7 +36,7 @@ func main() {
 		firewall(args)
 	case "daprd":
 		runAgent(append([]string{"-listen=:3500,:3501"}, args...))
-	case "agent":
+	case "agent", "cloud_sql_proxy":
 		runAgent(args)
 	case "cloudsql":
 		mockCloudSQL()

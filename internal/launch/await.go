@@ -30,9 +30,11 @@ type Await struct {
 	QuitURLs      []string
 	KeepOnFailure bool
 	Tombstone     string
+	Announce      string
 
-	IgnoreEnv bool
-	Verbose   bool
+	StartErrorFile string
+	IgnoreEnv      bool
+	Verbose        bool
 }
 
 // Given says which of Await's settings were asked for, where another tool's variable could set them too.
@@ -59,6 +61,8 @@ func (a *Await) flags() *flagSet {
 	f.urls(&a.QuitURLs, "quit-url", "with --shutdown, also POST here")
 	f.bool(&a.KeepOnFailure, "keep-on-failure", "", "with --shutdown, leave the sidecars up if the command fails")
 	f.text(&a.Tombstone, "tombstone", "file in which to record the command's end")
+	f.text(&a.Announce, "announce", "let the sidecars see when the command has ended; the path is as for --tombstone")
+	f.startErrorFile(&a.StartErrorFile)
 	f.bool(&a.IgnoreEnv, "ignore-env", "", "read no variables")
 	f.bool(&a.Verbose, "verbose", "v", "say what is going on")
 	return f

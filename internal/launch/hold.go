@@ -30,6 +30,9 @@ func (h *Hold) define(f *flagSet) {
 // older replica may rewrite the flags, and the workload would then wait for a file that never comes.
 const ReadinessVariable = "INITD_READINESS"
 
+// ReadySuffix turns the path of a sidecar's tombstone into that of its Readiness.File.
+const ReadySuffix = ".ready"
+
 // Readiness has a sidecar's initd tell the rest of the pod when to stop waiting for the sidecar.
 type Readiness struct {
 	// File is created once every probe has passed in turn, or after Timeout.
@@ -49,6 +52,26 @@ type Probe struct {
 	// Service is what a grpc URL is asked about.
 	Service        string `json:"service,omitempty"`
 	TimeoutSeconds int32  `json:"timeoutSeconds,omitempty"`
+}
+
+// IsZero reports whether there is nothing to probe.
+func (p Probe) IsZero() bool { return len(p.Exec)+len(p.URLs) == 0 }
+
+func (p *Probe) encode() string {
+	if p.IsZero() {
+		return ""
+	}
+	encoded, _ := json.Marshal(p) // cannot fail for this type
+	return string(encoded)
+}
+
+func (p *Probe) set(text string) error {
+	var parsed Probe
+	err := json.Unmarshal([]byte(text), &parsed)
+	if err == nil {
+		*p = parsed
+	}
+	return err
 }
 
 // String returns the value of the flag, and of ReadinessVariable.

@@ -30,6 +30,7 @@ func fill[Launch Sidecar | Await | PreStop | Rescue](t *rapid.T) (launch Launch)
 		reflect.TypeFor[Hold]():          oneOf(Hold{}, Hold{Files: []string{"/a", "/b"}, Timeout: time.Minute}),
 		reflect.TypeFor[Readiness](): oneOf(Readiness{},
 			Readiness{File: "/a", Timeout: time.Minute, Probes: []Probe{{Exec: []string{"a b"}}}}),
+		reflect.TypeFor[Probe]():    oneOf(Probe{}, Probe{URLs: []string{"tcp://localhost:1"}, TimeoutSeconds: 2}),
 		reflect.TypeFor[Rewrites](): oneOf(nil, Rewrites{syscall.SIGTERM: syscall.SIGQUIT, syscall.SIGHUP: 0}),
 		reflect.TypeFor[*int]():     oneOf(nil, new(0), new(143)),
 		reflect.TypeFor[Signal]():   oneOf[Signal]("", "SIGQUIT", "37"),
@@ -44,6 +45,7 @@ func fill[Launch Sidecar | Await | PreStop | Rescue](t *rapid.T) (launch Launch)
 		"QuitURL":     oneOf("", "http://localhost:1/a,b"),
 		"Tombstone":   oneOf("/dir/name"),
 		"Outlive":     oneOf(nil, []string{"main", "helper"}),
+		"Reruns":      oneOf(nil, []string{"main"}),
 		"Lock":        oneOf("/dir/name"),
 		"ContainerID": oneOf("0123456789abcdef"),
 	}

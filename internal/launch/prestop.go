@@ -1,6 +1,9 @@
 package launch
 
-import "errors"
+import (
+	"errors"
+	"strings"
+)
 
 const preStopUsage = `Usage: initd prestop --lock FILE [flags]
 
@@ -14,7 +17,12 @@ type PreStop struct {
 
 // StoppingLock names the file that a container locks once it has been told to stop.
 // It is beside the place for that container's tombstone.
-func StoppingLock(tombstone string) string { return tombstone + ".stopping" }
+func StoppingLock(tombstone string) string { return tombstone + stoppingSuffix }
+
+const stoppingSuffix = ".stopping"
+
+// Tombstone is the inverse of StoppingLock.
+func (p PreStop) Tombstone() string { return strings.TrimSuffix(p.Lock, stoppingSuffix) }
 
 func (p *PreStop) flags() *flagSet {
 	f := newFlagSet(preStopUsage, "")

@@ -31,8 +31,9 @@ const PodUIDVariable = "INITD_POD_UID"
 
 // Sidecar is `initd [flags] -- COMMAND`. The flags' help says what each field means.
 type Sidecar struct {
-	Command     []string
-	GuessedFrom string
+	Command        []string
+	GuessedFrom    string
+	StartErrorFile string
 
 	SignalGroup  bool
 	Rewrites     Rewrites
@@ -45,6 +46,8 @@ type Sidecar struct {
 	TerminationLog string
 
 	Outlive      []string
+	Reruns       []string
+	Liveness     Probe
 	TermGrace    time.Duration
 	ProbeGrace   time.Duration
 	TermExitCode *int
@@ -82,6 +85,7 @@ func NewSidecar() Sidecar {
 func (s *Sidecar) flags() *flagSet {
 	f := newFlagSet(sidecarUsage, VariablePrefix)
 	f.text(&s.GuessedFrom, "guessed-from", "the profile from which the command was guessed, to name if it cannot run")
+	f.startErrorFile(&s.StartErrorFile)
 	f.bool(&s.SignalGroup, "signal-group", "g", "signal the child's process group, not only the child")
 	f.list("rewrite", "FROM:TO", "forward one signal as another, or drop it with 0", s.Rewrites.items, s.Rewrites.add)
 	f.list("success-code", "code", "exit 0 when the child exits with this code", s.successCodes, s.addSuccessCode)
@@ -92,8 +96,10 @@ func (s *Sidecar) flags() *flagSet {
 	f.bool(&s.RestartOnZero, "restart-on-zero", "", "with --restart, also when the child exits 0 unasked")
 	f.text(&s.TerminationLog, "termination-log", "file in which to report restarts, and an exit code or a kill that ours would hide")
 
-	f.list("outlive", "container", "after SIGTERM, keep the child up until this container has ended",
-		func() []string { return s.Outlive }, s.addOutlive)
+	f.containers(&s.Outlive, "outlive", "after SIGTERM, keep the child up until this container has ended")
+	f.containers(&s.Reruns, "reruns", "one of those that the kubelet may stop and start again, as after a failed probe")
+	f.define("liveness", "", "json", "the container's liveness probe; while it fails, initd outlives only containers that are stopping",
+		s.Liveness.encode, s.Liveness.set)
 	f.duration(&s.TermGrace, "term-grace", "", human.Unlimited,
 		"time from the kubelet's SIGTERM to its SIGKILL, just before which initd kills the child")
 	f.duration(&s.ProbeGrace, "probe-grace", "", human.Unlimited, "the same after a failed probe, if the container has one")

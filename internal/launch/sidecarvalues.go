@@ -34,12 +34,14 @@ func (s *Sidecar) setStopAfter(text string) error {
 	return nil
 }
 
-func (s *Sidecar) addOutlive(name string) error {
-	err := checkContainerName(name)
-	if err == nil {
-		s.Outlive = append(s.Outlive, name)
-	}
-	return err
+func (s *flagSet) containers(field *[]string, name, usage string) {
+	s.list(name, "container", usage, func() []string { return *field }, func(container string) error {
+		err := checkContainerName(container)
+		if err == nil {
+			*field = append(*field, container)
+		}
+		return err
+	})
 }
 
 // checkContainerName keeps a name from leading out of the shared directory.

@@ -19,6 +19,10 @@ func (s *flagSet) text(field *string, name, usage string) *flag {
 	})
 }
 
+func (s *flagSet) startErrorFile(field *string) {
+	s.text(field, "start-error-file", "if the command cannot be found, write the cause here and exit 128, as a container runtime does")
+}
+
 // bool takes an unclear value for false.
 func (s *flagSet) bool(field *bool, name, shorthand, usage string) {
 	f := s.define(name, shorthand, "bool", usage, func() string { return strconv.FormatBool(*field) }, func(text string) (err error) {

@@ -27,6 +27,15 @@ func Kill(ctx context.Context, address, token string, request *initdv1.KillReque
 	return first, err
 }
 
+// ContainerEnded tells the initd at address that another container has ended. See token.Target.EndOf.
+func ContainerEnded(ctx context.Context, address, token, container string) error {
+	ctx = withToken(ctx, token)
+	return call(ctx, address, func(initd initdv1.InitdServiceClient) error {
+		_, err := initd.ContainerEnded(ctx, &initdv1.ContainerEndedRequest{Container: container})
+		return err
+	})
+}
+
 // Status describes the initd at a loopback address.
 func Status(ctx context.Context, address string) (*initdv1.StatusResponse, error) {
 	return StatusWithToken(ctx, address, "")

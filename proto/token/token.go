@@ -44,6 +44,12 @@ type Target struct {
 	Container string
 }
 
+// EndOf returns the target of a token that only tells t of another container's end. It can stop nothing,
+// because no container has such a name.
+func (t Target) EndOf(other string) Target {
+	return Target{PodUID: t.PodUID, Container: t.Container + "/" + other}
+}
+
 // Sign returns a token for target that holders of any of the keys accept until expiry.
 func Sign(keys []ed25519.PrivateKey, target Target, expiry time.Time) string {
 	claims := fmt.Sprintf("%s.%s.%s.%d", format, target.PodUID, target.Container, expiry.Unix())

@@ -135,7 +135,7 @@ func (p *profileCommand) print(profiles []printedProfile) error {
 	var text strings.Builder
 	for _, d := range profiles {
 		if len(d.Images) > 0 {
-			fmt.Fprintf(&text, "# Every container of this image is a sidecar, unless %s names it.\n", names.Workload)
+			fmt.Fprintf(&text, "# A container that runs this image's own program is a sidecar, unless %s names it.\n", names.Workload)
 		}
 		fmt.Fprintf(&text, "- name: %+q\n", d.Name)
 		writeWords(&text, "images", d.Images)

@@ -13,6 +13,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
@@ -73,7 +74,7 @@ func TestAPrintedProfileWorksAsItIs(t *testing.T) {
 				t.Fatalf("%s: %v\n%s%s", tc.name, err, printed, stderr)
 			}
 			described, selected := set.ByImage(tc.name), ""
-			if match := set.Match(&metav1.ObjectMeta{}, tc.container, tc.name); match != nil {
+			if match := set.Match(&metav1.ObjectMeta{}, &corev1.Container{Name: tc.container, Image: tc.name}); match != nil {
 				selected = match.Name
 			}
 			command, _ := described.Command(nil)

@@ -3,8 +3,8 @@
 package controller
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +19,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/panics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
@@ -45,6 +46,7 @@ type Client interface {
 type Sender interface {
 	Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *delivery.Failure)
 	Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *delivery.Failure
+	TellEnded(ctx context.Context, pod *policy.Pod, sidecar policy.Container, ended string) *delivery.Failure
 	CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool
 	Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error
 	Reannotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error
@@ -73,12 +75,15 @@ type Controller struct {
 	scopes   scopes
 	queue    workqueue.TypedRateLimitingInterface[task]
 	progress progressStore
+	guard    panics.Guard
 }
 
 // task is one sidecar of a pod or, with no container, the notes on its spec.
 type task struct {
 	pod       cache.ObjectName
 	container string
+	// news is set if the sidecar is only to be told of other containers.
+	news bool
 }
 
 // New returns a controller that is not yet running.
@@ -86,6 +91,7 @@ func New(config Config) *Controller {
 	c := &Controller{
 		Config: config,
 		scopes: scopes{},
+		guard:  panics.Guard{Count: config.Metrics.Panics, Log: config.Log},
 		queue:  workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](firstRetry, longestRetry)),
 	}
 	if len(c.Namespaces) == 0 {
@@ -122,17 +128,30 @@ func onChange[T *entry | *corev1.Namespace](informer cache.SharedIndexInformer, 
 	})
 }
 
-// enqueue skips sidecars with nothing to do or to forget, which is nearly all of them at any time.
 func (c *Controller) enqueue(e *entry) {
+	c.guard.Run(e.pod.Namespace, e.pod.Name, func() { c.addTasks(e) })
+}
+
+// addTasks skips sidecars with nothing to do or to forget, which is nearly all of them at any time.
+func (c *Controller) addTasks(e *entry) {
 	name := cache.NewObjectName(e.pod.Namespace, e.pod.Name)
 	defaults, _ := c.defaultsIn(name.Namespace)
 	pod := e.pod.WithDefaults(defaults)
 	if len(pod.Annotations.Warnings)+len(e.notes.all()) > 0 {
 		c.queue.Add(task{pod: name})
 	}
-	if verdict := policy.Decide(pod, time.Now()); verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {
+	verdict := policy.Decide(pod, time.Now())
+	if verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {
 		for _, sidecar := range pod.Sidecars() {
 			c.queue.Add(task{pod: name, container: sidecar.Name})
+		}
+	}
+	if len(pod.Gone(pod.Deleting)) == 0 {
+		return
+	}
+	for _, listener := range policy.Names(pod.Listeners()) {
+		if !slices.Contains(policy.Names(verdict.Stop()), listener) {
+			c.queue.Add(task{pod: name, container: listener, news: true})
 		}
 	}
 }
@@ -169,56 +188,10 @@ func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) {
 	group.Go(func() {
 		defer close(done)
 		defer c.queue.Done(next)
-		c.sync(ctx, next)
+		c.guard.Run(next.pod.Namespace, next.pod.Name, func() { c.sync(ctx, next) })
 	})
 	select {
 	case <-done:
 	case <-time.After(workerWait):
 	}
-}
-
-// Synced reports whether the caches are full.
-func (c *Controller) Synced() bool { return c.scopes.synced() }
-
-// Unwatched counts the namespaces that we were told to watch, and may not.
-func (c *Controller) Unwatched() int {
-	count := 0
-	for _, one := range c.scopes {
-		if one.forbidden() {
-			count++
-		}
-	}
-	return count
-}
-
-// QueueDepth counts the tasks that wait for a worker.
-func (c *Controller) QueueDepth() int { return c.queue.Len() }
-
-// Overdue counts the pods that should have ended by now.
-func (c *Controller) Overdue(now time.Time) map[string]int {
-	counts := map[string]int{
-		string(delivery.NoInitd): 0, string(delivery.Unreachable): 0, string(delivery.Refused): 0,
-		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
-	}
-	for _, one := range c.scopes {
-		if one.forbidden() {
-			continue // its cache no longer changes
-		}
-		for _, object := range one.pods.GetStore().List() {
-			pod := object.(*entry).pod
-			defaults, inScope := c.defaultsIn(pod.Namespace)
-			pod = pod.WithDefaults(defaults)
-			verdict := policy.Decide(pod, now)
-			if !inScope || !verdict.Overdue(pod, now) {
-				continue
-			}
-			reason := string(verdict.Reason)
-			for _, sidecar := range verdict.Stop() {
-				problem := c.progress.get(task{cache.NewObjectName(pod.Namespace, pod.Name), sidecar.Name}).problem
-				reason = cmp.Or(string(problem), reason)
-			}
-			counts[reason]++
-		}
-	}
-	return counts
 }

@@ -71,6 +71,8 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (
 	f.calls[pod.Name]++
 	f.mu.Unlock()
 	switch {
+	case pod.Name == "fatal":
+		panic("a bug")
 	case strings.HasPrefix(pod.Name, "silent"):
 		time.Sleep(time.Second)
 		return false, &delivery.Failure{Reason: delivery.Unreachable}
@@ -83,6 +85,16 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (
 func (f *fixture) Probe(_ context.Context, pod *policy.Pod, _ policy.Container) *delivery.Failure {
 	if pod.Name == "bare" {
 		return &delivery.Failure{Reason: delivery.NoInitd}
+	}
+	return nil
+}
+
+func (f *fixture) TellEnded(_ context.Context, pod *policy.Pod, sidecar policy.Container, ended string) *delivery.Failure {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.calls[sidecar.Name+" hears of "+ended]++
+	if pod.Name == "silent" {
+		return &delivery.Failure{Reason: delivery.Unreachable}
 	}
 	return nil
 }
@@ -239,7 +251,7 @@ func TestTheWebhookLearnsOfANamespaceThatTheCacheHasNotSeen(t *testing.T) {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 		Name: "new", Labels: map[string]string{names.Enabled: "true"}, Annotations: map[string]string{names.Sidecars: "db"},
 	}}
-	c := New(Config{Client: fake.NewSimpleClientset(namespace), Cluster: policy.Cluster{OptIn: true}})
+	c := New(Config{Client: fake.NewSimpleClientset(namespace), Cluster: policy.Cluster{OptIn: true}, Metrics: metrics.New()})
 	if defaults := c.LookUpDefaults(t.Context(), "new"); defaults.LeftOut || defaults.Namespace[names.Sidecars] != "db" {
 		t.Errorf("got %+v", defaults)
 	}
@@ -364,8 +376,8 @@ func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
 		withConfiguredController(t, func(c *Config) { c.Client, c.Namespaces = client, []string{"gone", "jobs"} }, func(f *fixture) {
 			f.put("job")
 			f.expect(0, "job", 1, events.WorkloadEnded)
-			if !f.Synced() || f.Unwatched() != 1 {
-				f.Errorf("with no %s, synced is %v, and %d namespaces are unwatched", resource, f.Synced(), f.Unwatched())
+			if !f.PodsListed() || f.Unwatched() != 1 {
+				f.Errorf("with no %s, synced is %v, and %d namespaces are unwatched", resource, f.PodsListed(), f.Unwatched())
 			}
 		})
 	}

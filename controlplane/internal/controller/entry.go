@@ -51,7 +51,15 @@ func (c *Controller) summarize(pod *corev1.Pod) *entry {
 	if before != nil && pod.ResourceVersion != "" && before.resourceVersion == pod.ResourceVersion {
 		return before
 	}
-	return &entry{pod: policy.Summarize(pod, c.Profiles), resourceVersion: pod.ResourceVersion, notes: c.notesOn(pod, before)}
+	e := &entry{resourceVersion: pod.ResourceVersion}
+	if !c.guard.Run(pod.Namespace, pod.Name, func() { e.pod = policy.Summarize(pod, c.Profiles) }) {
+		// With no containers, it has none to stop.
+		e.pod = policy.Summarize(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}}, nil)
+	}
+	if !c.guard.Run(pod.Namespace, pod.Name, func() { e.notes = c.notesOn(pod, before) }) {
+		e.notes = &noNotes // the pod can be ended without them
+	}
+	return e
 }
 
 // notesOn plans each pod's injection only once, since its spec does not change.

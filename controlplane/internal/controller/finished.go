@@ -43,7 +43,7 @@ func (c *Controller) watchFinished(ctx context.Context, namespace string, inform
 		defer watcher.Stop()
 		for change := range watcher.ResultChan() {
 			if pod, ok := change.Object.(*corev1.Pod); ok && change.Type == watch.Added {
-				c.recordReports(pod)
+				c.guard.Run(pod.Namespace, pod.Name, func() { c.recordReports(pod) })
 			}
 		}
 	}, 5*time.Second)

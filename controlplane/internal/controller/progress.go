@@ -24,6 +24,10 @@ type progress struct {
 	reannotated    bool
 	warned         bool
 
+	// told are the containers whose end the sidecar has heard of.
+	told          []string
+	deletingSince time.Time
+
 	// notes have been recorded.
 	notes []inject.Note
 }

@@ -31,13 +31,13 @@ func (s scopes) run(ctx context.Context) {
 	}
 }
 
-// synced does not wait for a listed namespace that we may not read.
-func (s scopes) synced() bool {
+// all passes over a listed namespace that we may not read.
+func (s scopes) all(holds func(scope) bool) bool {
 	for namespace, one := range s {
 		if namespace != metav1.NamespaceAll && one.forbidden() {
 			continue
 		}
-		if !one.pods.HasSynced() || !one.namespaces.HasSynced() {
+		if !holds(one) {
 			return false
 		}
 	}

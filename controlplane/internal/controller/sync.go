@@ -13,6 +13,10 @@ import (
 // sync looks at the pod as it is now. It trusts nothing that was true when the task was queued.
 func (c *Controller) sync(ctx context.Context, t task) {
 	e := c.scopes.pod(t.pod)
+	if e != nil && t.news {
+		c.tellNews(ctx, t, e.pod)
+		return
+	}
 	defaults, inScope := c.defaultsIn(t.pod.Namespace)
 	if e == nil || !inScope {
 		c.forget(t)
@@ -34,15 +38,22 @@ func (c *Controller) sync(ctx context.Context, t task) {
 		return
 	}
 
-	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: verdict.Stop()[i], state: c.progress.get(t)}
-	if run := string(s.pod.UID) + s.sidecar.Run.String(); s.state.run != run {
-		s.state = progress{run: run}
-		c.queue.Forget(t)
-	}
+	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: verdict.Stop()[i]}
+	s.state = c.progressOf(t, pod, s.sidecar)
 	if !s.state.done {
 		s.attempt(ctx)
 		c.progress.put(t, s.state)
 	}
+}
+
+// progressOf starts afresh for each run of the sidecar.
+func (c *Controller) progressOf(t task, pod *policy.Pod, sidecar policy.Container) progress {
+	run := string(pod.UID) + sidecar.Run.String()
+	if state := c.progress.get(t); state.run == run {
+		return state
+	}
+	c.queue.Forget(t)
+	return progress{run: run}
 }
 
 func (c *Controller) forget(t task) {

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -46,7 +48,7 @@ type Sender struct {
 // Call sends Kill, and reports whether it was the first.
 func (s *Sender) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *Failure) {
 	request := &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: "the workload has ended"}
-	failure = s.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) (err error) {
+	failure = s.send(ctx, pod, sidecar, targetOf(pod, sidecar), func(ctx context.Context, address, signed string) (err error) {
 		first, err = client.Kill(ctx, address, signed, request)
 		return err
 	})
@@ -55,8 +57,19 @@ func (s *Sender) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Conta
 
 // Probe fails wherever Call would, but stops nothing.
 func (s *Sender) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *Failure {
-	return s.send(ctx, pod, sidecar, func(ctx context.Context, address, signed string) error {
+	return s.send(ctx, pod, sidecar, targetOf(pod, sidecar), func(ctx context.Context, address, signed string) error {
 		_, err := client.StatusWithToken(ctx, address, signed)
+		return err
+	})
+}
+
+// TellEnded tells a sidecar's initd that another container has gone.
+func (s *Sender) TellEnded(ctx context.Context, pod *policy.Pod, sidecar policy.Container, ended string) *Failure {
+	return s.send(ctx, pod, sidecar, targetOf(pod, sidecar).EndOf(ended), func(ctx context.Context, address, signed string) error {
+		err := client.ContainerEnded(ctx, address, signed, ended)
+		if status.Code(err) == codes.Unimplemented {
+			return nil // an older initd does not wait for a container that is silent
+		}
 		return err
 	})
 }
@@ -64,10 +77,12 @@ func (s *Sender) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 type sendFunc func(ctx context.Context, address, signed string) error
 
 // send tries each port. An initd that chose its own is the one that accepts the token.
-func (s *Sender) send(ctx context.Context, pod *policy.Pod, sidecar policy.Container, try sendFunc) (failure *Failure) {
+func (s *Sender) send(
+	ctx context.Context, pod *policy.Pod, sidecar policy.Container, target token.Target, try sendFunc,
+) (failure *Failure) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	signed := token.Sign(s.Keys(), targetOf(pod, sidecar), tokenExpiry())
+	signed := token.Sign(s.Keys(), target, tokenExpiry())
 	for _, port := range sidecar.Sidecar.Ports() {
 		address := net.JoinHostPort(pod.IP, strconv.Itoa(port))
 		err := try(ctx, address, signed)

@@ -21,6 +21,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 	"github.com/lastcall/lastcall/proto/names"
@@ -32,6 +33,7 @@ var ring, _ = signing.Ring{}.Rotate()
 func ourKeys() signing.Ring { return ring }
 
 func podWith(sidecar policy.Sidecar) (*policy.Pod, policy.Container) {
+	sidecar.Profile = profile.CustomProxy
 	proxy := policy.Container{Name: "proxy", Sidecar: &sidecar}
 	return &policy.Pod{
 		Namespace: "jobs", Name: "job", UID: "uid", IP: "127.0.0.1",
@@ -177,6 +179,9 @@ func TestAProbeStopsNothingAndOneCallIsTheFirst(t *testing.T) {
 		if first, failure := sender.Call(t.Context(), pod, proxy); first != want || failure != nil {
 			t.Errorf("first is %v, want %v: %v", first, want, failure)
 		}
+	}
+	if failure := sender.TellEnded(t.Context(), pod, proxy, "main"); failure != nil {
+		t.Errorf("an initd that is too old for news would be called again: %v", failure)
 	}
 	pod.UID = "another"
 	if failure := sender.Probe(t.Context(), pod, proxy); failure == nil || failure.Reason != Refused {

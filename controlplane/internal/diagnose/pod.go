@@ -10,6 +10,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 )
 
@@ -43,6 +44,7 @@ const (
 type Facts struct {
 	Pod        *corev1.Pod
 	Summary    *policy.Pod
+	Profiles   profile.Set
 	Now        time.Time
 	Controller Controller
 	// Events are Lastcall's own, about this pod.
@@ -95,6 +97,7 @@ func (f Facts) explainNoSidecar(d Diagnosis) Diagnosis {
 		d.Reason, d.Message = NativeSidecars, "the kubelet stops the sidecars once the workload has ended"
 		return f.explainWait(d)
 	}
+	d, _ = f.workGoesOn(d)
 	return d
 }
 

@@ -22,7 +22,7 @@ var now = time.Unix(1_800_000_000, 0)
 type step func(*Facts)
 
 func factsAfter(steps ...step) Facts {
-	f := Facts{Now: now, Initds: map[string]*initdv1.StatusResponse{}, Pod: &corev1.Pod{
+	f := Facts{Now: now, Profiles: profile.Builtin(), Initds: map[string]*initdv1.StatusResponse{}, Pod: &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: "jobs", Name: "pod", Annotations: map[string]string{},
 			OwnerReferences: []metav1.OwnerReference{{Kind: "Job", Name: "migrate", Controller: new(true)}},
@@ -33,7 +33,7 @@ func factsAfter(steps ...step) Facts {
 	for _, apply := range append([]step{with("app")}, steps...) {
 		apply(&f)
 	}
-	f.Summary = policy.Summarize(f.Pod, profile.Builtin())
+	f.Summary = policy.Summarize(f.Pod, f.Profiles)
 	return f
 }
 
@@ -89,6 +89,17 @@ func proxyAnswers(response *initdv1.StatusResponse) step {
 	return func(f *Facts) { f.Initds[proxy] = response }
 }
 
+func holding(holds bool) step { return proxyAnswers(&initdv1.StatusResponse{HoldsOthers: &holds}) }
+
+func serving(name string) step {
+	return func(f *Facts) {
+		specs := f.Pod.Spec.Containers
+		specs[slices.IndexFunc(specs, func(c corev1.Container) bool { return c.Name == name })].ReadinessProbe = &corev1.Probe{}
+	}
+}
+
+func fromCloudSQL(f *Facts) { f.Pod.Spec.Containers[1].Image = "cloudsql-docker/gce-proxy:1" }
+
 func annotated(key, text string) step  { return func(f *Facts) { f.Pod.Annotations[key] = text } }
 func under(controller Controller) step { return func(f *Facts) { f.Controller = controller } }
 
@@ -106,7 +117,6 @@ var (
 func later(f *Facts)       { f.Now = now.Add(time.Hour) }
 func onFailure(f *Facts)   { f.Pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure }
 func hostNetwork(f *Facts) { f.Pod.Spec.HostNetwork = true }
-func argos(f *Facts)       { f.Pod.OwnerReferences[0].Kind = "Workflow" }
 func failed(f *Facts)      { f.Pod.Status.Phase = corev1.PodFailed }
 
 func awaits(f *Facts) {
@@ -145,7 +155,7 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 	restarting := &initdv1.StatusResponse{State: initdv1.State_STATE_RESTARTING, Restarts: 4, LastExitCode: new(int32(7))}
 	db := corev1.Container{Name: "db", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}
 	for name, want := range map[string]expectation{
-		"nothing":       {[]step{injected, awaits}, "WorkloadRunning", "waiting for container app", ""},
+		"nothing":       {[]step{injected, awaits, serving(proxy)}, "WorkloadRunning", "waiting for container app", ""},
 		"a retry":       {[]step{injected, onFailure, exited("app", 1)}, "WorkloadRetrying", "will be retried", ""},
 		"a node":        {[]step{injected, unscheduled}, "WorkloadRunning", "no node", describe},
 		"its own image": {[]step{injected, waiting("app", "ErrImagePull")}, "WorkloadRunning", "app cannot start: ErrImagePull", describe},
@@ -170,20 +180,35 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 		"the kubelet's restart": {[]step{injected, onFailure, exited(proxy, 137)}, SidecarDown, "for the kubelet to restart it", log},
 		"initd's restart":       {[]step{injected, awaits, notReady, proxyAnswers(restarting)}, SidecarDown, "exit code 7", log},
 
+		"a proxy with no probe":  {[]step{injected, awaits}, "WorkloadRunning", "may still be held until istio-proxy is ready", log},
+		"whose initd holds":      {[]step{injected, awaits, holding(true)}, WorkloadHeld, "held until istio-proxy is ready", log},
+		"whose initd has let go": {[]step{injected, awaits, holding(false)}, "WorkloadRunning", "waiting for container app", ""},
+
 		"an unnamed sidecar": {
-			[]step{with("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?", "`lastcall.dev/sidecars: db`",
+			[]step{with("db"), serving("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?",
+			"db may be one, because it has a port or a readiness probe",
 		},
 		"one beside others": {
-			[]step{injected, with("db"), with("logs"), annotated(names.Sidecars, "logs"), done}, "WorkloadRunning", "Is that a sidecar?",
-			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=logs,db",
+			[]step{injected, with("db"), serving("db"), with("logs"), with("upload"), annotated(names.Sidecars, "logs"), done},
+			"WorkloadRunning", "Is that a sidecar?",
+			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=logs,db`. Lastcall then stops it",
 		},
 		"one beside a proxy that is not ready": {
-			[]step{injected, notReady, with("db"), done}, "WorkloadRunning", "Is that a sidecar?", "lastcall.dev/sidecars=db",
+			[]step{injected, notReady, with("log-sidecar"), done}, "WorkloadRunning", "Is that a sidecar?", "its name says so",
 		},
+		"a proxy under a shell": {
+			[]step{with("db", "sh", "-c", "/cloud_sql_proxy"), fromCloudSQL, exited("app", 3)}, MaybeSidecar, "db",
+			"`lastcall.dev/sidecars: db`",
+		},
+		"a dump from that image":   {[]step{with("db", "sh", "-c", "pg_dump"), fromCloudSQL, done}, "NoSidecar", "counts as work", ""},
+		"a helper that has failed": {[]step{with("notify"), exited("notify", 1)}, "NoSidecar", "waiting for app", ""},
+		"one that came first":      {[]step{with("migrate"), serving("migrate"), exited("app", 1)}, "NoSidecar", "counts as work", ""},
+		"work that serves metrics": {[]step{serving("app"), with("notify"), exited("notify", 0)}, "NoSidecar", "counts as work", ""},
+		"Airflow's result":         {[]step{with("airflow-xcom-sidecar"), done}, "NoSidecar", "no sidecar", ""},
 		"work that was named": {
 			[]step{injected, with("db"), annotated(names.Workload, "app,db"), done}, "WorkloadRunning", "waiting for container db", "",
 		},
-		"Argo's upload": {[]step{injected, with("wait"), argos, done}, "WorkloadRunning", "waiting for container wait", ""},
+		"Argo's upload": {[]step{injected, with("wait"), done}, "WorkloadRunning", "waiting for wait", ""},
 		"no sidecar":    {[]step{with("db")}, "NoSidecar", "no sidecar", ""},
 		"the end":       {[]step{injected, exited("app", 3), exited(proxy, 0), failed}, "Finished", "failed; app exited 3", ""},
 	} {

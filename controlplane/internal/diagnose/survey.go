@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// maxAsked bounds the stuck pods that get a port-forward, unless they were named.
+	// maxAsked bounds the pods with one verdict that get a port-forward, unless they were named.
 	maxAsked = 10
 	// askTimeout keeps a node that does not answer from holding the survey up.
 	askTimeout = 10 * time.Second
@@ -79,12 +79,12 @@ type survey struct {
 	report    Report
 	// events is nil until a pod needs them.
 	events map[types.UID][]corev1.Event
-	asked  int
+	asked  map[policy.Reason]int
 }
 
 // Survey diagnoses each selected pod.
 func Survey(ctx context.Context, c *cluster.Cluster, selection cluster.Selection) (Report, error) {
-	s := &survey{Cluster: c, selection: selection, report: Report{Items: []PodReport{}}}
+	s := &survey{Cluster: c, selection: selection, asked: map[policy.Reason]int{}, report: Report{Items: []PodReport{}}}
 	if err := c.EachPod(ctx, selection, func(pod *corev1.Pod) { s.addPod(ctx, pod) }); err != nil {
 		return Report{}, err
 	}
@@ -124,7 +124,7 @@ func (s *survey) addPod(ctx context.Context, pod *corev1.Pod) {
 
 // diagnose fetches Events, and asks the pod itself, only where that can change the answer.
 func (s *survey) diagnose(ctx context.Context, pod *corev1.Pod, summary *policy.Pod) Diagnosis {
-	facts := Facts{Pod: pod, Summary: summary, Now: time.Now(), Controller: s.controllerIn(pod.Namespace)}
+	facts := Facts{Pod: pod, Summary: summary, Profiles: s.Profiles, Now: time.Now(), Controller: s.controllerIn(pod.Namespace)}
 	verdict := policy.Decide(summary, facts.Now)
 	var toAsk []policy.Container
 	switch verdict.Reason {
@@ -134,12 +134,13 @@ func (s *survey) diagnose(ctx context.Context, pod *corev1.Pod, summary *policy.
 			toAsk = policy.Filter(summary.RunningSidecars(), facts.mayLackInitd)
 		}
 	case policy.WorkloadRunning, policy.WorkloadRetrying:
+		toAsk = facts.mayHold()
 		if s.selection.Named() { // only initd knows that it is restarting its child
 			toAsk = policy.Filter(summary.RunningSidecars(), func(c policy.Container) bool { return !facts.mayLackInitd(c) })
 		}
 	}
-	if len(toAsk) > 0 && (s.selection.Named() || s.asked < maxAsked) {
-		s.asked++
+	if len(toAsk) > 0 && (s.selection.Named() || s.asked[verdict.Reason] < maxAsked) {
+		s.asked[verdict.Reason]++
 		facts.Initds = s.ask(ctx, summary, toAsk)
 	}
 	return Pod(facts)

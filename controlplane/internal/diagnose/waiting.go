@@ -3,21 +3,18 @@ package diagnose
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 // explainWait looks behind "waiting for the workload", for something that the workload is itself waiting for.
 func (f Facts) explainWait(d Diagnosis) Diagnosis {
 	for _, explain := range []func(Diagnosis) (Diagnosis, bool){
-		f.cannotPullInitd, f.sidecarIsDown, f.cannotStart, f.isHeld, f.askAboutSidecars, f.sidecarIsNotReady,
+		f.cannotPullInitd, f.sidecarIsDown, f.cannotStart, f.isHeld, f.askAboutSidecars, f.sidecarIsNotReady, f.workGoesOn,
 	} {
 		if better, found := explain(d); found {
 			return better
@@ -83,65 +80,6 @@ func (f Facts) cannotStart(d Diagnosis) (Diagnosis, bool) {
 	return d, false
 }
 
-func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
-	held := func(sidecar string) Diagnosis {
-		return Diagnosis{
-			Reason: WorkloadHeld, Message: "the workload is held until " + sidecar + " is ready",
-			Fix: "if this lasts, " + f.readLog(sidecar),
-		}
-	}
-	if blocker := f.unfinishedInitContainer(); blocker != nil {
-		if inject.IsNative(blocker) {
-			return held(blocker.Name), true
-		}
-		d.Message = "has not started: waiting for init container " + blocker.Name
-		return d, true
-	}
-	for i := range f.Pod.Spec.Containers {
-		c := &f.Pod.Spec.Containers[i]
-		if inject.HoldsByHook(c) && f.Summary.Containers[i].State == policy.NotStarted {
-			d = held(c.Name)
-			d.Fix = "wait: its log cannot be read until it is ready, or webhook.holdTimeout is over"
-			return d, true
-		}
-		if sidecar := f.awaitedBy(c); sidecar != "" {
-			return held(sidecar), true
-		}
-	}
-	return d, false
-}
-
-func (f Facts) unfinishedInitContainer() *corev1.Container {
-	if f.Pod.Status.Phase != corev1.PodPending {
-		return nil
-	}
-	for i := range f.Pod.Spec.InitContainers {
-		c := &f.Pod.Spec.InitContainers[i]
-		status := policy.StatusOf(f.Pod.Status.InitContainerStatuses, c.Name)
-		succeeded := status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
-		started := inject.IsNative(c) && status.Started != nil && *status.Started
-		if !succeeded && !started {
-			return c
-		}
-	}
-	return nil
-}
-
-// awaitedBy returns the sidecar that a container is waiting for, although Kubernetes shows it as running.
-func (f Facts) awaitedBy(c *corev1.Container) string {
-	sidecars, timeout := inject.WaitsFor(c)
-	running := f.status(c.Name).State.Running
-	if running == nil || f.Now.After(running.StartedAt.Add(timeout)) {
-		return ""
-	}
-	for _, sidecar := range sidecars {
-		if !f.status(sidecar).Ready {
-			return sidecar
-		}
-	}
-	return ""
-}
-
 func (f Facts) sidecarIsNotReady(d Diagnosis) (Diagnosis, bool) {
 	for _, sidecar := range f.Summary.RunningSidecars() {
 		if !f.status(sidecar.Name).Ready {
@@ -151,28 +89,6 @@ func (f Facts) sidecarIsNotReady(d Diagnosis) (Diagnosis, bool) {
 		}
 	}
 	return d, false
-}
-
-// askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named.
-func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
-	ended := policy.Filter(f.Summary.Workload(), policy.Container.Ended)
-	running := policy.Filter(f.Summary.Workload(), func(c policy.Container) bool {
-		return c.State == policy.Running && !f.isArgosUploader(c)
-	})
-	if len(ended) == 0 || len(running) == 0 || len(f.Summary.Annotations.Workload) > 0 {
-		return d, false
-	}
-	value := strings.Join(slices.Concat(f.Summary.Annotations.Sidecars, policy.Names(running)), ",")
-	d.Message = fmt.Sprintf("waiting for %s, although %s has ended. Is that a sidecar?", list(running), list(ended))
-	d.Fix = fmt.Sprintf("if it is, annotate the pod template with `%s: %s`. For this pod, run `%s`, and ask for its status again",
-		names.Sidecars, value, f.command("annotate pod", "--overwrite", names.Sidecars+"="+value))
-	return d, true
-}
-
-// isArgosUploader knows the one common container that is meant to work on after another has ended.
-func (f Facts) isArgosUploader(c policy.Container) bool {
-	owner := metav1.GetControllerOf(f.Pod)
-	return c.Name == "wait" && owner != nil && owner.Kind == "Workflow"
 }
 
 func (f Facts) status(container string) corev1.ContainerStatus {

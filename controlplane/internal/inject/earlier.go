@@ -34,7 +34,8 @@ func learnFrom(pod *corev1.Pod, r record, known profile.Set) earlier {
 			continue
 		}
 		_, e.entrypoints[c.Name] = launch.Split(c.Command)
-		if known.Match(&pod.ObjectMeta, c.Name, c.Image) == nil && !slices.Contains(r.Named, c.Name) {
+		// Older releases took any container of a sidecar's image for that sidecar.
+		if known.Match(&pod.ObjectMeta, c) == nil && !known.SelectsImage(c.Image) && !slices.Contains(r.Named, c.Name) {
 			e.profiles = append(e.profiles, profileOf(c))
 		}
 	}

@@ -17,7 +17,7 @@ func WaitsFor(c *corev1.Container) (sidecars []string, timeout time.Duration) {
 	}
 	await, _, _, _ := launch.ParseAwait(c.Command[2:], func(string) string { return "" })
 	for _, file := range await.Hold.Files {
-		sidecars = append(sidecars, strings.TrimSuffix(path.Base(file), readySuffix))
+		sidecars = append(sidecars, strings.TrimSuffix(path.Base(file), launch.ReadySuffix))
 	}
 	return sidecars, await.Hold.Timeout
 }

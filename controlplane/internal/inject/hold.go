@@ -13,9 +13,6 @@ import (
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 
-// readySuffix ends the name of the file that says that a sidecar is ready.
-const readySuffix = ".ready"
-
 const lostHoldWarning = "the workload may start before its sidecars are ready, because another webhook reordered the containers " +
 	"after ours; put the workload's command in its spec, or have the mesh hold the pod"
 
@@ -60,7 +57,7 @@ func (p *plan) holdFor(sidecar *container) {
 	}
 	timeout := cmp.Or(p.HoldTimeout, DefaultHoldTimeout)
 	sidecar.readiness = launch.Readiness{
-		File: sharedPath(sidecar.Name + readySuffix), Probes: probes, Timeout: timeout, Restart: *sidecar.Restart,
+		File: sharedPath(sidecar.Name + launch.ReadySuffix), Probes: probes, Timeout: timeout, Restart: *sidecar.Restart,
 	}
 	for _, c := range p.containers {
 		if waits(c) && c.canWaitByItself() {

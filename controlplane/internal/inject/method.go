@@ -136,13 +136,14 @@ func (p *plan) doubtAboutNative() (Choice, bool) {
 		return initdBecause(ownerNeedsContainers, owner.Name), true
 	}
 	for _, c := range p.containers {
-		if c.Ignored {
+		if c.Ignored && !c.EndedByOwner() {
 			return initdBecause(mayNeedContainer, c.Name), true
 		}
 		if c.Sidecar == nil {
 			continue
 		}
-		if key := c.Sidecar.Profile.NativeAnnotation; p.pod.Annotations[key] == "false" {
+		key := c.Sidecar.Profile.NativeAnnotation
+		if native, err := human.Bool(p.pod.Annotations[key]); err == nil && !native {
 			return initdBecause(declinedByPod, key), true
 		}
 		if p.wouldBlockWorkload(c) {

@@ -109,6 +109,9 @@ func TestTheChoiceOfMethod(t *testing.T) {
 		{"lastcall.dev/linger: '5', " + native, opaque, requested, true},
 		{native, opaque + ", restartPolicy: Never", ownRestartPolicy, false},
 		{"", opaque + "}, {name: gke-gcsfuse-sidecar", mayNeedContainer, false},
+		{"", opaque + "}, {name: airflow-xcom-sidecar", entrypointUncertain, true},
+		{"dapr.io/enable-native-sidecar: 'No'", opaque + "}, {name: daprd", declinedByPod, false},
+		{"consul.hashicorp.com/enable-consul-dataplane-as-sidecar: 'false'", opaque + "}, {name: consul-dataplane", declinedByPod, false},
 		{"sidecar.istio.io/nativeSidecar: 'false'", opaque + "}, {name: istio-proxy", declinedByPod, false},
 		{"sidecar.istio.io/nativeSidecar: 'false', " + native, "name: istio-proxy", requested, true},
 

@@ -26,8 +26,8 @@ func (p *plan) orderShutdown(sidecars []*container) {
 func (p *plan) addPreStop(c *container) {
 	own, ok := convertHook(c.spec)
 	if !ok {
-		p.warn("cannot keep the sidecars up while %s stops, because its preStop hook is not exec, httpGet or sleep; "+
-			"change the hook, or set %s=false",
+		p.warn("a deletion may keep the sidecars up for all of the pod's grace while %s stops, because its preStop hook is not "+
+			"exec, httpGet or sleep; change the hook, or set %s=false",
 			c.Name, names.OrderShutdown)
 		return
 	}

@@ -27,7 +27,7 @@ func readinessProbes(sidecar *container) (probes []launch.Probe) {
 			continue
 		}
 		converted := convertProbe(probe, sidecar.spec, known.Probe)
-		if len(converted.Exec)+len(converted.URLs) > 0 {
+		if !converted.IsZero() {
 			probes = append(probes, converted)
 		}
 	}

@@ -73,7 +73,7 @@ func unskipPorts(pod *corev1.Pod, profiles profile.Set) {
 func skipSettings(pod *corev1.Pod, profiles profile.Set) (settings []profile.SkipPort) {
 	var seen []*profile.Profile
 	consider := func(c *corev1.Container) {
-		if known := profiles.Match(&pod.ObjectMeta, c.Name, c.Image); known != nil && !slices.Contains(seen, known) {
+		if known := profiles.Match(&pod.ObjectMeta, c); known != nil && !slices.Contains(seen, known) {
 			seen = append(seen, known)
 			settings = append(settings, known.SkipPort)
 		}

@@ -19,8 +19,9 @@ const exitAfterSIGTERM = 143
 func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	// A container with restart rules of its own means its exit codes to reach the kubelet.
 	config.Restart = p.summary.Annotations.RestartSidecars && len(c.Restart.Rules) == 0
-	config.RestartOnZero = config.Restart && c.Sidecar.Profile.ExitsZeroOnCrash
-	config.TerminationLog = path.Join("/", cmp.Or(c.spec.TerminationMessagePath, corev1.TerminationMessagePathDefault))
+	// Where the workload can signal the sidecar, an exit with 0 may be its doing.
+	config.RestartOnZero = config.Restart && c.Sidecar.Profile.ExitsZeroOnCrash && !policy.SharesProcesses(p.pod)
+	config.TerminationLog = terminationLog(c.spec)
 	config.PreStop, _ = convertHook(c.spec) // a hook that we cannot run, the kubelet cannot run either
 	if lifecycle := c.spec.Lifecycle; lifecycle != nil && lifecycle.StopSignal != nil {
 		if signal, err := launch.ParseSignal(string(*lifecycle.StopSignal)); err == nil {
@@ -35,19 +36,32 @@ func (p *plan) supervise(c *container, config *launch.Sidecar) {
 		config.TermExitCode = new(exitAfterSIGTERM)
 	}
 	if p.summary.Annotations.OrderShutdown {
-		config.Tombstone, config.Outlive, config.ProbeGrace = sharedPath(c.Name), p.outlivedBy(c), p.probeGrace(c.spec)
+		p.outliveEarlier(c, config)
 	}
 	config.OwnNetwork = !p.pod.Spec.HostNetwork && slices.ContainsFunc(c.spec.VolumeMounts, isHostsFile)
 }
 
-func (p *plan) outlivedBy(sidecar *container) (earlier []string) {
-	for _, c := range p.containers {
-		if c.Stage() < sidecar.Stage() {
-			earlier = append(earlier, c.Name)
+func terminationLog(c *corev1.Container) string {
+	return path.Join("/", cmp.Or(c.TerminationMessagePath, corev1.TerminationMessagePathDefault))
+}
+
+func (p *plan) outliveEarlier(sidecar *container, config *launch.Sidecar) {
+	config.Tombstone, config.ProbeGrace = sharedPath(sidecar.Name), p.probeGrace(sidecar.spec)
+	if probe := sidecar.spec.LivenessProbe; probe != nil {
+		config.Liveness = convertProbe(probe, sidecar.spec, sidecar.Sidecar.Profile.Probe)
+	}
+	for _, c := range p.containersWhere(func(c *container) bool { return c.Stage() < sidecar.Stage() }) {
+		config.Outlive = append(config.Outlive, c.Name)
+		if rerunsAfterProbe(c.spec, *c.Restart) || restartsToResize(c.spec) {
+			config.Reruns = append(config.Reruns, c.Name)
 		}
 	}
-	slices.Sort(earlier)
-	return earlier
+	slices.Sort(config.Outlive)
+	slices.Sort(config.Reruns)
+}
+
+func restartsToResize(c *corev1.Container) bool {
+	return slices.ContainsFunc(c.ResizePolicy, func(r corev1.ContainerResizePolicy) bool { return r.RestartPolicy == corev1.RestartContainer })
 }
 
 // probeGrace is 0 for a container that no probe can have killed.

@@ -19,8 +19,18 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 	// A flag in want that starts with ! must be absent.
 	for name, tc := range map[string]struct{ annotation, pod, sidecar, container, want string }{
 		"by default": {
-			want: "--restart --outlive=main --term-grace=30s --term-exit-code=0 --grace=10s " +
-				"--termination-log=/dev/termination-log !--probe-grace",
+			want: "--restart --outlive=main --term-grace=30s --term-exit-code=0 --grace=30s " +
+				"--termination-log=/dev/termination-log !--probe-grace !--liveness !--reruns",
+		},
+		"a guess is tried again": {want: "--guessed-from=dapr !--start-error-file"},
+		"a known command is not": {sidecar: "command: [run], terminationMessagePath: /end", want: "--start-error-file=/end"},
+		"Istio's exit with 0":    {container: "istio-proxy", want: "--restart-on-zero"},
+		"which may be a pkill's": {pod: "shareProcessNamespace: true,", container: "istio-proxy", want: "--restart !--restart-on-zero"},
+		"an earlier one that a probe restarts": {
+			sidecar: liveness + ", restartPolicy: OnFailure", container: "istio-proxy", want: "--reruns=daprd",
+		},
+		"or a resize": {
+			sidecar: "resizePolicy: [{restartPolicy: RestartContainer}]", container: "istio-proxy", want: "--reruns=daprd",
 		},
 		"the proxy":        {container: "istio-proxy", want: "--restart --outlive=daprd,main"},
 		"no restarts":      {annotation: names.RestartSidecars + ": 'false'", want: "!--restart --term-exit-code=0"},
@@ -31,7 +41,7 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 		},
 		"a retry":             {sidecar: "restartPolicy: OnFailure", want: "--term-exit-code=143"},
 		"no order":            {annotation: names.OrderShutdown + ": 'false'", sidecar: liveness, want: "!--outlive !--probe-grace"},
-		"a probe":             {sidecar: liveness, want: "--probe-grace=30s"},
+		"a probe":             {sidecar: liveness, want: `--probe-grace=30s --liveness={"exec":["x"]}`},
 		"a probe's own grace": {sidecar: liveness + ", startupProbe: {terminationGracePeriodSeconds: 6}", want: "--probe-grace=6s"},
 		"a hook": {
 			sidecar: liveness + ", lifecycle: {preStop: {sleep: {seconds: 5}}}",
@@ -66,7 +76,7 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 
 func TestTheControllerSendsTheGraceThatWasInjected(t *testing.T) {
 	pod, _ := injected("", `terminationGracePeriodSeconds: 60, containers: [{name: main}, {name: istio-proxy},
-  {name: daprd, args: [/daprd]}, {name: vault-agent, command: [/initd, --, vault]}]`)
+  {name: daprd, args: [/daprd]}]`)
 	summary := policy.Summarize(pod, injector.Profiles)
 	for _, sidecar := range summary.Sidecars() {
 		if got, want := summary.GraceFor(sidecar), policy.ReadInitd(containerNamed(pod, sidecar.Name)).Grace; got != want {

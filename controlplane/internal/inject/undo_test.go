@@ -80,6 +80,15 @@ func TestASidecarFromAnotherProfileFileStaysOne(t *testing.T) {
 	}
 }
 
+func TestWorkThatAReleaseTookForASidecarIsWorkAgain(t *testing.T) {
+	byName := injector
+	byName.Profiles, _ = profile.Load(strings.NewReader("- {name: like-a-release, containers: [dump]}"))
+	pod, _ := byName.inject("", "containers: [{name: main}, {name: dump, image: cloudsql-docker/gce-proxy, command: [sh, -c, dump]}]")
+	if pod, result := injector.reinject(pod); result.Decision != Decision(policy.NoSidecar) || pod.Spec.Containers[1].Command[0] != "sh" {
+		t.Errorf("%s: %s", result.Decision, must(json.Marshal(pod)))
+	}
+}
+
 func TestAContainerThatIsNoLongerNamedIsWorkloadAgain(t *testing.T) {
 	pod, _ := injected("lastcall.dev/sidecars: logs", "containers: [{name: main}, {name: logs, command: [ship]}, {name: istio-proxy}]")
 	delete(pod.Annotations, names.Sidecars)

@@ -21,10 +21,12 @@ var (
 
 func (p *plan) wrapSidecar(c *container) {
 	asked := p.summary.Annotations
-	config := c.Sidecar.Profile.Launch(p.keys, p.summary.GraceOnceInjected(c.Container))
+	config := c.Sidecar.Profile.Launch(p.keys, p.summary.GraceFor(c.Container))
 	config.Container, config.Port, config.Hold = c.Name, c.port, c.hold
 	if c.certainty == guessed {
-		config.GuessedFrom = c.Sidecar.Profile.Name
+		config.GuessedFrom = c.Sidecar.Profile.Name // the runtime would not have failed here, so neither do we
+	} else {
+		config.StartErrorFile = terminationLog(c.spec)
 	}
 	p.supervise(c, &config)
 	if p.pod.Spec.HostNetwork {
@@ -38,7 +40,7 @@ func (p *plan) wrapSidecar(c *container) {
 		c.mount(podInfoMount)
 		config.AnnotationsFile = path.Join(podInfoMount.MountPath, annotationsFile)
 	}
-	if needsPodIP(c.readiness.Probes) {
+	if needsPodIP(append([]launch.Probe{config.Liveness}, c.readiness.Probes...)) {
 		c.setVariable(podIPVariable)
 	}
 	if c.readiness.File != "" {
@@ -93,8 +95,12 @@ func (p *plan) dependents(sidecar *container) (dependents []restart.Dependent) {
 // restartsUnseen reports whether a tombstone could mislead. After a failed probe the kubelet restarts
 // a container even if it exits 0, and a preStop hook can make it exit with no signal to give that away.
 func restartsUnseen(container *corev1.Container, policy restart.Policy) bool {
+	return rerunsAfterProbe(container, policy) && preStop(container) != nil
+}
+
+func rerunsAfterProbe(container *corev1.Container, policy restart.Policy) bool {
 	probed := container.LivenessProbe != nil || container.StartupProbe != nil
-	return probed && preStop(container) != nil && (policy.Mode != restart.Never || len(policy.Rules) > 0)
+	return probed && (policy.Mode != restart.Never || len(policy.Rules) > 0)
 }
 
 // wrapWorkload adds no variable, so that the workload's environment stays its own.
@@ -116,7 +122,10 @@ func (p *plan) wrapWorkload(c *container) {
 	config.IgnoreEnv = true // the workload may run scuttle itself, and those variables are not for us
 	if fastPath {
 		config.Tombstone = sharedPath(c.Name)
+	} else if p.summary.Annotations.OrderShutdown {
+		config.Announce = sharedPath(c.Name)
 	}
+	config.StartErrorFile = terminationLog(c.spec)
 	shared := sharedMount
 	shared.ReadOnly = !fastPath && !p.summary.Annotations.OrderShutdown
 	c.mount(binMount)

@@ -45,8 +45,7 @@ func doubtAbout(pod *corev1.Pod, sidecar policy.Container) string {
 // shellWouldDie reports whether a shell is the container's first process, but not a PID 1, which the kernel would shield.
 func shellWouldDie(pod *corev1.Pod, container string) bool {
 	command := specOf(pod, container).Command
-	sharesPIDs := pod.Spec.HostPID || pod.Spec.ShareProcessNamespace != nil && *pod.Spec.ShareProcessNamespace
-	return sharesPIDs && len(command) > 0 && strings.HasSuffix(command[0], "sh")
+	return policy.SharesProcesses(pod) && len(command) > 0 && strings.HasSuffix(command[0], "sh")
 }
 
 func consequence(pod *corev1.Pod) string {

@@ -36,6 +36,7 @@ type Metrics struct {
 	CertificateExpiry *prometheus.GaugeVec
 	KeysDamaged       prometheus.Gauge
 	EventsDropped     prometheus.Counter
+	Panics            prometheus.Counter
 }
 
 // New returns metrics in a registry of their own.
@@ -81,11 +82,15 @@ func New() *Metrics {
 		EventsDropped: in.NewCounter(prometheus.CounterOpts{
 			Name: "lastcall_events_dropped_total", Help: "Events that could not be recorded.",
 		}),
+		Panics: in.NewCounter(prometheus.CounterOpts{
+			Name: "lastcall_panics_total", Help: "Times that a bug cut short the work on one pod.",
+		}),
 	}
 }
 
 // Controller is asked for its state at each scrape.
 type Controller interface {
+	PodsListed() bool
 	QueueDepth() int
 	Unwatched() int
 	// Overdue has a count for every reason, even if it is 0.
@@ -94,6 +99,15 @@ type Controller interface {
 
 // Observe adds the controller's gauges.
 func (m *Metrics) Observe(controller Controller) {
+	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "lastcall_pods_listed", Help: "1 once the replica has listed the pods, and can stop their sidecars.",
+	}, func() float64 {
+		if controller.PodsListed() {
+			return 1
+		}
+		return 0
+	}))
+
 	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "lastcall_queue_depth", Help: "Sidecars that wait for a worker.",
 	}, func() float64 { return float64(controller.QueueDepth()) }))

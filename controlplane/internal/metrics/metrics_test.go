@@ -14,6 +14,7 @@ import (
 
 type idle struct{}
 
+func (idle) PodsListed() bool                 { return true }
 func (idle) Unwatched() int                   { return 0 }
 func (idle) QueueDepth() int                  { return 0 }
 func (idle) Overdue(time.Time) map[string]int { return map[string]int{"NoInitd": 0} }

@@ -2,8 +2,10 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -104,5 +106,27 @@ func TestDefaultsLeaveTheSummaryAsItWas(t *testing.T) {
 	pod := Summarize(newPod(done, container("db", running)), profiles)
 	if len(pod.WithDefaults(Defaults{Namespace: ours("sidecars=db")}).Sidecars()) != 1 || len(pod.Sidecars()) != 0 {
 		t.Errorf("the summary has the sidecars %q", Names(pod.Sidecars()))
+	}
+}
+
+func TestAirflowsResultIsNeitherStoppedNorAwaited(t *testing.T) {
+	const xcom = "airflow-xcom-sidecar"
+	for key, value := range map[string]string{"none": "", names.Workload: "main", names.Sidecars: xcom} {
+		pod := newPod(done, proxy, container(xcom, running))
+		pod.Annotations = map[string]string{key: value}
+		if stop := Names(Decide(Summarize(pod, profiles), now).Stop()); !slices.Equal(stop, []string{"istio-proxy"}) {
+			t.Errorf("with %s, %q are stopped", key, stop)
+		}
+	}
+	verdict := Decide(Summarize(newPod(done, container("istio-proxy", exited(0)), container(xcom, running)), profiles), now)
+	if verdict.String() != "the sidecars have stopped; "+xcom+" must end without Lastcall" {
+		t.Error(verdict)
+	}
+}
+
+func TestEverySidecarButAProxyGetsThePodsGrace(t *testing.T) {
+	pod := Summarize(newPod(done, proxy, container("vault-agent", running)), profiles)
+	if got := []time.Duration{pod.GraceFor(pod.Containers[1]), pod.GraceFor(pod.Containers[2])}; got[0] != 10*time.Second || got[1] != 30*time.Second {
+		t.Errorf("got %v", got)
 	}
 }

@@ -24,21 +24,13 @@ func TerminationGrace(seconds *int64) time.Duration {
 	return max(shortestTerminationGrace, time.Duration(min(*seconds, math.MaxInt32))*time.Second)
 }
 
-// GraceFor returns the time that a sidecar gets from the polite stop to SIGKILL.
+// GraceFor returns the time that a sidecar gets from the polite stop to SIGKILL. That is the pod's own, as for a
+// native one. A mesh proxy has nothing to flush, and one that waits out its grace would hold the pod for all that time.
 func (p *Pod) GraceFor(sidecar Container) time.Duration {
-	if sidecar.Sidecar.Initd == InjectedInitd {
-		return p.GraceOnceInjected(sidecar)
-	}
-	return p.Annotations.Grace
-}
-
-// GraceOnceInjected passes on a termination grace that the pod has raised. A mesh proxy does not get it:
-// it has nothing to flush, and one that waits out its grace would hold the pod for all that time.
-func (p *Pod) GraceOnceInjected(sidecar Container) time.Duration {
-	if p.Annotations.GraceGiven || p.TerminationGrace <= defaultTerminationGrace || sidecar.Stage() == stoporder.Proxies {
+	if p.Annotations.GraceGiven || sidecar.Stage() == stoporder.Proxies {
 		return p.Annotations.Grace
 	}
-	return min(p.TerminationGrace, names.MaxGrace)
+	return min(max(p.TerminationGrace, p.Annotations.Grace), names.MaxGrace)
 }
 
 // longestGrace is that of the sidecar that has the most.

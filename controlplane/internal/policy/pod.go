@@ -87,6 +87,9 @@ func (c Container) Ended() bool {
 	return c.State == Exited && !c.Restart.Restarts(c.ExitCode)
 }
 
+// EndedByOwner reports whether the container is Ignored for that reason, and so serves no other container.
+func (c Container) EndedByOwner() bool { return c.Ignored && c.asSidecar.Profile.EndedByOwner }
+
 // IsWorkload reports whether the sidecars wait for the container.
 func (c Container) IsWorkload() bool { return c.Sidecar == nil && !c.Ignored }
 

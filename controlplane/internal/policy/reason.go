@@ -72,6 +72,9 @@ func (v Verdict) String() string {
 	case NoPodIP:
 		return "waiting for the pod's IP address"
 	case SidecarsEnded:
+		if len(v.Containers) > 0 {
+			return fmt.Sprintf("the sidecars have stopped; %s must end without Lastcall", list)
+		}
 		return "waiting for the kubelet to end the pod"
 	case WorkloadEnded:
 		return "stopping " + list

@@ -36,8 +36,8 @@ func (p *Pod) assignRoles(defaults Defaults) {
 }
 
 func (c *Container) assignRole(asked *Annotations) {
-	c.Sidecar, c.Ignored = nil, false
-	if slices.Contains(asked.Workload, c.Name) {
+	c.Sidecar, c.Ignored = nil, c.asSidecar.Selected && c.asSidecar.Profile.EndedByOwner
+	if c.Ignored || slices.Contains(asked.Workload, c.Name) {
 		return
 	}
 	named := slices.Contains(asked.Sidecars, c.Name)

@@ -35,6 +35,8 @@ type Sidecar struct {
 	Initd    Initd
 	// ReadsAnnotations is set if the container mounts the pod's annotations.
 	ReadsAnnotations bool
+	// Outlives is set if we told its initd to wait for other containers, when the pod is cut short.
+	Outlives bool
 	// Port is 0 if initd chooses its own, from FirstPort on.
 	Port, FirstPort int
 }
@@ -54,9 +56,10 @@ var plainSidecar = Sidecar{Profile: profile.Custom, FirstPort: names.FirstPort}
 func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles profile.Set) *Sidecar {
 	config := ReadInitd(container)
 	sidecar := Sidecar{
-		Profile: profiles.Match(&pod.ObjectMeta, container.Name, container.Image), Initd: InitdIn(container),
+		Profile: profiles.Match(&pod.ObjectMeta, container), Initd: InitdIn(container),
 		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: mountsAnnotations(pod, container),
 	}
+	sidecar.Outlives = sidecar.Initd == InjectedInitd && len(config.Outlive) > 0
 	sidecar.Selected = sidecar.Profile != nil
 	if !sidecar.Selected {
 		custom := profile.Custom
@@ -91,7 +94,7 @@ func InitdIn(container *corev1.Container) Initd {
 		return UnknownInitd
 	}
 	wrapsWorkload := len(command) > 1 && command[1] == launch.AwaitCommand
-	if command[0] == InjectedPath && !wrapsWorkload {
+	if len(container.Command) > 0 && command[0] == InjectedPath && !wrapsWorkload {
 		return InjectedInitd
 	}
 	return DeclaredInitd
@@ -121,4 +124,9 @@ func mountsAnnotations(pod *corev1.Pod, container *corev1.Container) bool {
 		}
 	}
 	return false
+}
+
+// SharesProcesses reports whether the pod's containers can see and signal each other's processes.
+func SharesProcesses(pod *corev1.Pod) bool {
+	return pod.Spec.HostPID || pod.Spec.ShareProcessNamespace != nil && *pod.Spec.ShareProcessNamespace
 }

@@ -84,7 +84,8 @@ func Decide(pod *Pod, now time.Time) Verdict {
 	running := Filter(next, func(c Container) bool { return c.State == Running })
 	switch {
 	case len(next) == 0:
-		return Verdict{Reason: SidecarsEnded, Due: due}
+		left := Filter(pod.Containers, func(c Container) bool { return c.Ignored && !c.Ended() })
+		return Verdict{Reason: SidecarsEnded, Containers: left, Due: due}
 	case len(running) == 0:
 		return Verdict{Reason: SidecarNotRunning, Containers: next, Due: due}
 	case pod.IP == "":

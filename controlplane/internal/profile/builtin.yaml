@@ -19,7 +19,7 @@
 
 - name: istio
   containers: [istio-proxy]
-  knownImages: [istio/proxyv2, istio-release/proxyv2, library/auto] # "auto" is for the injector to fill in
+  knownImages: [istio/proxyv2, istio-release/proxyv2, release/proxyv2, library/auto] # "auto" is for the injector to fill in
   marks: [sidecar.istio.io/status]
   entrypoint: [/usr/local/bin/pilot-agent]
   probe: localhost # the proxy's own calls to the pod's IP are sent back through it
@@ -44,6 +44,7 @@
   probe: ignore # it may wait for the application, which would be waiting for it
   quitURL: http://localhost:3500/v1.0/shutdown
   termExitCode: 0
+  nativeAnnotation: dapr.io/enable-native-sidecar
 
 - name: consul
   containers: [consul-dataplane]
@@ -52,6 +53,7 @@
   entrypoint: [/usr/local/bin/dumb-init, /usr/local/bin/consul-dataplane]
   probe: podIP
   carriesTraffic: true
+  nativeAnnotation: consul.hashicorp.com/enable-consul-dataplane-as-sidecar
 
 - name: kuma
   containers: [kuma-sidecar]
@@ -81,6 +83,17 @@
   images: [aws-appmesh-envoy]
   carriesTraffic: true
 
+# These two carry some of the pod's calls, which another sidecar may make while it stops.
+- name: azure-workload-identity
+  containers: [azwi-proxy]
+  termExitCode: 0
+  carriesTraffic: true
+
+- name: aws-sigv4-proxy
+  containers: [sidecar-aws-sigv4-proxy]
+  readyURL: tcp://localhost:8005
+  carriesTraffic: true
+
 # Other sidecars.
 
 - name: vault-agent
@@ -96,6 +109,7 @@
 - name: cloud-sql-proxy-v1 # ahead of v2, whose container name it may have
   containers: [cloudsql-proxy]
   images: [cloudsql-docker/gce-proxy]
+  program: cloud_sql_proxy
 
 - name: cloud-sql-proxy
   containers: [cloud-sql-proxy]
@@ -111,6 +125,29 @@
 - name: opentelemetry-collector
   containers: [otc-container]
 
+- name: opentelemetry-go
+  containers: [opentelemetry-auto-instrumentation]
+  termExitCode: 0
+
+- name: telegraf
+  containers: [telegraf-istio]
+  markedContainers: [telegraf]
+  # Any annotation with this prefix brings the sidecar. These are the ones that give it something to do.
+  marks:
+    - telegraf.influxdata.com/class
+    - telegraf.influxdata.com/inputs
+    - telegraf.influxdata.com/internal
+    - telegraf.influxdata.com/port
+    - telegraf.influxdata.com/ports
+  termExitCode: 0
+
+- name: infisical-agent
+  containers: [infisical-agent]
+
+# It can exit by itself, but not while another sidecar runs.
+- name: datadog-agent
+  containers: [datadog-agent-injected]
+
 - name: jaeger-agent
   containers: [jaeger-agent]
 
@@ -120,6 +157,10 @@
 - name: gke-gcsfuse
   containers: [gke-gcsfuse-sidecar]
   ignore: true # it exits once every other container has, the proxy included
+
+- name: airflow-xcom
+  containers: [airflow-xcom-sidecar]
+  endedByOwner: true # Airflow reads the task's result from it first
 
 # How their images start. These are profiles of their own, so that a container's name never leads to a guess.
 
@@ -131,6 +172,7 @@
 - name: cloud-sql-proxy-v1-image
   knownImages: [cloudsql-docker/gce-proxy]
   commandInArgs: true
+  program: cloud_sql_proxy
 
 - name: alloydb-auth-proxy-image
   knownImages: [alloydb-connectors/alloydb-auth-proxy]
@@ -149,6 +191,19 @@
 - name: otelcol-k8s-image
   knownImages: [otel/opentelemetry-collector-k8s, opentelemetry-collector-releases/opentelemetry-collector-k8s]
   entrypoint: [/otelcol-k8s] # only its first versions had a CMD
+
+- name: opentelemetry-go-image
+  knownImages: [opentelemetry-go-instrumentation/autoinstrumentation-go]
+  commandInArgs: true
+  args: [/otel-go-instrumentation]
+
+- name: azure-workload-identity-image
+  knownImages: [workload-identity/proxy]
+  entrypoint: [/proxy]
+
+- name: aws-sigv4-proxy-image
+  knownImages: [aws-observability/aws-sigv4-proxy]
+  entrypoint: [./aws-sigv4-proxy]
 
 - name: jaeger-agent-image
   knownImages: [jaegertracing/jaeger-agent]

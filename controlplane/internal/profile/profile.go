@@ -17,6 +17,7 @@ type Profile struct {
 	Disabled bool `json:"disabled"`
 
 	// Containers and Images select the sidecar, by name or by the end of its image's repository.
+	// An image selects only a container that runs the image's own program.
 	Containers []string `json:"containers"`
 	Images     []string `json:"images"`
 	// KnownImages are described by the profile too, but do not make a container a sidecar.
@@ -27,12 +28,16 @@ type Profile struct {
 	MarkedContainers []string `json:"markedContainers"`
 	// Ignore is for a container that ends by itself: it is neither waited for nor stopped.
 	Ignore bool `json:"ignore"`
+	// EndedByOwner is for one that the pod's owner uses after the work, and then ends. No annotation overrules it.
+	EndedByOwner bool `json:"endedByOwner"`
 
 	// Entrypoint is the image's own, for a container with no command. Args is its CMD, for one with no args either.
 	Entrypoint []string `json:"entrypoint"`
 	Args       []string `json:"args"`
 	// CommandInArgs is set if the image has no entrypoint, and args starts with the program.
 	CommandInArgs bool `json:"commandInArgs"`
+	// Program names the image's own, if neither of those nor its repository does.
+	Program string `json:"program"`
 
 	// Probe says how to use the container's readiness probe. ReadyURL serves if there is none.
 	Probe    Probe  `json:"probe"`

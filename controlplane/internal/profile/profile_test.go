@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/hack/doctable"
@@ -26,10 +27,10 @@ func TestAddOverrideAndDisable(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if logs := set.Match(&metav1.ObjectMeta{}, "log-shipper", ""); logs == nil || logs.QuitURL == "" {
+	if logs := set.Match(&metav1.ObjectMeta{}, &corev1.Container{Name: "log-shipper"}); logs == nil || logs.QuitURL == "" {
 		t.Errorf("added: %+v", logs)
 	}
-	if istio := set.Match(&metav1.ObjectMeta{}, "istio-proxy", ""); istio.QuitURL != "" || !istio.CarriesTraffic {
+	if istio := set.Match(&metav1.ObjectMeta{}, &corev1.Container{Name: "istio-proxy"}); istio.QuitURL != "" || !istio.CarriesTraffic {
 		t.Errorf("overridden: %+v", istio)
 	}
 	if set.Named("cloud-sql-proxy") != nil || Builtin().Named("istio").QuitURL == "" {
@@ -96,7 +97,7 @@ func TestMatchByImage(t *testing.T) {
 		"r.example/not-cloud-sql-connectors/cloud-sql-proxy":            false,
 		"r.example/cloud-sql-connectors/cloud-sql-proxy/migrations:1.0": false,
 	} {
-		if got := Builtin().Match(&metav1.ObjectMeta{}, "db", image) != nil; got != want {
+		if got := Builtin().Match(&metav1.ObjectMeta{}, &corev1.Container{Name: "db", Image: image}) != nil; got != want {
 			t.Errorf("%s: matched is %v", image, got)
 		}
 	}
@@ -116,10 +117,20 @@ func TestWhatTheBuiltInProfilesSelect(t *testing.T) {
 		{"otc-container", "otel/opentelemetry-collector", "", "opentelemetry-collector"},
 		{"jaeger-agent", "jaegertracing/jaeger-agent", "", "jaeger-agent"},
 		{"linkerd-debug", "r.example/linkerd/debug", "", "linkerd-debug"},
+		{"azwi-proxy", "", "", "azure-workload-identity"},
+		{"sidecar-aws-sigv4-proxy", "", "", "aws-sigv4-proxy"},
+		{"telegraf", "telegraf", "", ""},
+		{"telegraf", "telegraf", "telegraf.influxdata.com/class", "telegraf"},
+		{"telegraf-istio", "telegraf", "", "telegraf"},
+		{"infisical-agent", "infisical/cli", "", "infisical-agent"},
+		{"datadog-agent-injected", "", "", "datadog-agent"},
+		{"opentelemetry-auto-instrumentation", "", "", "opentelemetry-go"},
+		{"airflow-xcom-sidecar", "alpine", "", "airflow-xcom"},
 		{"backup", "hashicorp/vault:1", "", ""},
 		{"curl", "istio/proxyv2", "sidecar.istio.io/status", ""},
 	} {
-		got := cmp.Or(Builtin().Match(&metav1.ObjectMeta{Labels: map[string]string{tc.label: ""}}, tc.name, tc.image), &Profile{})
+		pod := &metav1.ObjectMeta{Labels: map[string]string{tc.label: ""}}
+		got := cmp.Or(Builtin().Match(pod, &corev1.Container{Name: tc.name, Image: tc.image}), &Profile{})
 		if got.Name != tc.want {
 			t.Errorf("%+v: got %q", tc, got.Name)
 		}
@@ -141,7 +152,7 @@ func TestAFileFromTheFirstReleaseLoads(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	istio := set.Match(&metav1.ObjectMeta{}, "istio-proxy", "")
+	istio := set.Match(&metav1.ObjectMeta{}, &corev1.Container{Name: "istio-proxy"})
 	if len(set) != len(Builtin()) || !reflect.DeepEqual(istio.Marks, Builtin().Named("istio").Marks) {
 		t.Errorf("%d profiles, and %+v", len(set), istio)
 	}

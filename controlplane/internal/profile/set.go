@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -11,12 +12,18 @@ import (
 type Set []*Profile
 
 // Match returns the profile that selects a container of the pod, or nil.
-func (s Set) Match(pod *metav1.ObjectMeta, name, image string) *Profile {
-	repository := repositoryOf(image)
+func (s Set) Match(pod *metav1.ObjectMeta, c *corev1.Container) *Profile {
+	repository := repositoryOf(c.Image)
 	return s.find(func(p *Profile) bool {
-		return slices.Contains(p.Containers, name) || repository.isIn(p.Images) ||
-			slices.Contains(p.MarkedContainers, name) && p.HasMarked(pod)
+		return slices.Contains(p.Containers, c.Name) || slices.Contains(p.MarkedContainers, c.Name) && p.HasMarked(pod) ||
+			repository.isIn(p.Images) && s.runsOwnProgram(c)
 	})
+}
+
+// SelectsImage reports whether a container of that image is a sidecar, if it runs the image's own program.
+func (s Set) SelectsImage(image string) bool {
+	repository := repositoryOf(image)
+	return slices.ContainsFunc(s, func(p *Profile) bool { return repository.isIn(p.Images) })
 }
 
 // ByImage returns the profile that describes an image, or nil. It prefers one that says how the image starts.

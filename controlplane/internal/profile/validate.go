@@ -77,8 +77,8 @@ func (p *Profile) validateStop() error {
 	switch {
 	case !isURL(p.QuitURL, "http", "https"):
 		return fmt.Errorf("quitURL %s is not an http or https URL", human.Quote(p.QuitURL))
-	case p.Ignore && p.CarriesTraffic:
-		return errors.New("ignore and carriesTraffic contradict each other: a proxy has to be stopped")
+	case (p.Ignore || p.EndedByOwner) && p.CarriesTraffic:
+		return errors.New("ignore and endedByOwner contradict carriesTraffic: a proxy has to be stopped")
 	}
 	return nil
 }

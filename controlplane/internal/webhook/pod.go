@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -48,14 +49,6 @@ func (h *Handler) decide(ctx context.Context, request *admissionv1.AdmissionRequ
 	leaveAlone := func(cause string) inject.Result {
 		return inject.Result{Decision: unreadable, NotWrapped: []string{"left unchanged: " + cause}}
 	}
-	// Under failurePolicy Fail, a bug of ours would otherwise keep the pod out.
-	defer func() {
-		if cause := recover(); cause != nil {
-			h.log.Error().Str("panic", fmt.Sprint(cause)).Str("namespace", request.Namespace).Msg("cannot plan an injection")
-			result = leaveAlone("internal error; see the controlplane's log")
-		}
-	}()
-
 	switch {
 	case request.Kind.Kind != "Pod" || request.Operation != admissionv1.Create || request.SubResource != "":
 		return leaveAlone("only the creation of a pod can be injected; check the webhook's rules")
@@ -66,5 +59,9 @@ func (h *Handler) decide(ctx context.Context, request *admissionv1.AdmissionRequ
 	if err := json.Unmarshal(request.Object.Raw, &pod); err != nil {
 		return leaveAlone(fmt.Sprintf("cannot read the pod: %.160q", err.Error()))
 	}
-	return h.plan(ctx, request.Namespace, &pod)
+	// Under failurePolicy Fail, a bug of ours would otherwise keep the pod out.
+	if !h.guard.Run(request.Namespace, cmp.Or(pod.Name, pod.GenerateName), func() { result = h.plan(ctx, request.Namespace, &pod) }) {
+		return leaveAlone("internal error; see the controlplane's log")
+	}
+	return result
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/panics"
 )
 
 const (
@@ -35,12 +36,16 @@ type Handler struct {
 	dryRun           bool
 	metrics          *metrics.Metrics
 	log              zerolog.Logger
+	guard            panics.Guard
 	largeRequestSlot chan struct{}
 }
 
 // New returns a handler that applies plan. In a dry run it only says what it would do.
 func New(plan Planner, dryRun bool, m *metrics.Metrics, log zerolog.Logger) *Handler {
-	return &Handler{plan: plan, dryRun: dryRun, metrics: m, log: log, largeRequestSlot: make(chan struct{}, 1)}
+	return &Handler{
+		plan: plan, dryRun: dryRun, metrics: m, log: log, guard: panics.Guard{Count: m.Panics, Log: log},
+		largeRequestSlot: make(chan struct{}, 1),
+	}
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -72,7 +77,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	if review.Request.Kind.Group == batchv1.GroupName {
-		review.Response = reviewJob(review.Request)
+		review.Response = allow(review.Request, nil)
+		h.guard.Run(review.Request.Namespace, review.Request.Name, func() { review.Response = reviewJob(review.Request) })
 	} else {
 		review.Response = h.reviewPod(r.Context(), review.Request)
 		h.metrics.AdmissionDuration.Observe(time.Since(start).Seconds())

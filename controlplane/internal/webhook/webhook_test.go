@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/rs/zerolog"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -46,6 +47,16 @@ func admit(t *testing.T, h *Handler, namespace, pod string) *admissionv1.Admissi
 		t.Fatalf("not admitted: %s", recorder.Body)
 	}
 	return review.Response
+}
+
+func TestAPanicIsCountedAndNamesThePod(t *testing.T) {
+	var log strings.Builder
+	h := newHandler(false)
+	h.guard.Log = zerolog.New(&log)
+	admit(t, h, "default", `{"metadata": {"name": "trips-a-bug"}}`)
+	if panics := testutil.ToFloat64(h.metrics.Panics); panics != 1 || !strings.Contains(log.String(), `"pod":"default/trips-a-bug"`) {
+		t.Errorf("%v panics, and the log has %s", panics, &log)
+	}
 }
 
 func TestUnknownFieldsMoveWithTheirContainers(t *testing.T) {

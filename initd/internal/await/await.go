@@ -9,6 +9,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/lastcall/lastcall/initd/internal/cmdline"
 	"github.com/lastcall/lastcall/initd/internal/hold"
 	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/probe"
@@ -53,13 +54,19 @@ func (c *config) runCommand(log zerolog.Logger) (supervisor.Outcome, error) {
 	if len(c.Command) == 0 {
 		return supervisor.Outcome{}, nil
 	}
-	if !c.Shutdown && c.Tombstone == "" {
-		err := supervisor.Exec(c.Command) // nothing is left to do, so get out of the way
-		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
+	failed := func(err error) (supervisor.Outcome, error) {
+		return supervisor.Outcome{Code: supervisor.ReportStartError(err, c.StartErrorFile)}, err
 	}
+	if c.Announce != "" {
+		podstate.Announce(c.Announce, os.Getpid())
+	}
+	if !c.Shutdown && c.Tombstone == "" {
+		return failed(supervisor.Exec(c.Command)) // nothing is left to do, so get out of the way
+	}
+	cmdline.Hide() // not sooner: until the command runs, we stand for it
 	child := supervisor.New(c.Command, supervisor.Options{Log: log})
 	if err := child.Start(); err != nil {
-		return supervisor.Outcome{Code: supervisor.ExitCode(err)}, err
+		return failed(err)
 	}
 	return child.Wait(), nil
 }

@@ -18,8 +18,8 @@ import (
 
 const (
 	callTimeout = 2 * time.Second
-	// exitTimeout bounds the wait for the other sidecars. Then the proxy stops all the same.
-	exitTimeout = names.DefaultGrace + 5*time.Second
+	// exitTimeout is a last resort. Each initd ends its sidecar when that sidecar's own grace is over.
+	exitTimeout = names.MaxGrace + 5*time.Second
 )
 
 // stopSidecars stops every sidecar that it can find, in order.

@@ -18,88 +18,99 @@ const (
 	execProbePause = 500 * time.Millisecond
 )
 
-// ReadyFile is the sidecar's side of the hold. With no file in its Readiness it does nothing.
-type ReadyFile struct {
+// exitAfterSIGKILL is the code of a container that dies with no chance to tidy up.
+const exitAfterSIGKILL = 137
+
+// Gate is the sidecar's side of the hold. With no file in its Readiness it does nothing.
+type Gate struct {
 	readiness launch.Readiness
 	log       zerolog.Logger
 
 	mu      sync.Mutex
+	file    podstate.ReadyFile
+	open    bool
 	probing bool
-	closed  bool
+	ended   bool
 }
 
-// NewReadyFile removes what an earlier run of the sidecar left.
-func NewReadyFile(readiness launch.Readiness, log zerolog.Logger) *ReadyFile {
-	f := &ReadyFile{readiness: readiness, log: log}
-	f.remove()
-	return f
+// NewGate removes what an earlier run of the sidecar left.
+func NewGate(readiness launch.Readiness, log zerolog.Logger) *Gate {
+	g := &Gate{readiness: readiness, log: log, file: podstate.ReadyFile{Path: readiness.File}, ended: readiness.File == ""}
+	if !g.ended {
+		g.file.Withdraw()
+	}
+	return g
 }
 
-// CreateWhenReady returns once the probes have passed, or have had their time. Call it again after a
+// Holds reports whether a container that waits for this sidecar must still wait.
+func (g *Gate) Holds() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return !g.open && !g.ended
+}
+
+// OpenWhenReady returns once the probes have passed, or have had their time. Call it again after a
 // crash, so that a container that starts meanwhile waits too.
-func (f *ReadyFile) CreateWhenReady(run probe.Runner) {
-	if f.readiness.File == "" || !f.beginProbing() {
+func (g *Gate) OpenWhenReady(run probe.Runner) {
+	if !g.beginProbing() {
 		return
 	}
 	ctx := context.Background()
-	if f.readiness.Timeout > 0 {
+	if g.readiness.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, f.readiness.Timeout)
+		ctx, cancel = context.WithTimeout(ctx, g.readiness.Timeout)
 		defer cancel()
 	}
-	for _, check := range f.readiness.Probes {
+	for _, check := range g.readiness.Probes {
 		pause := networkProbePause
 		if len(check.Exec) > 0 {
 			pause = execProbePause
 		}
 		if err := probe.Poll(ctx, pause, func() error { return probe.LikeKubelet(ctx, check, run) }); err != nil {
-			f.log.Warn().Err(err).Msgf("the sidecar was not ready after %s; the workload starts all the same", f.readiness.Timeout)
+			g.log.Warn().Err(err).Msgf("the sidecar was not ready after %s; the workload starts all the same", g.readiness.Timeout)
 			break
 		}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.probing = false
-	if !f.closed {
-		f.create()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.probing, g.open = false, true
+	switch {
+	case g.ended:
+	case g.readiness.Restart.Restarts(exitAfterSIGKILL):
+		g.report(g.file.Claim())
+	default:
+		g.report(g.file.Leave())
 	}
 }
 
-func (f *ReadyFile) beginProbing() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.probing || f.closed {
+func (g *Gate) beginProbing() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.probing || g.ended {
 		return false
 	}
-	f.probing = true
-	f.remove()
+	g.probing, g.open = true, false
+	g.file.Withdraw()
 	return true
 }
 
-// Close is for the sidecar's end. One that stays down is not worth waiting for. One that was
+// End is for the sidecar's end. One that stays down is not worth waiting for. One that was
 // interrupted is either restarted, or its pod is being deleted, and then no workload should start.
-func (f *ReadyFile) Close(exitCode int, interrupted bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.closed = true
-	if interrupted || f.readiness.Restart.Restarts(int32(exitCode)) {
-		f.remove()
-	} else {
-		f.create()
+func (g *Gate) End(exitCode int, interrupted bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.ended:
+	case interrupted || g.readiness.Restart.Restarts(int32(exitCode)):
+		g.file.Withdraw()
+	default:
+		g.report(g.file.Leave())
 	}
+	g.ended = true
 }
 
-func (f *ReadyFile) create() {
-	if f.readiness.File == "" {
-		return
-	}
-	if err := podstate.ClaimReady(f.readiness.File); err != nil {
-		f.log.Error().Err(err).Msg("cannot say that the sidecar is ready; the workload starts when its hold times out")
-	}
-}
-
-func (f *ReadyFile) remove() {
-	if f.readiness.File != "" {
-		podstate.WithdrawReady(f.readiness.File)
+func (g *Gate) report(err error) {
+	if err != nil {
+		g.log.Error().Err(err).Msg("cannot say that the sidecar is ready; the workload starts when its hold times out")
 	}
 }

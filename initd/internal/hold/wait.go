@@ -1,7 +1,7 @@
 // Package hold keeps a container's command from starting until the sidecars that it needs are ready.
 //
 // Each sidecar's own initd runs that sidecar's probes, because only there can an exec probe run.
-// It then creates a file in a shared directory, for which the held containers wait.
+// It then claims a ready file, for which the held containers wait.
 package hold
 
 import (
@@ -48,7 +48,7 @@ func stopSignals() (signals []os.Signal) {
 func mayStart(hold launch.Hold, waited time.Duration) bool {
 	sidecars := make([]podstate.Container, len(hold.Files))
 	for i, file := range hold.Files {
-		sidecars[i] = podstate.ReadAt(file)
+		sidecars[i] = podstate.ReadSidecar(file)
 	}
 	return podstate.MayStart(sidecars, waited, hold.Timeout)
 }

@@ -9,13 +9,15 @@ import (
 
 // MayStart reports whether a held container may run its command. A timeout of zero means none.
 func MayStart(sidecars []Container, waited, timeout time.Duration) bool {
-	return timeout > 0 && waited >= timeout || !slices.ContainsFunc(sidecars, func(c Container) bool { return !c.Ready })
+	awaited := func(c Container) bool { return c.Phase != Ready && !c.StaysDown }
+	return timeout > 0 && waited >= timeout || !slices.ContainsFunc(sidecars, awaited)
 }
 
-// MayStop reports whether a sidecar that has been signalled may stop. A timeout of zero means none.
-func MayStop(earlier []Container, waited, timeout time.Duration) bool {
+// MayStop reports whether a sidecar that the kubelet has signalled may stop. A container runs until there is
+// evidence of its end. Patience is the last resort, and does not cover one that is stopping, which the kubelet will end.
+func MayStop(earlier []Container, waited, patience time.Duration) bool {
 	return !slices.ContainsFunc(earlier, func(c Container) bool {
-		return c.Phase == Stopping || c.Phase == Running && (timeout == 0 || waited <= timeout)
+		return c.Phase == Stopping || c.Phase != Ended && waited < patience
 	})
 }
 

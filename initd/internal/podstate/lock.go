@@ -10,14 +10,17 @@ import (
 )
 
 // Other containers can write to the directory, so we follow no link, and wait for no pipe.
-const openFlags = unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONBLOCK
+const openFlags = unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONBLOCK
 
-// takeLock creates path anew, and locks it for as long as the descriptor is open in any process.
-// That is a bare descriptor, because an os.File would unlock when it is collected.
-func takeLock(path string) (fd int, err error) {
+// claimText is the content of a file that counts only while it is locked. Older initds leave their files empty.
+const claimText = "lastcall: true while locked\n"
+
+// Claim creates path anew, and locks it for as long as the descriptor is open in any process. The kernel
+// ends the claim however those die. It is a bare descriptor, because an os.File would unlock when it is collected.
+func Claim(path string) (fd int, err error) {
 	// Locked under another name first, so that nobody sees it new and yet free.
 	temporary := fmt.Sprintf("%s.%d", path, time.Now().UnixNano())
-	fd, err = unix.Open(temporary, openFlags|unix.O_CREAT|unix.O_EXCL, 0o644)
+	fd, err = unix.Open(temporary, openFlags|unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o644)
 	if err != nil {
 		return 0, &os.PathError{Op: "create", Path: path, Err: err}
 	}
@@ -34,21 +37,31 @@ func lockAndRename(fd int, from, to string) error {
 	if err := unix.Fchmod(fd, 0o644); err != nil {
 		return err
 	}
-	if err := unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB); err != nil {
+	if _, err := unix.Write(fd, []byte(claimText)); err != nil {
+		return err
+	}
+	// The time tells one claim from the next, and the kernel's own is too coarse for that.
+	if err := os.Chtimes(from, time.Time{}, time.Now()); err != nil {
+		return err
+	}
+	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return err
 	}
 	return unix.Rename(from, to)
 }
 
-// lock is the zero value for a lock that was never taken.
+// lock is the zero value if there is no such file.
 type lock struct {
 	takenAt time.Time
 	held    bool
+	isClaim bool
 }
+
+func (l lock) wasTaken() bool { return !l.takenAt.IsZero() }
 
 // checkLock never blocks, since a blocked call would tie up a thread.
 func checkLock(path string) lock {
-	fd, err := unix.Open(path, openFlags, 0)
+	fd, err := unix.Open(path, openFlags|unix.O_RDONLY, 0)
 	if err != nil {
 		return lock{}
 	}
@@ -57,6 +70,15 @@ func checkLock(path string) lock {
 	if unix.Fstat(fd, &info) != nil {
 		return lock{}
 	}
-	held := errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
-	return lock{takenAt: time.Unix(info.Mtim.Unix()), held: held}
+	var text [len(claimText)]byte
+	_, _ = unix.Pread(fd, text[:], 0)
+	l := lock{takenAt: time.Unix(info.Mtim.Unix()), isClaim: string(text[:]) == claimText}
+
+	// With a shared lock, two readers cannot take each other for the holder. But an older initd holds a shared one itself.
+	trial := unix.LOCK_EX
+	if l.isClaim {
+		trial = unix.LOCK_SH
+	}
+	l.held = errors.Is(unix.Flock(fd, trial|unix.LOCK_NB), unix.EWOULDBLOCK)
+	return l
 }

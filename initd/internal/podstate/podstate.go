@@ -1,8 +1,17 @@
-// Package podstate is how the containers of a pod tell each other what they are doing, through a shared directory.
+// Package podstate is how the containers of a pod tell each other what they are doing. Read, then decide.
+//
+// They share a directory, in which the container NAME may leave:
+//
+//	NAME.lock      locked for as long as it runs under an initd
+//	NAME.ready     once its probes have passed
+//	NAME.stopping  locked from when it is told to stop, until it ends
+//	NAME           its tombstone, if it ends by itself
+//	NAME.sock      where a sidecar is handed the main processes of the others
+//
+// Swapped images hold older initds, so these files keep their meaning.
 package podstate
 
 import (
-	"os"
 	"strings"
 	"time"
 
@@ -12,47 +21,76 @@ import (
 // PollInterval is short because the waits are. Unlike inotify, polling works under every runtime, and sees a lock go.
 const PollInterval = 10 * time.Millisecond
 
+const (
+	lifeSuffix   = ".lock"
+	socketSuffix = ".sock"
+)
+
 // Phase is what a container is doing.
 type Phase uint8
 
-// The phases.
 const (
+	// Unknown is silence. The container may not have started, or may be at work and unable to say so.
 	Unknown Phase = iota
+	// Running is a container that is there, and is neither Ready nor Stopping.
 	Running
+	// Ready is a sidecar whose probes have passed.
+	Ready
+	// Stopping is a container that has been told to stop.
 	Stopping
+	// Ended is a container whose latest run is known to be over.
+	Ended
 )
 
 // Container is what another container has shown of itself.
 type Container struct {
-	Phase     Phase
-	Ready     bool
-	HasLived  bool
-	ToldAt    time.Time
+	Phase Phase
+	// StaysDown is set for a sidecar that has ended, and has said that nobody need wait for it.
+	StaysDown bool
+	// ToldAt is when it was last told to stop, if that is known.
+	ToldAt time.Time
+	// Tombstone is nil unless it has ended by itself.
 	Tombstone *Tombstone
 }
 
-func lifeLock(path string) string { return path + ".lock" }
+// evidence is all that is known of one container. The locks are on disk, and the rest is in a Pod.
+type evidence struct {
+	life, stopping lock
+	ready          bool
 
-// Read takes the path of the container's tombstone.
-func Read(path string) Container {
-	life, stopping := checkLock(lifeLock(path)), checkLock(launch.StoppingLock(path))
-	c := Container{HasLived: !life.takenAt.IsZero(), ToldAt: stopping.takenAt, Tombstone: readTombstone(path)}
+	// processLives is set while a main process that we were handed is there.
+	processLives bool
+	// processEnded is set once it is gone, if a later run would have handed us another.
+	processEnded bool
+	// reportedEnded is the controlplane's word.
+	reportedEnded bool
+}
+
+// container lets any sign of life outweigh any sign of an end. A free stopping lock is the weakest of
+// those signs, because a workload can kill the process that holds it.
+func (e evidence) container() Container {
+	c := Container{ToldAt: e.stopping.takenAt}
+	alive := e.life.held || e.processLives
 	switch {
-	case stopping.held:
+	case e.stopping.held:
 		c.Phase = Stopping
-	case life.held:
+	case !alive && (e.life.wasTaken() || e.stopping.wasTaken() || e.processEnded || e.reportedEnded):
+		c.Phase, c.StaysDown = Ended, e.ready
+	case e.ready:
+		c.Phase = Ready
+	case alive:
 		c.Phase = Running
 	}
 	return c
 }
 
-// ReadAt is Read for a sidecar that is known by its ready file.
-func ReadAt(readyFile string) Container {
-	c := Read(strings.TrimSuffix(readyFile, ".ready"))
-	_, err := os.Lstat(readyFile)
-	c.Ready = err == nil
-	return c
+func readLocks(path string) evidence {
+	return evidence{life: checkLock(path + lifeSuffix), stopping: checkLock(launch.StoppingLock(path))}
 }
 
-// ClaimStopping locks that file for as long as the descriptor is open in any process.
-func ClaimStopping(file string) (fd int, err error) { return takeLock(file) }
+// ReadSidecar is for a held container, which knows a sidecar by its ready file.
+func ReadSidecar(readyFile string) Container {
+	e := readLocks(strings.TrimSuffix(readyFile, launch.ReadySuffix))
+	e.ready = isReady(readyFile)
+	return e.container()
+}

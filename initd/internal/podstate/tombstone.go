@@ -43,7 +43,7 @@ func markRunning(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_, err := takeLock(lifeLock(path))
+	_, err := Claim(path + lifeSuffix)
 	return err
 }
 

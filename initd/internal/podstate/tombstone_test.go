@@ -17,11 +17,11 @@ import (
 func TestARetryRemovesTheTombstone(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "main")
 	BeginLife(path, zerolog.Nop()).End(3)
-	if found := Read(path).Tombstone; found == nil || found.Code != 3 {
+	if found := readTombstone(path); found == nil || found.Code != 3 {
 		t.Fatalf("got %+v", found)
 	}
 	BeginLife(path, zerolog.Nop())
-	if Read(path).Tombstone != nil {
+	if readTombstone(path) != nil {
 		t.Error("the tombstone is still there")
 	}
 }
@@ -39,7 +39,7 @@ func TestOnlyAWholeRegularFileCounts(t *testing.T) {
 		if err := create(path); err != nil {
 			t.Fatal(err)
 		}
-		if Read(path).Tombstone != nil {
+		if readTombstone(path) != nil {
 			t.Errorf("%s: read as a tombstone", name)
 		}
 	}
@@ -78,7 +78,7 @@ func TestEndingOf(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		ending, ended := EndingOf(dependents, func(name string) Container { return Read(filepath.Join(dir, name)) })
+		ending, ended := EndingOf(dependents, (&Pod{dir: dir}).Read)
 		if ended != tc.ended || ending.Failed != tc.failed {
 			t.Errorf("%s: got %+v, ended %v", name, ending, ended)
 		}

@@ -1,7 +1,7 @@
 // Package prestop is `initd prestop`, the hook by which a container keeps its sidecars up.
 //
-// The kubelet signals all of a pod's containers at once, and reports no single exit. So the hook leaves
-// a process behind that holds a lock. That process ends with the container, and the sidecars wait for that.
+// The kubelet signals all of a pod's containers at once, and reports no single exit. So the hook hands
+// the sidecars the container's main process, and leaves a process behind that holds a lock. They wait for both to go.
 package prestop
 
 import (
@@ -27,6 +27,7 @@ func Run(args []string) (int, error) {
 	if err != nil {
 		return 2, err
 	}
+	podstate.HandOver(config.Tombstone(), podstate.MainProcess())
 	lockErr := leaveLocked(config.Lock)
 	// A command takes our place, so that the kubelet sees its own output and exit code.
 	hookErr := probe.RunHook(context.Background(), config.Then, func(_ context.Context, command []string) error {
@@ -39,7 +40,7 @@ func Run(args []string) (int, error) {
 }
 
 func leaveLocked(path string) error {
-	fd, err := podstate.ClaimStopping(path)
+	fd, err := podstate.Claim(path)
 	if err != nil {
 		return err
 	}

@@ -42,9 +42,9 @@ func endsOf(ctx context.Context) (caller, local netip.Addr) {
 	return address(connection.Addr), address(connection.LocalAddr)
 }
 
-func (s *Server) admit(ctx context.Context) (caller netip.Addr, err error) {
+func (s *Server) admit(ctx context.Context, access Access) (caller netip.Addr, err error) {
 	caller, local := endsOf(ctx)
-	err = s.access.check(caller, local, metadata.ValueFromIncomingContext(ctx, "authorization"))
+	err = access.check(caller, local, metadata.ValueFromIncomingContext(ctx, "authorization"))
 	// A token for another container is routine: it is how the controller finds the right port.
 	if status.Code(err) == codes.Unauthenticated {
 		s.log.Warn().Stringer("from", caller).Msg("refused a call: " + status.Convert(err).Message())

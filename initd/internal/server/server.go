@@ -44,6 +44,8 @@ type Sidecar interface {
 	Stop(reason string, grace *time.Duration, delay time.Duration) (first bool)
 	History() supervisor.History
 	CarriesTraffic() bool
+	HoldsOthers() bool
+	ContainerEnded(name string)
 }
 
 // Server serves InitdService, health and reflection.
@@ -119,7 +121,7 @@ func (s *Server) Close() {
 
 // Kill implements InitdService.
 func (s *Server) Kill(ctx context.Context, request *initdv1.KillRequest) (*initdv1.KillResponse, error) {
-	caller, err := s.admit(ctx)
+	caller, err := s.admit(ctx, s.access)
 	if err != nil {
 		return nil, err
 	}
@@ -158,9 +160,20 @@ func (s *Server) stayForOtherReplicas() {
 	}
 }
 
+// ContainerEnded implements InitdService.
+func (s *Server) ContainerEnded(ctx context.Context, request *initdv1.ContainerEndedRequest) (*initdv1.ContainerEndedResponse, error) {
+	access := s.access
+	access.Self = access.Self.EndOf(request.GetContainer())
+	if _, err := s.admit(ctx, access); err != nil {
+		return nil, err
+	}
+	s.sidecar.ContainerEnded(request.GetContainer())
+	return &initdv1.ContainerEndedResponse{}, nil
+}
+
 // Status implements InitdService.
 func (s *Server) Status(ctx context.Context, _ *initdv1.StatusRequest) (*initdv1.StatusResponse, error) {
-	if _, err := s.admit(ctx); err != nil {
+	if _, err := s.admit(ctx, s.access); err != nil {
 		return nil, err
 	}
 	history := s.sidecar.History()
@@ -173,6 +186,7 @@ func (s *Server) Status(ctx context.Context, _ *initdv1.StatusRequest) (*initdv1
 		CarriesTraffic: s.sidecar.CarriesTraffic(),
 		Restarts:       uint32(history.Restarts),
 		Killed:         history.Killed,
+		HoldsOthers:    new(s.sidecar.HoldsOthers()),
 	}
 	if history.ExitCode != nil {
 		response.LastExitCode = new(int32(*history.ExitCode))

@@ -10,6 +10,7 @@ import (
 
 func (s *sidecar) History() supervisor.History { return s.child.History() }
 func (s *sidecar) CarriesTraffic() bool        { return s.config.CarriesTraffic }
+func (s *sidecar) HoldsOthers() bool           { return s.gate.Holds() }
 
 func (s *sidecar) access() server.Access {
 	keys, err := token.ParseKeys(s.config.PublicKeys)

@@ -3,7 +3,6 @@ package sidecar
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/lastcall/lastcall/initd/internal/podstate"
@@ -49,10 +48,8 @@ func (s *sidecar) stopOnTombstones() {
 		return
 	}
 	var ending podstate.Ending
-	dir := filepath.Dir(s.config.Tombstone)
-	read := func(name string) podstate.Container { return podstate.Read(filepath.Join(dir, name)) }
-	triggers.Until(dir, s.log, func() (ended bool) {
-		ending, ended = podstate.EndingOf(s.config.StopAfter, read)
+	triggers.Until(s.pod.Dir(), s.log, func() (ended bool) {
+		ending, ended = podstate.EndingOf(s.config.StopAfter, s.pod.Read)
 		return ended
 	})
 	if ending.Failed && s.config.KeepOnFailure {

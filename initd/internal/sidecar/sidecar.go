@@ -8,6 +8,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/lastcall/lastcall/initd/internal/cmdline"
 	"github.com/lastcall/lastcall/initd/internal/hold"
 	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
@@ -17,6 +18,8 @@ import (
 type sidecar struct {
 	config launch.Sidecar
 	child  *supervisor.Supervisor
+	pod    *podstate.Pod
+	gate   *hold.Gate
 	log    zerolog.Logger
 
 	// requested is what asked for a stop first, if anything has.
@@ -31,23 +34,25 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 	if err != nil {
 		return 2, err
 	}
-	s := &sidecar{config: config, log: log}
+	cmdline.Hide()
+	s := &sidecar{config: config, log: log, gate: hold.NewGate(config.Readiness, log)}
 	life := podstate.BeginLife(config.Tombstone, log)
-	ready := hold.NewReadyFile(config.Readiness, log)
+	s.joinPod()
 	s.child = supervisor.New(config.Command, supervisor.Options{
 		Log: log, Group: config.SignalGroup, Rewrite: config.Rewrites, StopSignal: config.StopSignal.Number(),
 		SuccessCodes: config.SuccessCodes, Drain: config.Drain, StartAdvice: startAdvice(config),
-		Restart: config.Restart, RestartOnZero: config.RestartOnZero, OnCrash: func() { ready.CreateWhenReady(s.child.Run) },
-		Intercepted: s.endSignals(), OnSignal: s.onEndSignal,
+		Restart: config.Restart, RestartOnZero: config.RestartOnZero, OnCrash: func() { s.gate.OpenWhenReady(s.child.Run) },
+		NeedsCommand: config.StartErrorFile != "", Intercepted: s.endSignals(), OnSignal: s.onEndSignal,
 	})
 
 	if code := hold.Wait(config.Hold); code != 0 {
 		return s.exitCode(supervisor.Outcome{Code: code, Terminated: true}), nil
 	}
 	if err := s.child.Start(); err != nil {
-		ready.Close(supervisor.ExitCode(err), false)
-		life.End(supervisor.ExitCode(err))
-		return supervisor.ExitCode(err), err
+		code := supervisor.ReportStartError(err, config.StartErrorFile)
+		s.gate.End(code, false)
+		life.End(code)
+		return code, err
 	}
 	for _, problem := range problems {
 		log.Error().Err(problem).Msg("ignoring a bad variable")
@@ -55,13 +60,13 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 
 	access := s.access()
 	endpoint := s.serve(access)
-	go ready.CreateWhenReady(s.child.Run)
+	go s.gate.OpenWhenReady(s.child.Run)
 	go s.stopOnToken(access)
 	go s.stopOnTombstones()
 
 	outcome := s.child.Wait()
 	code := s.exitCode(outcome)
-	ready.Close(code, outcome.Interrupted)
+	s.gate.End(code, outcome.Interrupted)
 	if !outcome.Interrupted {
 		life.End(code)
 	}

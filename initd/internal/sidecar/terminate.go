@@ -8,20 +8,21 @@ import (
 	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
 	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/proto/human"
 )
 
 // The kubelet signals a container when its pod is cut short, when the pod's sandbox has died, and when
 // the container's own probe has failed. Only in the first two cases do the other containers stop too.
 
-// longestSlack is how long another container's preStop hook may take to show. It is also our lead on the
-// kubelet's SIGKILL, after which the container's exit code would be 137.
+// longestSlack is our lead on the kubelet's SIGKILL, after which the container's exit code would be 137.
+// It is also as long as another container's preStop hook usually takes to show.
 const longestSlack = 2 * time.Second
 
-func slack(grace time.Duration) time.Duration {
-	if grace == 0 {
-		return longestSlack
-	}
-	return min(longestSlack, grace/3)
+func slack(grace time.Duration) time.Duration { return min(longestSlack, grace/3) }
+
+// shortestGrace is the time that we can count on, whatever the kubelet's reason.
+func (s *sidecar) shortestGrace() time.Duration {
+	return min(cmp.Or(s.config.TermGrace, human.Unlimited), cmp.Or(s.config.ProbeGrace, human.Unlimited))
 }
 
 // endSignals lists the signals that do not go straight to the child.
@@ -42,20 +43,16 @@ func (s *sidecar) onEndSignal(sig syscall.Signal) {
 	if fromKubelet {
 		s.markTerminated()
 	}
-	probed := s.config.ProbeGrace > 0
-	earlier := s.earlierContainers(signalled)
-	podIsEnding := earlier.awaitHooks(fromKubelet && !probed)
+	othersTold := s.outliveEarlier(signalled)
 
 	switch {
-	case podIsEnding:
-		s.markTerminated()
-		earlier.awaitEnd()
+	case othersTold || fromKubelet && s.config.ProbeGrace == 0:
 		time.Sleep(s.config.TermDelay)
 		s.endWithPod(sig, signalled)
 	case fromKubelet:
 		s.log.Warn().Msg("no other container is stopping, as after a failed probe; stopping the sidecar")
-		deadline := signalled.Add(s.config.ProbeGrace - slack(s.config.ProbeGrace))
-		s.child.Stop(supervisor.Plan{Signal: sig, Grace: time.Until(deadline)})
+		grace := s.shortestGrace()
+		s.child.Stop(supervisor.Plan{Signal: sig, Grace: time.Until(signalled.Add(grace - slack(grace)))})
 	default:
 		s.child.Forward(sig)
 	}
@@ -66,7 +63,7 @@ func (s *sidecar) markTerminated() {
 	if s.terminated.Swap(true) || s.config.Tombstone == "" {
 		return
 	}
-	if _, err := podstate.ClaimStopping(launch.StoppingLock(s.config.Tombstone)); err != nil {
+	if _, err := podstate.Claim(launch.StoppingLock(s.config.Tombstone)); err != nil {
 		s.log.Error().Err(err).Msg("cannot ask the other sidecars to wait for this one")
 	}
 }

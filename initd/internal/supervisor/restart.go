@@ -68,7 +68,7 @@ func (s *Supervisor) restartOnceClear(crashCode int, giveUp time.Time) {
 
 func (s *Supervisor) onFailedStart(err error) {
 	s.options.Log.Error().Err(err).Msg("cannot start the sidecar")
-	s.onChildExit(ExitCode(err))
+	s.onChildExit(shellExitCode(err))
 	s.finished = !s.restart.pending // no SIGCHLD will come
 }
 

@@ -1,13 +1,9 @@
 package supervisor
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"syscall"
 	"time"
@@ -31,13 +27,13 @@ func New(command []string, options Options) *Supervisor {
 	}
 }
 
-// Start runs the child, in a process group of its own. With Options.Restart it never fails: it tries again.
+// Start runs the child, in a process group of its own. With Options.Restart it tries again if it cannot.
 func (s *Supervisor) Start() error {
 	adoptOrphans()
 	s.signals, s.terminal = subscribe(), findTerminal()
 	reserveThreads()
 	err := s.startChild()
-	if err != nil && s.options.Restart {
+	if hopeless := s.options.NeedsCommand && isLookupError(err); err != nil && s.options.Restart && !hopeless {
 		s.onFailedStart(err)
 		return nil
 	}
@@ -87,23 +83,4 @@ func Exec(command []string) error {
 		err = syscall.Exec(path, command, os.Environ())
 	}
 	return fmt.Errorf("cannot run %q: %w", command[0], err)
-}
-
-// ExitCode is the code with which a shell reports an error from Start or Exec.
-func ExitCode(err error) int {
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return 127
-	}
-	return 126
-}
-
-func lookPath(name string) (string, error) {
-	if filepath.Base(name) != name {
-		return name, nil // exec itself gives the most exact error
-	}
-	path, err := exec.LookPath(name)
-	if err != nil && !errors.Is(err, exec.ErrDot) { // whoever put "." on PATH meant it
-		return "", errors.Unwrap(err)
-	}
-	return path, nil
 }

@@ -31,6 +31,8 @@ type Options struct {
 	// Restart starts a child that fails again. OnCrash, if set, hears of each such failure.
 	Restart bool
 	OnCrash func()
+	// NeedsCommand has Start fail even with Restart, if there is no such program.
+	NeedsCommand bool
 	// RestartOnZero is for a child that exits 0 even when it has failed.
 	RestartOnZero bool
 

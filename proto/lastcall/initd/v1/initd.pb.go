@@ -181,6 +181,89 @@ func (x *KillResponse) GetFirst() bool {
 	return false
 }
 
+// ContainerEndedRequest names the container.
+type ContainerEndedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in the pod's spec.
+	Container     string `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContainerEndedRequest) Reset() {
+	*x = ContainerEndedRequest{}
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContainerEndedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContainerEndedRequest) ProtoMessage() {}
+
+func (x *ContainerEndedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContainerEndedRequest.ProtoReflect.Descriptor instead.
+func (*ContainerEndedRequest) Descriptor() ([]byte, []int) {
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ContainerEndedRequest) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+// ContainerEndedResponse has no fields.
+type ContainerEndedResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContainerEndedResponse) Reset() {
+	*x = ContainerEndedResponse{}
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContainerEndedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContainerEndedResponse) ProtoMessage() {}
+
+func (x *ContainerEndedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContainerEndedResponse.ProtoReflect.Descriptor instead.
+func (*ContainerEndedResponse) Descriptor() ([]byte, []int) {
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{3}
+}
+
 // StatusRequest has no parameters.
 type StatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -190,7 +273,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[2]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -202,7 +285,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[2]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -215,7 +298,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{2}
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{4}
 }
 
 // StatusResponse describes initd and its sidecar.
@@ -243,14 +326,17 @@ type StatusResponse struct {
 	// ended it. Unset if it has never exited.
 	LastExitCode *int32 `protobuf:"varint,9,opt,name=last_exit_code,json=lastExitCode,proto3,oneof" json:"last_exit_code,omitempty"`
 	// Whether a stop has outlasted its grace, so that initd had to kill.
-	Killed        bool `protobuf:"varint,10,opt,name=killed,proto3" json:"killed,omitempty"`
+	Killed bool `protobuf:"varint,10,opt,name=killed,proto3" json:"killed,omitempty"`
+	// Whether the containers that wait for this sidecar to be ready must still
+	// wait. Unset if initd is too old to say.
+	HoldsOthers   *bool `protobuf:"varint,11,opt,name=holds_others,json=holdsOthers,proto3,oneof" json:"holds_others,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[3]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +348,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[3]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +361,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{3}
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StatusResponse) GetState() State {
@@ -348,6 +434,13 @@ func (x *StatusResponse) GetKilled() bool {
 	return false
 }
 
+func (x *StatusResponse) GetHoldsOthers() bool {
+	if x != nil && x.HoldsOthers != nil {
+		return *x.HoldsOthers
+	}
+	return false
+}
+
 var File_lastcall_initd_v1_initd_proto protoreflect.FileDescriptor
 
 const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
@@ -357,8 +450,11 @@ const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
 	"\x05grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"$\n" +
 	"\fKillResponse\x12\x14\n" +
-	"\x05first\x18\x01 \x01(\bR\x05first\"\x0f\n" +
-	"\rStatusRequest\"\xe2\x02\n" +
+	"\x05first\x18\x01 \x01(\bR\x05first\"5\n" +
+	"\x15ContainerEndedRequest\x12\x1c\n" +
+	"\tcontainer\x18\x01 \x01(\tR\tcontainer\"\x18\n" +
+	"\x16ContainerEndedResponse\"\x0f\n" +
+	"\rStatusRequest\"\x9b\x03\n" +
 	"\x0eStatusResponse\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lastcall.initd.v1.StateR\x05state\x12\x17\n" +
 	"\apod_uid\x18\x02 \x01(\tR\x06podUid\x12\x1c\n" +
@@ -370,15 +466,18 @@ const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
 	"\brestarts\x18\b \x01(\rR\brestarts\x12)\n" +
 	"\x0elast_exit_code\x18\t \x01(\x05H\x00R\flastExitCode\x88\x01\x01\x12\x16\n" +
 	"\x06killed\x18\n" +
-	" \x01(\bR\x06killedB\x11\n" +
-	"\x0f_last_exit_code*[\n" +
+	" \x01(\bR\x06killed\x12&\n" +
+	"\fholds_others\x18\v \x01(\bH\x01R\vholdsOthers\x88\x01\x01B\x11\n" +
+	"\x0f_last_exit_codeB\x0f\n" +
+	"\r_holds_others*[\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_RUNNING\x10\x01\x12\x12\n" +
 	"\x0eSTATE_STOPPING\x10\x02\x12\x14\n" +
-	"\x10STATE_RESTARTING\x10\x032\xab\x01\n" +
+	"\x10STATE_RESTARTING\x10\x032\x97\x02\n" +
 	"\fInitdService\x12G\n" +
-	"\x04Kill\x12\x1e.lastcall.initd.v1.KillRequest\x1a\x1f.lastcall.initd.v1.KillResponse\x12R\n" +
+	"\x04Kill\x12\x1e.lastcall.initd.v1.KillRequest\x1a\x1f.lastcall.initd.v1.KillResponse\x12j\n" +
+	"\x0eContainerEnded\x12(.lastcall.initd.v1.ContainerEndedRequest\x1a).lastcall.initd.v1.ContainerEndedResponse\"\x03\x90\x02\x02\x12R\n" +
 	"\x06Status\x12 .lastcall.initd.v1.StatusRequest\x1a!.lastcall.initd.v1.StatusResponse\"\x03\x90\x02\x01BCZAgithub.com/lastcall/lastcall/proto/lastcall/initd/v1;initdv1b\x06proto3"
 
 var (
@@ -394,24 +493,28 @@ func file_lastcall_initd_v1_initd_proto_rawDescGZIP() []byte {
 }
 
 var file_lastcall_initd_v1_initd_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lastcall_initd_v1_initd_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_lastcall_initd_v1_initd_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_lastcall_initd_v1_initd_proto_goTypes = []any{
-	(State)(0),                  // 0: lastcall.initd.v1.State
-	(*KillRequest)(nil),         // 1: lastcall.initd.v1.KillRequest
-	(*KillResponse)(nil),        // 2: lastcall.initd.v1.KillResponse
-	(*StatusRequest)(nil),       // 3: lastcall.initd.v1.StatusRequest
-	(*StatusResponse)(nil),      // 4: lastcall.initd.v1.StatusResponse
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
+	(State)(0),                     // 0: lastcall.initd.v1.State
+	(*KillRequest)(nil),            // 1: lastcall.initd.v1.KillRequest
+	(*KillResponse)(nil),           // 2: lastcall.initd.v1.KillResponse
+	(*ContainerEndedRequest)(nil),  // 3: lastcall.initd.v1.ContainerEndedRequest
+	(*ContainerEndedResponse)(nil), // 4: lastcall.initd.v1.ContainerEndedResponse
+	(*StatusRequest)(nil),          // 5: lastcall.initd.v1.StatusRequest
+	(*StatusResponse)(nil),         // 6: lastcall.initd.v1.StatusResponse
+	(*durationpb.Duration)(nil),    // 7: google.protobuf.Duration
 }
 var file_lastcall_initd_v1_initd_proto_depIdxs = []int32{
-	5, // 0: lastcall.initd.v1.KillRequest.grace:type_name -> google.protobuf.Duration
+	7, // 0: lastcall.initd.v1.KillRequest.grace:type_name -> google.protobuf.Duration
 	0, // 1: lastcall.initd.v1.StatusResponse.state:type_name -> lastcall.initd.v1.State
 	1, // 2: lastcall.initd.v1.InitdService.Kill:input_type -> lastcall.initd.v1.KillRequest
-	3, // 3: lastcall.initd.v1.InitdService.Status:input_type -> lastcall.initd.v1.StatusRequest
-	2, // 4: lastcall.initd.v1.InitdService.Kill:output_type -> lastcall.initd.v1.KillResponse
-	4, // 5: lastcall.initd.v1.InitdService.Status:output_type -> lastcall.initd.v1.StatusResponse
-	4, // [4:6] is the sub-list for method output_type
-	2, // [2:4] is the sub-list for method input_type
+	3, // 3: lastcall.initd.v1.InitdService.ContainerEnded:input_type -> lastcall.initd.v1.ContainerEndedRequest
+	5, // 4: lastcall.initd.v1.InitdService.Status:input_type -> lastcall.initd.v1.StatusRequest
+	2, // 5: lastcall.initd.v1.InitdService.Kill:output_type -> lastcall.initd.v1.KillResponse
+	4, // 6: lastcall.initd.v1.InitdService.ContainerEnded:output_type -> lastcall.initd.v1.ContainerEndedResponse
+	6, // 7: lastcall.initd.v1.InitdService.Status:output_type -> lastcall.initd.v1.StatusResponse
+	5, // [5:8] is the sub-list for method output_type
+	2, // [2:5] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
 	2, // [2:2] is the sub-list for extension extendee
 	0, // [0:2] is the sub-list for field type_name
@@ -422,14 +525,14 @@ func file_lastcall_initd_v1_initd_proto_init() {
 	if File_lastcall_initd_v1_initd_proto != nil {
 		return
 	}
-	file_lastcall_initd_v1_initd_proto_msgTypes[3].OneofWrappers = []any{}
+	file_lastcall_initd_v1_initd_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lastcall_initd_v1_initd_proto_rawDesc), len(file_lastcall_initd_v1_initd_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

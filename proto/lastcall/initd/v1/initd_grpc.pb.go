@@ -19,8 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	InitdService_Kill_FullMethodName   = "/lastcall.initd.v1.InitdService/Kill"
-	InitdService_Status_FullMethodName = "/lastcall.initd.v1.InitdService/Status"
+	InitdService_Kill_FullMethodName           = "/lastcall.initd.v1.InitdService/Kill"
+	InitdService_ContainerEnded_FullMethodName = "/lastcall.initd.v1.InitdService/ContainerEnded"
+	InitdService_Status_FullMethodName         = "/lastcall.initd.v1.InitdService/Status"
 )
 
 // InitdServiceClient is the client API for InitdService service.
@@ -42,6 +43,13 @@ type InitdServiceClient interface {
 	// Kill is idempotent: later calls change nothing, not even the grace. It
 	// fails with INVALID_ARGUMENT if a field is out of range.
 	Kill(ctx context.Context, in *KillRequest, opts ...grpc.CallOption) (*KillResponse, error)
+	// ContainerEnded says that another container of the pod is not running, and
+	// will not run again. It stops nothing. If the pod is cut short later, initd
+	// does not wait for that container.
+	//
+	// Its token names the container "SIDECAR/CONTAINER", and so is of no use for
+	// Kill. A name that initd does not wait for is ignored.
+	ContainerEnded(ctx context.Context, in *ContainerEndedRequest, opts ...grpc.CallOption) (*ContainerEndedResponse, error)
 	// Status describes initd and its sidecar.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
 }
@@ -58,6 +66,16 @@ func (c *initdServiceClient) Kill(ctx context.Context, in *KillRequest, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(KillResponse)
 	err := c.cc.Invoke(ctx, InitdService_Kill_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *initdServiceClient) ContainerEnded(ctx context.Context, in *ContainerEndedRequest, opts ...grpc.CallOption) (*ContainerEndedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ContainerEndedResponse)
+	err := c.cc.Invoke(ctx, InitdService_ContainerEnded_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -93,6 +111,13 @@ type InitdServiceServer interface {
 	// Kill is idempotent: later calls change nothing, not even the grace. It
 	// fails with INVALID_ARGUMENT if a field is out of range.
 	Kill(context.Context, *KillRequest) (*KillResponse, error)
+	// ContainerEnded says that another container of the pod is not running, and
+	// will not run again. It stops nothing. If the pod is cut short later, initd
+	// does not wait for that container.
+	//
+	// Its token names the container "SIDECAR/CONTAINER", and so is of no use for
+	// Kill. A name that initd does not wait for is ignored.
+	ContainerEnded(context.Context, *ContainerEndedRequest) (*ContainerEndedResponse, error)
 	// Status describes initd and its sidecar.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	mustEmbedUnimplementedInitdServiceServer()
@@ -107,6 +132,9 @@ type UnimplementedInitdServiceServer struct{}
 
 func (UnimplementedInitdServiceServer) Kill(context.Context, *KillRequest) (*KillResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Kill not implemented")
+}
+func (UnimplementedInitdServiceServer) ContainerEnded(context.Context, *ContainerEndedRequest) (*ContainerEndedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ContainerEnded not implemented")
 }
 func (UnimplementedInitdServiceServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
@@ -150,6 +178,24 @@ func _InitdService_Kill_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _InitdService_ContainerEnded_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ContainerEndedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InitdServiceServer).ContainerEnded(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InitdService_ContainerEnded_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InitdServiceServer).ContainerEnded(ctx, req.(*ContainerEndedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _InitdService_Status_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StatusRequest)
 	if err := dec(in); err != nil {
@@ -178,6 +224,10 @@ var InitdService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Kill",
 			Handler:    _InitdService_Kill_Handler,
+		},
+		{
+			MethodName: "ContainerEnded",
+			Handler:    _InitdService_ContainerEnded_Handler,
 		},
 		{
 			MethodName: "Status",

@@ -1,0 +1,50 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+const (
+	// statusLag is the time that a kubelet gets to report a container that it started just before a deletion.
+	statusLag = 2 * time.Second
+	// newsRetries is small, because a sidecar that hears nothing only makes a deletion slow.
+	newsRetries = 8
+)
+
+// tellNews tells a sidecar's initd of each container that has gone. That stops nothing, so no opt-out applies.
+func (c *Controller) tellNews(ctx context.Context, t task, pod *policy.Pod) {
+	listeners := pod.Listeners()
+	i := slices.Index(policy.Names(listeners), t.container)
+	if i < 0 {
+		c.forget(t)
+		return
+	}
+	state := c.progressOf(t, pod, listeners[i])
+	defer func() { c.progress.put(t, state) }()
+
+	if pod.Deleting && state.deletingSince.IsZero() {
+		state.deletingSince = time.Now()
+		c.queue.Forget(t)
+	}
+	settled := pod.Deleting && time.Since(state.deletingSince) >= statusLag
+	if pod.Deleting && !settled {
+		c.queue.AddAfter(t, statusLag-time.Since(state.deletingSince))
+	}
+	for _, name := range policy.Names(pod.Gone(settled)) {
+		if slices.Contains(state.told, name) {
+			continue
+		}
+		if failure := c.Sender.TellEnded(ctx, pod, listeners[i], name); failure != nil {
+			c.Log.Debug().Stringer("pod", t.pod).Msgf("cannot tell %s that %s has ended", t.container, name)
+			if c.queue.NumRequeues(t) < newsRetries {
+				c.queue.AddRateLimited(t)
+			}
+			return
+		}
+		state.told = append(state.told, name)
+	}
+}

@@ -1,0 +1,75 @@
+package controller
+
+import (
+	"cmp"
+	"time"
+
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+)
+
+// What the readiness probe and the metrics ask of the controller.
+
+// PodsListed reports whether the cache of pods is full.
+func (c *Controller) PodsListed() bool {
+	return c.scopes.all(func(one scope) bool { return one.pods.HasSynced() })
+}
+
+// NamespacesListed is all that the webhook needs.
+func (c *Controller) NamespacesListed() bool {
+	return c.scopes.all(func(one scope) bool { return one.namespaces.HasSynced() })
+}
+
+// Unwatched counts the namespaces that we were told to watch, and may not.
+func (c *Controller) Unwatched() int {
+	count := 0
+	for _, one := range c.scopes {
+		if one.forbidden() {
+			count++
+		}
+	}
+	return count
+}
+
+// QueueDepth counts the tasks that wait for a worker.
+func (c *Controller) QueueDepth() int { return c.queue.Len() }
+
+// Overdue counts the pods that should have ended by now.
+func (c *Controller) Overdue(now time.Time) map[string]int {
+	counts := map[string]int{
+		string(delivery.NoInitd): 0, string(delivery.Unreachable): 0, string(delivery.Refused): 0,
+		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
+	}
+	for _, one := range c.scopes {
+		if one.forbidden() {
+			continue // its cache no longer changes
+		}
+		for _, object := range one.pods.GetStore().List() {
+			pod := object.(*entry).pod
+			c.guard.Run(pod.Namespace, pod.Name, func() {
+				if reason := c.whyOverdue(pod, now); reason != "" {
+					counts[reason]++
+				}
+			})
+		}
+	}
+	return counts
+}
+
+// whyOverdue returns "" for a pod that is not.
+func (c *Controller) whyOverdue(pod *policy.Pod, now time.Time) (reason string) {
+	defaults, inScope := c.defaultsIn(pod.Namespace)
+	pod = pod.WithDefaults(defaults)
+	verdict := policy.Decide(pod, now)
+	if !inScope || !verdict.Overdue(pod, now) {
+		return ""
+	}
+	reason = string(verdict.Reason)
+	for _, sidecar := range verdict.Stop() {
+		problem := c.progress.get(task{pod: cache.NewObjectName(pod.Namespace, pod.Name), container: sidecar.Name}).problem
+		reason = cmp.Or(string(problem), reason)
+	}
+	return reason
+}

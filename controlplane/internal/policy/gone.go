@@ -1,0 +1,23 @@
+package policy
+
+// In a pod that is cut short, initd waits for each earlier container until it has evidence of its end.
+// One that is not running can give none, but we can.
+
+// Listeners returns the running containers whose initd would wait so, whatever role they have now.
+func (p *Pod) Listeners() (listeners []Container) {
+	for _, c := range p.Containers {
+		if c.State == Running && c.asSidecar.Outlives && p.IP != "" {
+			c.Sidecar = c.asSidecar
+			listeners = append(listeners, c)
+		}
+	}
+	return listeners
+}
+
+// Gone returns the containers that are not running, and will not run again. A kubelet that has
+// begun to end the pod starts nothing more.
+func (p *Pod) Gone(kubeletIsEnding bool) []Container {
+	return Filter(p.Containers, func(c Container) bool {
+		return kubeletIsEnding && c.State != Running || c.Ended() && !p.RestartingAll
+	})
+}

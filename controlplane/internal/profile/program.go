@@ -1,0 +1,87 @@
+package profile
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/internal/launch"
+)
+
+// An image says little by itself: people run dumps and migrations from the image of their database's proxy.
+
+var (
+	// interpreters run whatever their arguments say, so their name alone does not show what a container does.
+	interpreters = regexp.MustCompile(`^((ba|a|da|z)?sh|env|tini|dumb-init|python[\d.]*|java|node|ruby|perl|php)$`)
+	// launchers end an entrypoint that runs the container's args as a command.
+	launchers = regexp.MustCompile(`^(--|-c|.*\.sh|.*entrypoint.*)$`)
+	// shellCommands finds the first word of each command in a script.
+	shellCommands = regexp.MustCompile(`(?:^|[\n;&|(])\s*(?:exec\s+|nohup\s+)?([\w./-]+)`)
+)
+
+// runsOwnProgram reports whether a container does what its image is for. Some profile must describe that image.
+func (s Set) runsOwnProgram(c *corev1.Container) bool {
+	p := s.ByImage(c.Image)
+	words := slices.Concat(c.Command, c.Args)
+	if launch.RunsInitd(words) {
+		_, words = launch.Split(words)
+	} else if len(c.Command) == 0 {
+		words = slices.Concat(p.Entrypoint, c.Args)
+	}
+	if starts(words, p.Entrypoint) && !p.entrypointIsProgram() {
+		words = words[min(len(words), len(p.Entrypoint)):]
+	}
+	return len(words) == 0 || strings.HasPrefix(words[0], "-") || p.isStartedBy(words, c.Image)
+}
+
+func (p *Profile) entrypointIsProgram() bool {
+	if len(p.Entrypoint) == 0 {
+		return false
+	}
+	last := path.Base(p.Entrypoint[len(p.Entrypoint)-1])
+	return !launchers.MatchString(last) && !interpreters.MatchString(last)
+}
+
+func (p *Profile) isStartedBy(words []string, image string) bool {
+	return p.entrypointIsProgram() && starts(words, p.Entrypoint) || starts(words, p.Args) ||
+		starts(words, []string{p.Program}) || starts(words, []string{string(repositoryOf(image))})
+}
+
+// starts reports whether words run the same program as known does.
+func starts(words, known []string) bool {
+	if len(words) == 0 || len(known) == 0 || known[0] == "" || path.Base(words[0]) != path.Base(known[0]) {
+		return false
+	}
+	return !interpreters.MatchString(path.Base(known[0])) ||
+		len(known) > 1 && len(words) >= len(known) && slices.Equal(words[1:len(known)], known[1:])
+}
+
+// Resemblance says why a container that no profile selects may be a sidecar all the same, or returns "".
+func (s Set) Resemblance(c *corev1.Container) string {
+	p := s.ByImage(c.Image)
+	if p == nil {
+		return ""
+	}
+	if s.runsOwnProgram(c) {
+		return fmt.Sprintf("it runs the program that the profile %s describes", p.Name)
+	}
+	if !s.SelectsImage(c.Image) {
+		return ""
+	}
+	words := slices.Concat(c.Command, c.Args)
+	for i, word := range words {
+		if i > 0 && strings.HasPrefix(words[i-1], "-") && !strings.HasSuffix(words[i-1], "c") && words[i-1] != "--" {
+			continue // a flag's value, and not a script
+		}
+		for _, command := range shellCommands.FindAllStringSubmatch(word, -1) {
+			if program := command[1:]; p.isStartedBy(program, c.Image) {
+				return fmt.Sprintf("its command starts %s, and may do other work too", path.Base(program[0]))
+			}
+		}
+	}
+	return ""
+}
