@@ -84,7 +84,9 @@ func crashes(t *testing.T) {
 		must(s.T, cluster.KillContainer(pod, "main"))
 		s.await("job", "to retry", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
 		s.release("job")
-		s.succeeds("job")
+		if retries := pods.Status(s.succeeds("job"), "main").RestartCount; retries != 1 {
+			s.Errorf("the workload needed %d retries", retries)
+		}
 	})
 
 	unmeshed.scenario(t, "a sidecar that exits 0 stays down", func(s *scenario) {
@@ -148,6 +150,21 @@ func kubeletSignals(t *testing.T) {
 		s.await("job", "to run its workload again", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
 		s.release("job")
 		s.succeeds("job")
+	})
+
+	unmeshed.scenario(t, "a new sandbox reruns a Never container only in a pod with no init container", func(s *scenario) {
+		needs(s.T, 34, "restart policies of containers")
+		s.podAndTwin("pod", pods.OnFailure, pods.Work("main-once", ""), pods.Work("main", "-until-released"), helper(""),
+			func(pod *corev1.Pod) { pod.Spec.Containers[0].RestartPolicy = new(corev1.ContainerRestartPolicyNever) })
+		for name, want := range map[string]int32{"pod": 0, twinOf("pod"): 1} {
+			s.killSandbox(s.exited(name, "main-once"))
+			pod := s.await(name, "to run again", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
+			if got := pods.Status(pod, "main-once").RestartCount; got != want {
+				s.Errorf("in %s it was rerun %d times, want %d", name, got, want)
+			}
+		}
+		s.release("pod")
+		s.succeeds("pod")
 	})
 
 	injectedIstio.likeNative(t, "a dead sandbox under Never does not fail a good pod", func(s *scenario) {

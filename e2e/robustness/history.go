@@ -37,16 +37,19 @@ type JobFault string
 
 // The faults of one Job.
 const (
-	DropPort     JobFault = "drop initd's port"
-	RejectPort   JobFault = "reject initd's port"
-	DeleteAtWork JobFault = "delete a pod that then saves a checkpoint"
-	DeleteInHold JobFault = "delete a pod during the hold"
-	KillSidecar  JobFault = "SIGKILL a sidecar's container"
-	CrashSidecar JobFault = "crash a sidecar's program"
-	KillSandbox  JobFault = "SIGKILL a pod's sandbox"
+	DropPort        JobFault = "drop initd's port"
+	RejectPort      JobFault = "reject initd's port"
+	DeleteAtWork    JobFault = "delete a pod that then saves a checkpoint"
+	DeleteThrottled JobFault = "delete a pod that saves it at a CPU limit of 10m"
+	DeleteInHold    JobFault = "delete a pod during the hold"
+	KillSidecar     JobFault = "SIGKILL a sidecar's container"
+	CrashSidecar    JobFault = "crash a sidecar's program"
+	KillSandbox     JobFault = "SIGKILL a pod's sandbox"
 )
 
-func (f JobFault) deletes() bool { return f == DeleteAtWork || f == DeleteInHold }
+func (f JobFault) deletes() bool {
+	return f == DeleteAtWork || f == DeleteThrottled || f == DeleteInHold
+}
 
 // cutsShort reports whether the kubelet stops all of the pod's containers at once.
 func (f JobFault) cutsShort() bool { return f.deletes() || f == KillSandbox }

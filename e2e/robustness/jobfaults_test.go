@@ -24,7 +24,7 @@ func (r *run) injectFault(ctx context.Context, j job) {
 		if version, started := r.await(ctx, j, held); started {
 			deleteAndKeep(ctx, version.pod)
 		}
-	case DeleteAtWork, KillSidecar, CrashSidecar, KillSandbox:
+	case DeleteAtWork, DeleteThrottled, KillSidecar, CrashSidecar, KillSandbox:
 		if pod := r.awaitWork(ctx, j); pod != nil {
 			r.interruptWork(ctx, j, pod)
 		}
@@ -33,7 +33,7 @@ func (r *run) injectFault(ctx context.Context, j job) {
 
 func (r *run) interruptWork(ctx context.Context, j job, pod *corev1.Pod) {
 	switch j.Fault {
-	case DeleteAtWork:
+	case DeleteAtWork, DeleteThrottled:
 		deleteAndKeep(ctx, pod)
 	case KillSidecar:
 		release(ctx, pod)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/proto/names"
@@ -28,11 +29,11 @@ type job struct {
 	isTwin      bool
 }
 
-var jobFaults = []JobFault{DropPort, RejectPort, DeleteAtWork, DeleteInHold, KillSidecar, CrashSidecar, KillSandbox}
+var jobFaults = []JobFault{DropPort, RejectPort, DeleteAtWork, DeleteThrottled, DeleteInHold, KillSidecar, CrashSidecar, KillSandbox}
 
 const (
 	// Each fault befalls one Job in every jobsPerRound.
-	jobsPerRound = 14
+	jobsPerRound = 16
 	jobsPerTwin  = 8
 )
 
@@ -72,7 +73,7 @@ func (g generator) job(number int, fault JobFault, fromRelease bool) job {
 		mesh: []pods.Mesh{pods.Istio, pods.Linkerd}[g.IntN(2)], fromRelease: fromRelease,
 	}
 	// A swapped image is neither held nor supervised.
-	needsInjection := fault == DeleteInHold || fault == CrashSidecar || fault == KillSandbox
+	needsInjection := fault == DeleteThrottled || fault == DeleteInHold || fault == CrashSidecar || fault == KillSandbox
 	switch g.IntN(5) { // the other two are injected as by default
 	case 0:
 		j.FastPath = true
@@ -99,6 +100,9 @@ func (g generator) job(number int, fault JobFault, fromRelease bool) job {
 
 func (g generator) chooseWork(j *job) {
 	switch {
+	case j.Fault == DeleteThrottled:
+		j.work = "-spin -for=1h -after-term=4s"
+		return
 	case j.Fault.deletes(), j.Fault == KillSandbox && !j.OnFailure:
 		j.work = "-for=1h -after-term=1s"
 		return
@@ -149,6 +153,10 @@ func (j job) pod() *corev1.Pod {
 	}
 	pod := pods.New(j.Name, slices.Concat(options, j.options, j.faultOptions())...)
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(10))
+	if j.Fault == DeleteThrottled {
+		pod.Spec.TerminationGracePeriodSeconds = new(int64(90))
+		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m")}
+	}
 	for i := range pod.Spec.Containers {
 		pod.Spec.Containers[i].TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
 	}

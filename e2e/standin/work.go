@@ -37,6 +37,7 @@ func work(args []string) {
 	released := flags.String("until-released", "", `wait until this downward-API file holds "release"`)
 	duration := flags.Duration("for", 0, "how long to work")
 	afterTerm := flags.Duration("after-term", 0, "on SIGTERM, work this much longer and exit 0")
+	spin := flags.Bool("spin", false, "once it has begun, use all the CPU that it may")
 	firstRun := flags.String("first-run", "", "fail or oom: how the first run ends. hang: it waits for SIGTERM")
 	failures := flags.Int("failures", 1, "how many runs count as the first")
 	oom := flags.Bool("oom", false, "end by running out of memory")
@@ -70,6 +71,9 @@ func work(args []string) {
 	}
 	if *announce {
 		fmt.Println("at work")
+	}
+	if *spin {
+		go useCPU()
 	}
 	for url := range strings.FieldsFuncSeq(*calls, func(r rune) bool { return r == ',' }) {
 		check(get(url))
@@ -140,6 +144,12 @@ func watchProxy(admin string, waitAtStart, waitLater bool) (confirm func()) {
 		lostProxy(errors.New("it was asked to stop"))
 	}()
 	return confirm
+}
+
+func useCPU() {
+	for {
+		time.Now()
+	}
 }
 
 func awaitRelease(annotationsFile string) {

@@ -131,3 +131,16 @@ func TestASidecarWithItsOwnInitdKeepsItsVariables(t *testing.T) {
 		t.Errorf("got %v", containerNamed(pod, "vault-agent").Env)
 	}
 }
+
+func TestATombstoneDoesNotCountWhereANewSandboxRerunsItsContainer(t *testing.T) {
+	const pod = `{metadata: {annotations: {lastcall.dev/wrap-workload: "true"}},
+  spec: {restartPolicy: OnFailure, containers: [{name: main, command: [run], restartPolicy: Never}, {name: istio-proxy}]}}`
+	for imageVolume, mode := range map[bool]string{false: "Never", true: "Always"} {
+		in := injector
+		in.ImageVolume = imageVolume
+		patched, _ := in.apply([]byte(pod))
+		if flags := flagsOf(decode(patched), "istio-proxy"); !strings.Contains(flags, `"mode":"`+mode+`"`) {
+			t.Errorf("want %s in %s", mode, flags)
+		}
+	}
+}

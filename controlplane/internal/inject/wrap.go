@@ -83,13 +83,19 @@ func (p *plan) dependents(sidecar *container) (dependents []restart.Dependent) {
 			continue
 		}
 		dependent := restart.Dependent{Name: c.Name, Policy: *c.Restart, Sidecar: c.Sidecar != nil}
-		if p.summary.CanRestartAll || restartsUnseen(c.spec, *c.Restart) {
+		if p.summary.CanRestartAll || restartsUnseen(c.spec, *c.Restart) || p.rerunsInNewSandbox(c) {
 			dependent.Policy = restart.Policy{Mode: restart.Always}
 		}
 		dependents = append(dependents, dependent)
 	}
 	slices.SortFunc(dependents, func(a, b restart.Dependent) int { return strings.Compare(a.Name, b.Name) })
 	return dependents
+}
+
+// rerunsInNewSandbox is for a container whose own policy is Never. If its pod has no init container,
+// the kubelet runs it again in a new sandbox all the same, where its old tombstone still lies.
+func (p *plan) rerunsInNewSandbox(c *container) bool {
+	return p.ImageVolume && p.pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure && c.Restart.Mode == restart.Never
 }
 
 // restartsUnseen reports whether a tombstone could mislead. After a failed probe the kubelet restarts
