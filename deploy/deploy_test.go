@@ -3,6 +3,7 @@ package deploy
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -87,4 +88,15 @@ func TestChartValuesAreDocumented(t *testing.T) {
 	defaults := doctable.Defaults{}
 	root.addDefaults(t, defaults, "", values)
 	doctable.CheckDefaults(t, "configuration.md", "Chart values", defaults)
+}
+
+// Another test holds that table to the code.
+func TestTheChartTakesEveryFieldOfAProfile(t *testing.T) {
+	var root struct {
+		Properties struct{ Profiles struct{ Items schema } }
+	}
+	if err := json.Unmarshal(read(t, "chart/values.schema.json"), &root); err != nil {
+		t.Fatal(err)
+	}
+	doctable.Check(t, "configuration.md", "Profiles", slices.Collect(maps.Keys(root.Properties.Profiles.Items.Properties)))
 }
