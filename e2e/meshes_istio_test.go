@@ -164,7 +164,7 @@ func istioEndings(t *testing.T) {
 	r.eachMethod(t, "Envoy is killed mid-run", func(s *scenario) {
 		s.job("job", shell("main",
 			s.call()+" && echo "+pods.Working+"; until [ -e /dev/shm/killed ]; do sleep 0.1; done; until "+s.call()+"; do sleep 0.5; done"))
-		pod := s.working("job", "main")
+		pod := s.working()
 		// The agent takes the container with it if nothing restarts it there, and then this command too.
 		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "exec", pod.Name, "-c", "istio-proxy", "--", "sh", "-c",
 			`for p in /proc/[0-9]*; do read -r name <$p/comm; [ "$name" != envoy ] || envoy=${p#/proc/}; done

@@ -126,11 +126,11 @@ func (s *scenario) running(name string) *corev1.Pod {
 	})
 }
 
-// working returns once a workload that was started -announce is past the hold.
-func (s *scenario) working(name, container string) *corev1.Pod {
+// working returns the pod of "job" once its container "main", which was started -announce, is past the hold.
+func (s *scenario) working() *corev1.Pod {
 	s.Helper()
-	pod := s.running(name)
-	eventually(s.T, func() error { return has(s.log(pod, container), pods.Working) })
+	pod := s.running("job")
+	eventually(s.T, func() error { return has(s.log(pod, "main"), pods.Working) })
 	return pod
 }
 

@@ -51,14 +51,16 @@ func silentWorkloads(t *testing.T) {
 	violent := shell("main", savesAfter("", killsAll))
 	otherUser := func(c *corev1.Container) { c.SecurityContext = pods.Restricted(2000) }
 
-	// Where the grace is an hour, the scenario also shows that the sidecar goes as soon as the workload has.
+	listens := helper("-listen=:8201")
+	// With a grace of an hour, the scenario also shows that the sidecar goes as soon as the workload has.
+	anHour, brief := terminationGrace(3600), terminationGrace(15)
 	for name, options := range map[string][]pods.Option{
-		"is throttled": {slow, helper("-listen=:8201"), terminationGrace(3600)},
-		"is throttled, though the sidecar has a probe":                        {slow, helper("-listen=:8201", probed), terminationGrace(3600)},
-		"has removed its directory":                                           {homeless, inScratch, helper("-listen=:8201"), terminationGrace(15)},
-		"has removed its directory, though the sidecar's stop signal is QUIT": {homeless, inScratch, helper("", quits), terminationGrace(15)},
-		"kills all of its processes":                                          {violent, helper("-listen=:8201"), terminationGrace(3600)},
-		"kills all of its processes in a shared namespace":                    {violent, helper("-listen=:8201", otherUser), sharedProcesses, terminationGrace(3600)},
+		"is throttled":                                 {slow, listens, anHour},
+		"is throttled, beside a probe":                 {slow, helper("-listen=:8201", probed), anHour},
+		"has removed its directory":                    {homeless, inScratch, listens, brief},
+		"has removed it, beside a stop signal of QUIT": {homeless, inScratch, helper("", quits), brief},
+		"kills all of its processes":                   {violent, listens, anHour},
+		"kills them in a shared namespace":             {violent, helper("-listen=:8201", otherUser), sharedProcesses, anHour},
 	} {
 		unmeshed.besideNative(t, "a sidecar outlives a deleted workload that "+name, func(s *scenario) {
 			s.job("job", options...)

@@ -74,7 +74,7 @@ func crashes(t *testing.T) {
 	injectedIstio.besideNative(t, "a retry waits for the new proxy after the old one was killed", func(s *scenario) {
 		needsOurKubelet(s.T)
 		s.job("job", pods.OnFailure, s.work("main", "-announce -survive-crash -until-released"))
-		must(s.T, cluster.KillContainer(s.working("job", "main"), "istio-proxy"))
+		must(s.T, cluster.KillContainer(s.working(), "istio-proxy"))
 		// After a second kill the kubelet backs off, so the retry comes before the third proxy.
 		pod := s.await("job", "to run its proxy again", func(pod *corev1.Pod) bool {
 			proxy := pods.Status(pod, "istio-proxy")
@@ -146,7 +146,7 @@ func kubeletSignals(t *testing.T) {
 
 	injectedIstio.likeNative(t, "after a dead sandbox under OnFailure the proxy comes back", func(s *scenario) {
 		s.job("job", pods.OnFailure, s.work("main", "-announce -until-released"))
-		s.killSandbox(s.working("job", "main"))
+		s.killSandbox(s.working())
 		s.await("job", "to run its workload again", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount > 0 })
 		s.release("job")
 		s.succeeds("job")
@@ -169,7 +169,7 @@ func kubeletSignals(t *testing.T) {
 
 	injectedIstio.likeNative(t, "a dead sandbox under Never does not fail a good pod", func(s *scenario) {
 		s.job("job", s.work("main", "-announce -for=1h -after-term=1s"), pods.Proxy("-no-quit -on-term=143"))
-		s.killSandbox(s.working("job", "main"))
+		s.killSandbox(s.working())
 		s.succeeds("job")
 	})
 }

@@ -15,7 +15,8 @@ import (
 // workarounds are how people ended their sidecars before Lastcall. Each twin ends by that means alone.
 // The brackets keep a pattern from matching the script that holds it.
 func workarounds(t *testing.T) {
-	for path, r := range map[string]route{"": unmeshed, " on the fast path": {options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}}} {
+	wrapped := route{options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}}
+	for path, r := range map[string]route{"": unmeshed, " on the fast path": wrapped} {
 		r.scenario(t, "a watcher waits for the work with pgrep -f"+path, func(s *scenario) {
 			const watches = `until pgrep -f 'main-[m]igrate'; do sleep 0.1; done >/dev/null; : >/dev/shm/seen
 				while pgrep -f 'main-[m]igrate'; do sleep 0.2; done >/dev/null; echo gone`
@@ -48,7 +49,8 @@ func workarounds(t *testing.T) {
 		proxy.SecurityContext = pods.Restricted(1000)
 		// It looks again later than initd would restart the proxy.
 		s.unharmed("pod", sharedProcesses, pods.With(proxy), pods.Istio.Mark, shell("main",
-			`/standin work -await-proxy -proxy=`+pods.Istio.Admin()+` && pkill -f 'pilot-[a]gent' && sleep 5 && ! pgrep -f 'pilot-[a]gent'`))
+			`/standin work -await-proxy -proxy=`+pods.Istio.Admin()+` &&
+			pkill -f 'pilot-[a]gent' && sleep 5 && ! pgrep -f 'pilot-[a]gent'`))
 	})
 }
 
@@ -70,7 +72,8 @@ func missingCommands(t *testing.T) {
 	} {
 		injectedIstio.scenario(t, name+" whose command does not exist ends with 128 and the cause", func(s *scenario) {
 			s.podAndTwin("pod", tc.options...)
-			for _, pod := range []*corev1.Pod{s.exited(twinOf("pod"), tc.container), s.ends("pod", corev1.PodFailed, codes{tc.container: 128})} {
+			ours := s.ends("pod", corev1.PodFailed, codes{tc.container: 128})
+			for _, pod := range []*corev1.Pod{ours, s.exited(twinOf("pod"), tc.container)} {
 				ended := pods.Status(pod, tc.container).State.Terminated
 				contains(s.T, ended.Message, "/missing", "no such file or directory")
 				if ended.ExitCode != 128 {

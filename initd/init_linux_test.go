@@ -189,7 +189,8 @@ func TestAnInjectedCommandFailsAsUnderTheRuntime(t *testing.T) {
 	for _, role := range [][]string{{"--restart"}, {"await", "--no-wait"}, {"await", "--no-wait", "--tombstone=" + dir + "/main"}} {
 		for command, cause := range map[string]string{"no-such-program": "not found", dir + "/data": "permission denied"} {
 			file := filepath.Join(t.TempDir(), "message")
-			prepare(t, slices.Concat([]string{program("initd")}, role, []string{"--start-error-file=" + file, "--", command})...).start().exits(128)
+			argv := slices.Concat([]string{program("initd")}, role, []string{"--start-error-file=" + file, "--", command})
+			prepare(t, argv...).start().exits(128)
 			message, _ := os.ReadFile(file)
 			contains(t, string(message), command)
 			contains(t, string(message), cause)

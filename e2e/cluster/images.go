@@ -34,7 +34,8 @@ func (c *Cluster) LoadImages() error {
 	standin := rootfs{
 		files: map[string]string{"/standin": Path("dist/standin/standin")},
 		links: map[string]string{
-			pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin", "/daprd": "/standin", "/cloud_sql_proxy": "/standin",
+			pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin",
+			"/daprd": "/standin", "/cloud_sql_proxy": "/standin",
 		},
 	}
 	standin.borrow("/bin/xtables-multi", "iptables")

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -148,7 +149,7 @@ func watchProxy(admin string, waitAtStart, waitLater bool) (confirm func()) {
 
 func useCPU() {
 	for {
-		time.Now()
+		runtime.Gosched()
 	}
 }
 

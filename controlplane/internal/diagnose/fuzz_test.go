@@ -45,7 +45,8 @@ func judge(t failer, pod *corev1.Pod, injector inject.Injector) {
 	inject.StartNotes(pod)
 	summary := policy.Summarize(pod, builtin)
 	summary.Listeners()
-	if verdict := policy.Decide(summary, now); len(verdict.Stop()) > 0 && len(policy.Filter(summary.Workload(), policy.Container.Ended)) < len(summary.Workload()) {
+	atWork := slices.ContainsFunc(summary.Workload(), func(c policy.Container) bool { return !c.Ended() })
+	if verdict := policy.Decide(summary, now); atWork && len(verdict.Stop()) > 0 {
 		t.Fatalf("%s, although the workload has not ended", verdict)
 	}
 	for _, controller := range []Controller{Working, NotInstalled} {
@@ -123,14 +124,17 @@ var (
 		"", "main", "istio-proxy", "istio-init", "linkerd-proxy", "daprd", "airflow-xcom-sidecar", "lastcall-install", "lastcall-bin",
 	})
 	ourWords = rapid.SliceOfN(rapid.SampledFrom([]string{
-		policy.InjectedPath, "/initd", "--", "await", "prestop", "--lock=/a", "--then={}", `--then={"sleep":{}}`, "--hold-for=/a/daprd.ready",
-		"--hold-timeout=1h", "--outlive=main", "--port=0", "-d", "sh", "-c", "/cloud_sql_proxy", "",
+		policy.InjectedPath, "/initd", "--", "await", "prestop", "--lock=/a", "--then={}", `--then={"sleep":{}}`,
+		"--hold-for=/a/daprd.ready", "--hold-timeout=1h", "--outlive=main", "--port=0", "-d", "sh", "-c", "/cloud_sql_proxy", "",
 	}), 0, 4)
 	ourAnnotations = rapid.SampledFrom([][2]string{
 		{names.Injected, "{}"}, {names.Injected, "null"}, {names.Injected, ""},
-		{names.Injected, `{"method": {"name": "native"}, "native": [{"container": "main"}, {"container": "istio-init", "wasAfter": "main"}, {}]}`},
-		{names.Injected, `{"moves": [{"container": "main", "wasAfter": "istio-proxy"}], "entrypoints": {"main": []}, "lifecycles": ["main"]}`},
-		{names.Injected, `{"edits": [{"annotation": "a", "was": ""}, {"annotation": "lastcall.dev/injected"}, {"initContainer": "istio-init"}]}`},
+		{names.Injected, `{"method": {"name": "native"},
+			"native": [{"container": "main"}, {"container": "istio-init", "wasAfter": "main"}, {}]}`},
+		{names.Injected, `{"moves": [{"container": "main", "wasAfter": "istio-proxy"}],
+			"entrypoints": {"main": []}, "lifecycles": ["main"]}`},
+		{names.Injected, `{"edits": [{"annotation": "a", "was": ""}, {"annotation": "lastcall.dev/injected"},
+			{"initContainer": "istio-init"}]}`},
 		{names.Sidecars, "main"}, {names.Workload, "istio-proxy"}, {names.Method, "native"}, {names.WrapWorkload, "true"},
 		{names.HoldWorkload, "true"}, {names.CommandPrefix + "daprd", policy.InjectedPath}, {names.Port, "65535"}, {names.Stop, ","},
 	})
@@ -176,6 +180,7 @@ func drawStatus(t *rapid.T, pod *corev1.Pod) {
 	pod.Status.PodIP = "127.0.0.1"
 	pod.Status.Phase = rapid.SampledFrom([]corev1.PodPhase{corev1.PodRunning, corev1.PodPending, corev1.PodFailed}).Draw(t, "phase")
 	for _, c := range pod.Spec.Containers {
-		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, State: states.Draw(t, "state")})
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses,
+			corev1.ContainerStatus{Name: c.Name, State: states.Draw(t, "state")})
 	}
 }

@@ -61,7 +61,9 @@ func (p *plan) outliveEarlier(sidecar *container, config *launch.Sidecar) {
 }
 
 func restartsToResize(c *corev1.Container) bool {
-	return slices.ContainsFunc(c.ResizePolicy, func(r corev1.ContainerResizePolicy) bool { return r.RestartPolicy == corev1.RestartContainer })
+	return slices.ContainsFunc(c.ResizePolicy, func(r corev1.ContainerResizePolicy) bool {
+		return r.RestartPolicy == corev1.RestartContainer
+	})
 }
 
 // probeGrace is 0 for a container that no probe can have killed.

@@ -126,7 +126,8 @@ func TestAirflowsResultIsNeitherStoppedNorAwaited(t *testing.T) {
 
 func TestEverySidecarButAProxyGetsThePodsGrace(t *testing.T) {
 	pod := Summarize(newPod(done, proxy, container("vault-agent", running)), profiles)
-	if got := []time.Duration{pod.GraceFor(pod.Containers[1]), pod.GraceFor(pod.Containers[2])}; got[0] != 10*time.Second || got[1] != 30*time.Second {
+	got := []time.Duration{pod.GraceFor(pod.Containers[1]), pod.GraceFor(pod.Containers[2])}
+	if got[0] != 10*time.Second || got[1] != 30*time.Second {
 		t.Errorf("got %v", got)
 	}
 }
