@@ -16,8 +16,8 @@ import (
 // The brackets keep a pattern from matching the script that holds it.
 func workarounds(t *testing.T) {
 	wrapped := route{options: []pods.Option{pods.Annotate(names.WrapWorkload, "true")}}
-	for path, r := range map[string]route{"": unmeshed, " on the fast path": wrapped} {
-		r.scenario(t, "a watcher waits for the work with pgrep -f"+path, func(s *scenario) {
+	for path, r := range map[string]route{"by default": unmeshed, "on the fast path": wrapped} {
+		r.scenario(t, "a watcher waits for the work with pgrep -f, "+path, func(s *scenario) {
 			const watches = `until pgrep -f 'main-[m]igrate'; do sleep 0.1; done >/dev/null; : >/dev/shm/seen
 				while pgrep -f 'main-[m]igrate'; do sleep 0.2; done >/dev/null; echo gone`
 			pod := s.unharmed("pod", sharedProcesses, helper(""), shell("main-watcher", watches),
@@ -25,7 +25,7 @@ func workarounds(t *testing.T) {
 			contains(s.T, s.log(pod, "main-watcher"), "gone")
 		})
 
-		r.scenario(t, "the work stops its sidecar with pkill -f"+path, func(s *scenario) {
+		r.scenario(t, "the work stops its sidecar with pkill -f, "+path, func(s *scenario) {
 			// pkill fails if it is not there, or finds nothing.
 			options := []pods.Option{
 				sharedProcesses, pods.OnFailure, helper("-listen=:8201"),
