@@ -34,12 +34,12 @@ build: $(INITDS) ## Build the programs into bin/
 	cp dist/linux-amd64/initd bin/initd-linux-amd64
 	cp dist/linux-arm64/initd bin/initd-linux-arm64
 
-images: dist/mkimage dist/linux-$(ARCH)/initd dist/linux-$(ARCH)/controlplane ## Build the image into dist/lastcall.tar
+images: dist/mkimage $(addprefix dist/linux-$(ARCH)/,initd controlplane lastcall-exit) ## Build the two images into dist/lastcall.tar
 	dist/mkimage localhost/lastcall:dev dist/lastcall.tar dist/linux-$(ARCH)
 
-LINUX = $(foreach p,$(filter linux-%,$(PLATFORMS)),dist/$p/initd dist/$p/controlplane)
+LINUX = $(foreach p,$(filter linux-%,$(PLATFORMS)),dist/$p/initd dist/$p/controlplane dist/$p/lastcall-exit)
 
-push: $(if $(REGISTRY),dist/mkimage $(LINUX)) ## Push the image to REGISTRY=..., and render dist/install.yaml for it
+push: $(if $(REGISTRY),dist/mkimage $(LINUX)) ## Push the images to REGISTRY=..., and render the manifests for them into dist/
 	$(if $(REGISTRY),,$(error set REGISTRY, as in: make push REGISTRY=registry.example/team))
 	$(TOOLS) helm
 	dist/mkimage '$(REGISTRY)/lastcall:$(VERSION)' '$(REGISTRY)/lastcall:$(VERSION)' $(addprefix dist/,$(filter linux-%,$(PLATFORMS)))
@@ -100,9 +100,9 @@ e2e-meshes: TAGS := e2e,meshes
 e2e-meshes: meshtools node ## Run the scenarios on real Istio, Vault, Cloud SQL and Prometheus (root; ENVOY=path, RUN=pattern)
 	RUNTIME='$(CONTAINERD_2)' $(SUITE) -timeout 40m -parallel 4 -run 'TestMeshes/$(RUN)' ./e2e
 
-robustness: node released ## Run JOBS=1000 Jobs under faults (root; SEED=number, FAILURE_POLICY=Fail or Ignore)
+robustness: node released ## Run JOBS=1000 Jobs under faults (root; SEED=number, FAILURE_POLICY=Ignore or Fail)
 	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args \
-	  -jobs $(or $(JOBS),1000) -seed $(SEED) -failure-policy $(or $(FAILURE_POLICY),Fail)
+	  -jobs $(or $(JOBS),1000) -seed $(SEED) -failure-policy $(or $(FAILURE_POLICY),Ignore)
 
 bench: node ## Measure what docs/performance.md reports (root; RUN=pattern)
 	go build -o dist/bench ./e2e/bench
@@ -133,6 +133,9 @@ dist/%/initd: FORCE
 	$(cross) $(call build_initd,$*) -o $(@D)/ ./initd
 dist/%/controlplane: FORCE
 	$(cross) $(BUILD) -o $(@D)/ ./controlplane
+# exit/main.go says why it has an entry point of its own.
+dist/%/lastcall-exit: FORCE
+	$(cross) go build -ldflags '-s -w -E exit_entry' -o $@ ./exit
 dist/%/kubectl-lastcall: FORCE
 	$(cross) $(BUILD) -o $(@D)/ ./controlplane/kubectl-lastcall
 dist/mkimage: FORCE

@@ -14,7 +14,8 @@ for platform; do
   for initd in linux-*/initd; do cp "$initd" "$name/initd-${initd%/initd}"; done # wrap-image looks for these
   if [[ $platform == linux-* ]]; then
     ln -f "$name/initd-$platform" "$name/initd"
-    ./mkimage "localhost/lastcall:$version" "$name/image.tar" "$platform" >/dev/null
+    ./mkimage "localhost/lastcall:$version" "$name/image.tar" "$platform"
+    rm "$name/lastcall-exit" # it is of use only in its image
   fi
   tar -czf "$name.tar.gz" "$name"
   rm -r "$name"

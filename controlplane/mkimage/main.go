@@ -1,4 +1,4 @@
-// Command mkimage builds the Lastcall image for `make images` and `make push`.
+// Command mkimage builds the Lastcall image and the exit image, for `make images` and `make push`.
 package main
 
 import (
@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/image"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 )
@@ -24,16 +25,51 @@ func main() {
 }
 
 func run(name, destination string, dirs []string) error {
+	ours, err := build(name, image.Build, dirs, installation.InitdInImage, "/"+installation.Controlplane)
+	if err != nil {
+		return err
+	}
+	exit, err := build(exitimage.Beside(name), image.BuildExit, dirs, exitimage.Program)
+	if err != nil {
+		return err
+	}
+
+	scratch, err := os.MkdirTemp("", "mkimage")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	store := image.Store{Scratch: scratch, Progress: io.Discard}
+	if image.IsPath(destination) {
+		return store.WriteArchive(destination, ours, exit)
+	}
+	// The exit image comes first, so that no controlplane can be pulled that would ask for it in vain.
+	for _, push := range []struct {
+		to       string
+		artifact image.Artifact
+	}{{exitimage.Beside(destination), exit}, {destination, ours}} {
+		digest, err := store.Write(context.Background(), push.to, push.artifact)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%s@%s\n", push.artifact.Name, digest)
+	}
+	return nil
+}
+
+type builder func(programs map[string]map[string][]byte) (image.Artifact, error)
+
+func build(name string, buildImage builder, dirs []string, paths ...string) (image.Artifact, error) {
 	programs := map[string]map[string][]byte{}
 	for _, dir := range dirs {
-		for _, path := range []string{installation.InitdInImage, "/" + installation.Controlplane} {
+		for _, path := range paths {
 			program, err := os.ReadFile(filepath.Join(dir, path))
 			if err != nil {
-				return err
+				return image.Artifact{}, err
 			}
 			architecture, err := image.Architecture(program)
 			if err != nil {
-				return fmt.Errorf("%s: %w", filepath.Join(dir, path), err)
+				return image.Artifact{}, fmt.Errorf("%s: %w", filepath.Join(dir, path), err)
 			}
 			if programs[architecture] == nil {
 				programs[architecture] = map[string][]byte{}
@@ -41,20 +77,7 @@ func run(name, destination string, dirs []string) error {
 			programs[architecture][path] = program
 		}
 	}
-	artifact, err := image.Build(programs)
-	if err != nil {
-		return err
-	}
+	artifact, err := buildImage(programs)
 	artifact.Name = name
-
-	scratch, err := os.MkdirTemp("", "mkimage")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scratch)
-	digest, err := image.Store{Scratch: scratch, Progress: io.Discard}.Write(context.Background(), destination, artifact)
-	if err == nil {
-		fmt.Printf("%s@%s\n", name, digest)
-	}
-	return err
+	return artifact, err
 }

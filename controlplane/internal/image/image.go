@@ -19,6 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 )
 
@@ -49,17 +50,31 @@ func Architecture(program []byte) (string, error) {
 // Build makes the Lastcall image from nothing but programs, which are keyed by architecture and
 // then by path. The same programs give the same digest.
 func Build(programs map[string]map[string][]byte) (Artifact, error) {
+	return build(programs, v1.Config{Entrypoint: []string{"/" + installation.Controlplane}}, nil)
+}
+
+// BuildExit does the same for the exit image.
+func BuildExit(programs map[string]map[string][]byte) (Artifact, error) {
+	return build(programs, v1.Config{Entrypoint: []string{exitimage.Program}, Env: []string{"PATH=" + exitimage.Path}}, exitimage.Links())
+}
+
+func build(programs map[string]map[string][]byte, config v1.Config, linksToEntrypoint []string) (Artifact, error) {
+	config.User = strconv.Itoa(installation.ImageUser)
+	var links []*tar.Header
+	for _, link := range linksToEntrypoint {
+		links = append(links, &tar.Header{Name: link[1:], Typeflag: tar.TypeSymlink, Linkname: config.Entrypoint[0], Mode: 0o777})
+	}
 	var index v1.ImageIndex = empty.Index
 	for _, architecture := range slices.Sorted(maps.Keys(programs)) {
 		base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 			OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"},
-			Config: v1.Config{Entrypoint: []string{"/" + installation.Controlplane}, User: strconv.Itoa(installation.ImageUser)},
+			Config: config,
 		})
 		if err != nil {
 			return Artifact{}, err
 		}
 		base = mutate.ConfigMediaType(mutate.MediaType(base, types.OCIManifestSchema1), types.OCIConfigJSON)
-		built, err := addLayer(base, programs[architecture])
+		built, err := addLayer(base, programs[architecture], links...)
 		if err != nil || len(programs) == 1 {
 			return Artifact{Image: built}, err
 		}
@@ -71,11 +86,16 @@ func Build(programs map[string]map[string][]byte) (Artifact, error) {
 }
 
 // addLayer puts programs on top of base, unless they are its top layer already.
-func addLayer(base v1.Image, programs map[string][]byte) (v1.Image, error) {
+func addLayer(base v1.Image, programs map[string][]byte, links ...*tar.Header) (v1.Image, error) {
 	var content bytes.Buffer
 	archive := tar.NewWriter(&content)
 	for _, path := range slices.Sorted(maps.Keys(programs)) {
 		if err := writeFile(archive, strings.TrimPrefix(path, "/"), 0o555, programs[path]); err != nil {
+			return nil, err
+		}
+	}
+	for _, link := range links {
+		if err := archive.WriteHeader(link); err != nil {
 			return nil, err
 		}
 	}

@@ -50,7 +50,7 @@ func (s Store) Read(ctx context.Context, location string) (artifact Artifact, er
 // Write pushes to a registry, or writes an archive that ctr, Docker and Podman can load.
 func (s Store) Write(ctx context.Context, location string, artifact Artifact) (digest v1.Hash, err error) {
 	if IsPath(location) {
-		err = s.writeArchive(location, artifact)
+		err = s.WriteArchive(location, artifact)
 	} else {
 		err = s.push(ctx, location, artifact)
 	}

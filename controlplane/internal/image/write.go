@@ -18,18 +18,14 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
-// writeArchive replaces location only once the archive is whole, so it may also be the source.
-func (s Store) writeArchive(location string, artifact Artifact) error {
-	tag, err := name.NewTag(artifact.Name)
-	if err != nil || strings.Contains(artifact.Name, "@") {
-		return fmt.Errorf("an archive needs a name such as proxy:v1 to load under, not %q; give one with --tag", artifact.Name)
-	}
+// WriteArchive replaces location only once the archive is whole, so it may also be the source.
+func (s Store) WriteArchive(location string, artifacts ...Artifact) error {
 	dir, err := os.MkdirTemp(s.Scratch, "layout")
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(s.Progress, "collecting the layers")
-	if err := writeLayout(dir, artifact, tag); err != nil {
+	if err := writeLayout(dir, artifacts); err != nil {
 		return err
 	}
 
@@ -56,36 +52,56 @@ func (s Store) writeArchive(location string, artifact Artifact) error {
 	return os.Rename(temporary.Name(), location)
 }
 
-func writeLayout(dir string, artifact Artifact, tag name.Tag) error {
+func writeLayout(dir string, artifacts []Artifact) error {
+	path, err := layout.Write(dir, empty.Index)
+	if err != nil {
+		return err
+	}
+	var forDocker tarball.Manifest
+	for _, artifact := range artifacts {
+		entries, err := appendArtifact(path, artifact)
+		if err != nil {
+			return err
+		}
+		forDocker = append(forDocker, entries...)
+	}
+	if len(forDocker) == 0 {
+		return nil
+	}
+	// Docker without containerd's image store reads only this file.
+	encoded, _ := json.Marshal(forDocker) // cannot fail for this type
+	return path.WriteFile("manifest.json", encoded, 0o644)
+}
+
+// appendArtifact returns what Docker needs to be told of it, which is nothing for an index.
+func appendArtifact(path layout.Path, artifact Artifact) (tarball.Manifest, error) {
+	tag, err := name.NewTag(artifact.Name)
+	if err != nil || strings.Contains(artifact.Name, "@") {
+		return nil, fmt.Errorf("an archive needs a name such as proxy:v1 to load under, not %q; give one with --tag", artifact.Name)
+	}
 	// The kubelet looks images up under Docker Hub's short host name.
 	fullName := strings.Replace(tag.Name(), name.DefaultRegistry+"/", "docker.io/", 1)
 	if strings.HasPrefix(artifact.Name, "localhost/") {
 		fullName = strings.TrimSuffix(artifact.Name, ":"+tag.TagStr()) + ":" + tag.TagStr()
 	}
 	named := layout.WithAnnotations(map[string]string{containerdName: fullName, ociName: tag.TagStr()})
-	path, err := layout.Write(dir, empty.Index)
-	if err != nil {
-		return err
-	}
 	if artifact.Index != nil {
-		return path.AppendIndex(artifact.Index, named)
+		return nil, path.AppendIndex(artifact.Index, named)
 	}
 	if err := path.AppendImage(artifact.Image, named); err != nil {
-		return err
+		return nil, err
 	}
 
-	// Docker without containerd's image store reads only this file.
 	manifest, err := artifact.Image.Manifest()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	blob := func(d v1.Descriptor) string { return "blobs/" + d.Digest.Algorithm + "/" + d.Digest.Hex }
 	entry := tarball.Descriptor{Config: blob(manifest.Config), RepoTags: []string{fullName}}
 	for _, layer := range manifest.Layers {
 		entry.Layers = append(entry.Layers, blob(layer))
 	}
-	encoded, _ := json.Marshal(tarball.Manifest{entry}) // cannot fail for this type
-	return path.WriteFile("manifest.json", encoded, 0o644)
+	return tarball.Manifest{entry}, nil
 }
 
 // pack leaves out times and owners, so that the same image gives the same bytes.

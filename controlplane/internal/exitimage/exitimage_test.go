@@ -1,0 +1,62 @@
+package exitimage
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+)
+
+func TestWhichContainersItCanRunIn(t *testing.T) {
+	for container, want := range map[string]Fit{
+		"args: [/anything]":                        Fits,
+		"command: [/bin/sh, -c, anything]":         Fits,
+		"command: [bash]":                          Fits,
+		"command: [/cloud_sql_proxy]":              Fits,
+		"command: [./daprd]":                       Fits,
+		"command: [telegraf]":                      Fits,
+		"command: [/bin/ship]":                     LacksCommand,
+		"command: [ship]":                          LacksCommand,
+		"command: ['']":                            LacksCommand,
+		"command: [$(SHELL)]":                      LacksCommand,
+		"command: [./daprd], workingDir: /app":     LacksCommand,
+		"command: [/.lastcall/bin/initd, --, sh]":  LacksCommand,
+		"command: [sh], env: [{name: PATH}]":       HasOwnPath,
+		"command: [/bin/sh], env: [{name: PATH}]":  Fits,
+		"volumeMounts: [{mountPath: /bin}]":        Fits,
+		"volumeMounts: [{mountPath: /proxy-data}]": Fits,
+		"volumeMounts: [{mountPath: /proxy}]":      PathsCollide,
+		"volumeMounts: [{mountPath: /otelcol/a}]":  PathsCollide,
+		"volumeMounts: [{mountPath: /}]":           PathsCollide,
+		"workingDir: /proxy":                       PathsCollide,
+
+		"command: [/bin/sh], volumeMounts: [{mountPath: /bin/}]": PathsCollide,
+		"command: [sh], volumeMounts: [{mountPath: /usr/local}]": PathsCollide,
+	} {
+		c := &corev1.Container{}
+		if err := yaml.Unmarshal([]byte("{"+container+"}"), c); err != nil {
+			t.Fatal(err)
+		}
+		if got := FitOf(c); got != want {
+			t.Errorf("%s: got %d, want %d", container, got, want)
+		}
+	}
+}
+
+func TestItHasEveryBuiltInProfilesProgram(t *testing.T) {
+	for _, p := range profile.Builtin() {
+		if command, ok := p.Command(nil); ok && FitOf(&corev1.Container{Command: command}) != Fits {
+			t.Errorf("%s cannot run %q", p.Name, command)
+		}
+	}
+	for _, link := range Links() {
+		for _, other := range Links() {
+			if strings.HasPrefix(other, link+"/") {
+				t.Errorf("%s is a link, and the directory of %s", link, other)
+			}
+		}
+	}
+}
