@@ -11,21 +11,26 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
+	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/lastcall/lastcall/controlplane/internal/config"
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/proto/version"
 )
 
-// clients covers the two API groups that we use. A whole clientset would add 9 MB to the program,
+// clients covers the three API groups that we use. A whole clientset would add 9 MB to the program,
 // much of it resident.
 type clients struct {
 	core      coreclient.CoreV1Interface
+	jobs      batchclient.JobsGetter
 	admission admissionclient.AdmissionregistrationV1Interface
 	// events has a rate limit of its own, so that a backlog of Events delays no stop.
 	events coreclient.EventsGetter
+	// So has images, for a backlog of replacements.
+	images *delivery.Images
 }
 
 func (c clients) CoreV1() coreclient.CoreV1Interface { return c.core }
@@ -47,6 +52,15 @@ func connect(kubeconfig string) (c clients, err error) {
 	if err != nil {
 		return c, err
 	}
+	pods, err := coreclient.NewForConfig(server)
+	if err != nil {
+		return c, err
+	}
+	c.jobs, err = batchclient.NewForConfig(server)
+	if err != nil {
+		return c, err
+	}
+	c.images = delivery.NewImages(pods, c.jobs)
 	server.QPS, server.Burst = 50, 100
 	c.events, err = coreclient.NewForConfig(server)
 	if err != nil {

@@ -77,7 +77,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	}
 	controllerConfig := controller.Config{
 		Client: client, Namespaces: settings.WatchNamespaces, Profiles: settings.Injector.Profiles, Cluster: settings.Cluster,
-		DryRun: settings.DryRun,
+		DryRun: settings.DryRun, Replacer: settings.Replacer(), Images: client.images,
 		Sender: sender, Record: recorder.Record, Metrics: m, Log: log,
 	}
 	if settings.Webhook() {
@@ -115,7 +115,8 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	if settings.Webhook() {
 		settings.Injector.NativeSidecars = client.hasNativeSidecars(ctx, settings.NativeSidecars, log)
 		handler := webhook.New(func(ctx context.Context, namespace string, pod *corev1.Pod) inject.Result {
-			return settings.Injector.With(podController.LookUpDefaults(ctx, namespace)).Plan(pod, keys.Ring().Public())
+			injector := settings.Injector.With(podController.LookUpDefaults(ctx, namespace))
+			return plan(ctx, injector, client.jobs.Jobs(namespace), pod, keys.Ring().Public())
 		}, settings.DryRun, m, log)
 		group.Go(func() error {
 			return serve(ctx, webhookServer(settings.WebhookAddress, handler, secret.Certificate, log), settings.ShutdownDelay)

@@ -57,6 +57,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [zz-lastcall]
@@ -154,6 +157,9 @@ spec:
             - --profiles=/etc/lastcall/profiles.yaml
             - --log-level=info
             - --annotation-route
+            - "--exit-image=localhost/lastcall:dev-exit"
+            - --replace-route
+            - --exclude-namespaces=lastcall,kube-system
             - "--inject-image=localhost/lastcall:dev"
             - --inject-pull-policy=IfNotPresent
             - --hold-timeout=2m

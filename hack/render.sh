@@ -12,7 +12,12 @@ mkdir -p "$dir"
   render --kube-version 1.25.0 --set createNamespace=true "$@"
 } >"$dir/install.yaml"
 {
-  echo "# Generated from the chart by \`make generate\`. Apply it beside install.yaml on Kubernetes 1.30 and later."
+  echo "# Generated from the chart by \`make generate\`. Apply it in place of install.yaml, to run with no webhook."
+  echo "# To uninstall and keep the signing key: kubectl delete -f controller-only.yaml -l app.kubernetes.io/name=lastcall"
+  render --kube-version 1.25.0 --set createNamespace=true,webhook.enabled=false,replaceRoute.enabled=true "$@"
+} >"$dir/controller-only.yaml"
+{
+  echo "# Generated from the chart by \`make generate\`. Apply it beside install.yaml or controller-only.yaml on Kubernetes 1.30 and later."
   render --kube-version 1.30.0 --show-only templates/admission-policy.yaml "$@"
 } >"$dir/admission-policy.yaml"
 {

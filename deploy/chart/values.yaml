@@ -44,15 +44,22 @@ annotationRoute:
   # `patch pods`. auto follows webhook.enabled.
   enabled: auto
 
+replaceRoute:
+  # End a sidecar that has no initd, by giving it an image that only exits. This
+  # needs `patch pods` and `get jobs`. auto follows webhook.enabled.
+  # true with no webhook is the controller-only install.
+  enabled: auto
+
 webhook:
   # Inject initd into pods. Turn it off if you swap images instead.
   enabled: true
   # While no replica answers, Ignore admits pods with no initd. Fail holds them back.
   failurePolicy: Ignore
   timeoutSeconds: 5
-  # Namespaces that the webhook never sees, beside its own.
+  # Namespaces that the webhook never sees, and in which no image is replaced, beside its own.
   excludeNamespaces: [kube-system]
   # Names of pull Secrets to add to each pod that gets initd. They must be in that pod's namespace.
+  # A pod that lacks one of them does not get the exit image.
   imagePullSecrets: []
   # The API server must be able to reach this port of the controlplane's pods.
   port: 8443

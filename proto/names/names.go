@@ -47,6 +47,9 @@ const Stop = Prefix + "stop"
 // Injected is the annotation in which injection records what it changed, so that it can be undone.
 const Injected = Prefix + "injected"
 
+// Replaced is the annotation in which the controller records the sidecars that it has given the exit image.
+const Replaced = Prefix + "replaced"
+
 // PodIPHost, as the host of a readiness URL, stands for the address in PodIPVariable.
 const (
 	PodIPHost     = "pod-ip"

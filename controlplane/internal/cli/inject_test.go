@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	podSpec  = "{restartPolicy: Never, containers: [{name: main}, {name: istio-proxy}]}"
+	podSpec  = "{restartPolicy: Never, containers: [{name: main}, {name: istio-proxy, image: auto}]}"
 	template = "{template: {spec: " + podSpec + "}}"
 	job      = "apiVersion: batch/v1\nkind: Job # the nightly one\nmetadata: {name: nightly}\nspec: " + template + "\n"
 	service  = "# untouched\nkind: Service\napiVersion: v1\nmetadata:   {name: 'web'}\n"
@@ -127,6 +127,7 @@ spec:
     env:
     - {name: A, value: "on"} # a switch
   - name: istio-proxy # the mesh
+    image: auto
     readinessProbe: {tcpSocket: {port: 1}}
 `
 	untouched := item("  ", service)
@@ -172,7 +173,7 @@ func TestInjectPrintsOneLineAndNoHalfResult(t *testing.T) {
 }
 
 func TestInjectSaysWhatItChoseAndWhatIsMisplaced(t *testing.T) {
-	misplaced := strings.Replace(job, "name: nightly", "name: nightly, annotations: {lastcall.dev/grace: '5'}", 1)
+	misplaced := strings.NewReplacer("name: nightly", "name: nightly, annotations: {lastcall.dev/grace: '5'}", "auto", "own").Replace(job)
 	_, _, stderr := runInject(t, misplaced, "--native-sidecars")
 	for _, want := range []string{
 		`job/nightly: Injected, by method native, because the entrypoint of "istio-proxy" is not certain`,

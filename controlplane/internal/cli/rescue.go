@@ -19,9 +19,10 @@ const concurrentRescues = 8
 
 type rescueCommand struct {
 	*app
-	rescuer manualstop.Rescuer
-	pods    cluster.Selection
-	dryRun  bool
+	rescuer  manualstop.Rescuer
+	pods     cluster.Selection
+	dryRun   bool
+	setPhase bool
 	// printing keeps concurrent rescues from mixing their lines.
 	printing sync.Mutex
 }
@@ -34,9 +35,10 @@ func (a *app) rescueCommand() *cobra.Command {
 		Long: `End stuck pods, even if their sidecars have no initd.
 
 Only pods whose workload has ended for good are touched. A sidecar is stopped
-through its initd if it has one. If not, an ephemeral container signals it, and
-its own exit code counts. A pod that this may fail is skipped, because its Job
-would then run the finished work again.`,
+through its initd if it has one. If not, it is given the exit image. Where that
+cannot run, an ephemeral container signals it, and its own exit code counts. A
+pod that this may fail is skipped, because its Job would then run the finished
+work again. --set-phase ends such a pod all the same.`,
 		Example: `  # See what would happen
   kubectl lastcall rescue -A --dry-run
 
@@ -49,7 +51,9 @@ would then run the finished work again.`,
 	flags := command.Flags()
 	flags.BoolVar(&r.dryRun, "dry-run", false, "Only say what would be stopped")
 	flags.BoolVar(&r.rescuer.Force, "force", false, "Rescue pods that may fail too, and kill a sidecar once its grace is over")
-	flags.StringVar(&r.rescuer.Image, "image", "", "Lastcall's image (default the installed one)")
+	flags.BoolVar(&r.setPhase, "set-phase", false, "Write the phase of a pod that would be skipped; the next pod on its node may be rejected")
+	command.MarkFlagsMutuallyExclusive("force", "set-phase")
+	flags.StringVar(&r.rescuer.Image, "image", "", "Lastcall's image, with the exit image beside it (default the installed one)")
 	flags.Int64Var(&r.rescuer.UID, "uid", -1, "User that the sidecars run as, where the pod does not say")
 	return command
 }
@@ -62,6 +66,7 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	r.rescuer.Replacer = c.ReplacerForRescue(r.rescuer.Image)
 	r.rescuer.Cluster, r.rescuer.Image = c, cmp.Or(r.rescuer.Image, c.Image)
 	stuck, refusals, err := r.rescuer.FindStuck(ctx, r.pods)
 	if err != nil {
@@ -77,7 +82,7 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 
 	forEach(stuck, func(rescue *manualstop.Rescue) { r.rescuer.Assess(ctx, rescue) })
 	chosen := slices.DeleteFunc(slices.Clone(stuck), r.skips)
-	needsImage := slices.ContainsFunc(chosen, func(rescue *manualstop.Rescue) bool { return len(rescue.ToSignal) > 0 })
+	needsImage := slices.ContainsFunc(stuck, func(rescue *manualstop.Rescue) bool { return len(rescue.ToSignal) > 0 })
 	if needsImage && r.rescuer.Image == "" && !r.dryRun {
 		return fmt.Errorf("give Lastcall's image with --image, since it cannot be looked up: %w", c.DeploymentErr)
 	}
@@ -92,18 +97,42 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 		return err
 	}
 	if skipped := len(stuck) - len(chosen); skipped > 0 {
-		return finding("skipped " + diagnose.Count(skipped, "pod") + " that a rescue may fail; --force takes that risk")
+		return finding("skipped " + diagnose.Count(skipped, "pod") + " that a rescue may fail; --force takes that risk, and --set-phase another")
 	}
 	return nil
 }
 
 func (r *rescueCommand) skips(rescue *manualstop.Rescue) bool {
-	return rescue.Risk != "" && !r.rescuer.Force
+	return rescue.Risk != "" && !r.rescuer.Force && !r.setPhase
+}
+
+func (r *rescueCommand) setsPhase(rescue *manualstop.Rescue) bool {
+	return rescue.Risk != "" && r.setPhase
+}
+
+func (r *rescueCommand) rescue(ctx context.Context, rescue *manualstop.Rescue) error {
+	if !r.setsPhase(rescue) {
+		return r.rescuer.Run(ctx, rescue, func(message string) { r.say(rescue, message) })
+	}
+	phase, err := r.rescuer.SetPhase(ctx, rescue)
+	if err == nil {
+		r.say(rescue, "its phase is now "+string(phase))
+	}
+	return err
 }
 
 // announce says what is known before anything is stopped.
 func (r *rescueCommand) announce(stuck []*manualstop.Rescue) {
+	if slices.ContainsFunc(stuck, r.setsPhase) {
+		r.warn(manualstop.PhaseRisk)
+	}
 	for _, rescue := range stuck {
+		if r.setsPhase(rescue) {
+			if r.dryRun {
+				r.say(rescue, "would set its phase")
+			}
+			continue
+		}
 		if r.skips(rescue) {
 			r.say(rescue, "skipped, because "+rescue.Risk)
 			continue
@@ -122,7 +151,7 @@ func (r *rescueCommand) announce(stuck []*manualstop.Rescue) {
 func (r *rescueCommand) rescueAll(ctx context.Context, rescues []*manualstop.Rescue) error {
 	failures := make(chan error, len(rescues))
 	forEach(rescues, func(rescue *manualstop.Rescue) {
-		if err := r.rescuer.Run(ctx, rescue, func(message string) { r.say(rescue, message) }); err != nil {
+		if err := r.rescue(ctx, rescue); err != nil {
 			failures <- fmt.Errorf("%s: %w", nameOf(rescue), err)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,7 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall/lastcall/controlplane/internal/config"
+	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/proto/token"
 )
@@ -39,7 +42,9 @@ type Cluster struct {
 
 	// installedIn is set if Lastcall is not in Home, but somewhere else.
 	installedIn string
-	namespaces  map[string]namespaceLookup
+
+	mu         sync.Mutex
+	namespaces map[string]namespaceLookup
 }
 
 // Connect fails only if there is no cluster to talk to. Lastcall need not be installed or visible.
@@ -119,6 +124,18 @@ func (c *Cluster) NotInstalled() bool { return apierrors.IsNotFound(c.Deployment
 // Watches reports whether the installation acts in a namespace, as far as its list of namespaces goes.
 func (c *Cluster) Watches(namespace string) bool {
 	return len(c.Config.WatchNamespaces) == 0 || slices.Contains(c.Config.WatchNamespaces, namespace)
+}
+
+// ReplacerForRescue is the replace route as a person uses it, whether or not the controlplane may. It takes
+// Lastcall's image if they have named one. An installation from before the route has no exit image.
+func (c *Cluster) ReplacerForRescue(image string) (replacer policy.Replacer) {
+	if c.Config != nil {
+		replacer.Image, replacer.PullSecrets = c.Config.ExitImage, c.Config.Injector.PullSecrets
+	}
+	if image != "" {
+		replacer = policy.Replacer{Image: exitimage.Beside(image)}
+	}
+	return replacer
 }
 
 // PublicKeys returns the keys that the controlplane has published, newest first.

@@ -28,6 +28,8 @@ func (c *Cluster) Summarize(ctx context.Context, pod *corev1.Pod) (*policy.Pod, 
 // DefaultsIn returns as much as the caller may read of a namespace's defaults. The error names all else that
 // the controller would know.
 func (c *Cluster) DefaultsIn(ctx context.Context, name string) (policy.Defaults, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	lookup, known := c.namespaces[name]
 	if !known {
 		lookup = c.lookUp(ctx, name)
@@ -73,4 +75,23 @@ func (c *Cluster) missing(namespace string, namespaceErr error) error {
 		return nil
 	}
 	return fmt.Errorf("cannot read %s%s", strings.Join(unread, ", "), advice)
+}
+
+// ReadJob returns what the replace route needs of a Job.
+func (c *Cluster) ReadJob(ctx context.Context, namespace, name string) (*policy.Job, error) {
+	object, err := c.BatchV1().Jobs(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	pods, err := c.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(object.Spec.Selector)})
+	if err != nil {
+		return nil, err
+	}
+	job := &policy.Job{BackoffLimit: *object.Spec.BackoffLimit}
+	for i := range pods.Items {
+		if pod, _ := c.Summarize(ctx, &pods.Items[i]); !pod.Final { // the caller has had that error already
+			job.Pods = append(job.Pods, pod)
+		}
+	}
+	return job, nil
 }

@@ -22,15 +22,17 @@ const minCertificateLifetime = 15 * time.Second
 
 // Config configures the controlplane.
 type Config struct {
-	Kubeconfig      string
-	Namespace       string
-	WatchNamespaces []string
-	ProfilesFile    string
-	Cluster         policy.Cluster
-	DryRun          bool
-	HealthAddress   string
-	LogLevel        string
-	Version         bool
+	Kubeconfig         string
+	Namespace          string
+	WatchNamespaces    []string
+	ProfilesFile       string
+	Cluster            policy.Cluster
+	DryRun             bool
+	ExitImage          string
+	ExcludedNamespaces []string
+	HealthAddress      string
+	LogLevel           string
+	Version            bool
 
 	// Injector has no Image if the webhook is off. Its Profiles and NativeSidecars are filled in later.
 	Injector            inject.Injector
@@ -53,6 +55,9 @@ func (c *Config) Flags() *pflag.FlagSet {
 	f.Func("default", "`KEY=VALUE`, for pods and namespaces that lack that annotation; repeatable", c.Cluster.SetDefault)
 	f.BoolVar(&c.Cluster.OptIn, "opt-in", false, "act only in namespaces with the label lastcall.dev/enabled=true")
 	f.BoolVar(&c.Injector.AnnotationRoute, "annotation-route", false, "write the token to the pod when a call fails")
+	f.BoolVar(&c.Injector.CanReplace, "replace-route", false, "end a sidecar that has no initd, by giving it the exit image")
+	f.StringVar(&c.ExitImage, "exit-image", "", "image whose only program exits 0")
+	f.StringSliceVar(&c.ExcludedNamespaces, "exclude-namespaces", nil, "replace no image in these namespaces")
 	f.BoolVar(&c.DryRun, "dry-run", false, "record what would be done, and change no pod")
 	f.StringVar(&c.HealthAddress, "health-address", ":8080", "where to serve /healthz, /readyz and /metrics")
 	f.StringVar(&c.LogLevel, "log-level", "info", "debug, info, warn or error")
@@ -94,6 +99,9 @@ func Parse(args []string) (*Config, error) {
 			return nil, fmt.Errorf("--inject-pull-secrets: %q is not the name of a Secret", name)
 		}
 	}
+	if c.Injector.CanReplace && c.ExitImage == "" {
+		return nil, errors.New("--replace-route needs --exit-image")
+	}
 	if !c.NativeSidecars.valid() {
 		return nil, fmt.Errorf("--native-sidecars %q is not auto, true or false", c.NativeSidecars)
 	}
@@ -104,6 +112,14 @@ func Parse(args []string) (*Config, error) {
 		return nil, fmt.Errorf("--certificate-lifetime must be at least %s", minCertificateLifetime)
 	}
 	return c, nil
+}
+
+// Replacer returns the settings of the replace route, which have no Image if that is off.
+func (c *Config) Replacer() policy.Replacer {
+	if !c.Injector.CanReplace {
+		return policy.Replacer{}
+	}
+	return policy.Replacer{Image: c.ExitImage, PullSecrets: c.Injector.PullSecrets, ExcludedNamespaces: c.ExcludedNamespaces}
 }
 
 // Webhook reports whether the webhook is on.

@@ -22,6 +22,16 @@ const canFinish = "spec.restartPolicy!=Always,status.phase!=Succeeded,status.pha
 // pageSize bounds how many whole pods are in memory at once.
 const pageSize = 100
 
+// jobIndex holds only the pods whose restarts count against their Job.
+const jobIndex = "job"
+
+func jobOf(object any) ([]string, error) {
+	if e, ok := object.(*entry); ok && e.pod.RestartingJob() != "" {
+		return []string{cache.NewObjectName(e.pod.Namespace, e.pod.RestartingJob()).String()}, nil
+	}
+	return nil, nil
+}
+
 // scope is the informers for one namespace, or for all.
 type scope struct {
 	pods, namespaces *informer
@@ -68,7 +78,7 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 			options.FieldSelector = canFinish
 			return client.CoreV1().Pods(namespace).Watch(ctx, options)
 		},
-	}, &corev1.Pod{}, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	}, &corev1.Pod{}, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc, jobIndex: jobOf})
 	_ = pods.SetTransform(func(object any) (any, error) { // fails only once started
 		if pod, ok := object.(*corev1.Pod); ok {
 			return summarize(pod), nil

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
@@ -60,10 +62,12 @@ type Config struct {
 	Profiles   profile.Set
 	Cluster    policy.Cluster
 	// Notes, if set, repeats what the webhook had to say, which had no pod yet to put an Event on.
-	Notes  func(*corev1.Pod, policy.Defaults) []inject.Note
-	DryRun bool
+	Notes    func(*corev1.Pod, policy.Defaults) []inject.Note
+	DryRun   bool
+	Replacer policy.Replacer
 
 	Sender  Sender
+	Images  Images
 	Record  func(events.Event)
 	Metrics *metrics.Metrics
 	Log     zerolog.Logger
@@ -76,14 +80,35 @@ type Controller struct {
 	queue    workqueue.TypedRateLimitingInterface[task]
 	progress progressStore
 	guard    panics.Guard
+
+	replacements workqueue.TypedRateLimitingInterface[task]
+	replaceRate  *rate.Limiter
+	pulls        pulls
 }
 
 // task is one sidecar of a pod or, with no container, the notes on its spec.
 type task struct {
 	pod       cache.ObjectName
 	container string
-	// news is set if the sidecar is only to be told of other containers.
-	news bool
+	kind      taskKind
+}
+
+// taskKind is what is to be done for a sidecar.
+type taskKind uint8
+
+const (
+	stopTask taskKind = iota
+	newsTask
+	replaceTask
+)
+
+func (t task) as(kind taskKind) task {
+	t.kind = kind
+	return t
+}
+
+func newQueue() workqueue.TypedRateLimitingInterface[task] {
+	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](firstRetry, longestRetry))
 }
 
 // New returns a controller that is not yet running.
@@ -92,7 +117,10 @@ func New(config Config) *Controller {
 		Config: config,
 		scopes: scopes{},
 		guard:  panics.Guard{Count: config.Metrics.Panics, Log: config.Log},
-		queue:  workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](firstRetry, longestRetry)),
+		queue:  newQueue(),
+
+		replacements: newQueue(),
+		replaceRate:  rate.NewLimiter(replacementsPerSecond, 1),
 	}
 	if len(c.Namespaces) == 0 {
 		c.Namespaces = []string{metav1.NamespaceAll}
@@ -102,6 +130,9 @@ func New(config Config) *Controller {
 		c.scopes[namespace] = one
 		onChange(one.pods, c.enqueue)
 		onChange(one.namespaces, func(namespace *corev1.Namespace) {
+			if c.scopes.namespace(namespace.Name) == nil {
+				c.pulls.forget(namespace.Name)
+			}
 			entries, _ := one.pods.GetIndexer().ByIndex(cache.NamespaceIndex, namespace.Name)
 			for _, e := range entries {
 				c.enqueue(e.(*entry))
@@ -141,7 +172,11 @@ func (c *Controller) addTasks(e *entry) {
 		c.queue.Add(task{pod: name})
 	}
 	verdict := policy.Decide(pod, time.Now())
-	if verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.Lingering {
+	if pod.IsBeingReplaced() {
+		c.pulls.observe(pod)
+		c.recordReplacements(pod)
+	}
+	if len(verdict.ToEnd()) > 0 || verdict.Reason == policy.Lingering {
 		for _, sidecar := range pod.Sidecars() {
 			c.queue.Add(task{pod: name, container: sidecar.Name})
 		}
@@ -151,7 +186,7 @@ func (c *Controller) addTasks(e *entry) {
 	}
 	for _, listener := range policy.Names(pod.Listeners()) {
 		if !slices.Contains(policy.Names(verdict.Stop()), listener) {
-			c.queue.Add(task{pod: name, container: listener, news: true})
+			c.queue.Add(task{pod: name, container: listener, kind: newsTask})
 		}
 	}
 }
@@ -161,6 +196,7 @@ func (c *Controller) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	defer c.queue.ShutDown()
+	defer c.replacements.ShutDown()
 	// Not in the group: an informer that is backing off can be slow to notice the end.
 	c.scopes.run(ctx)
 	// Nothing waits for all the caches: a task comes only from a namespace whose own are in use.
@@ -172,6 +208,14 @@ func (c *Controller) Run(ctx context.Context) {
 		group.Go(func() {
 			for ctx.Err() == nil {
 				c.startNext(context.WithoutCancel(ctx), &group)
+			}
+		})
+	}
+	for range replacers {
+		group.Go(func() {
+			// Until then we would miss the restarts of a Job's other pods, and a trial that is under way.
+			for wait.PollUntilContextCancel(ctx, firstRetry, true, c.canReplace) == nil && ctx.Err() == nil {
+				c.replaceNext(ctx)
 			}
 		})
 	}

@@ -50,7 +50,7 @@ func withConfiguredController(t *testing.T, configure func(*Config), test func(*
 		f := &fixture{T: t, calls: map[string]int{}}
 		config := Config{
 			Client: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), Profiles: profile.Builtin(),
-			Sender: f, Metrics: metrics.New(), Log: zerolog.Nop(),
+			Sender: f, Images: f, Metrics: metrics.New(), Log: zerolog.Nop(),
 			Record: func(event events.Event) {
 				f.mu.Lock()
 				defer f.mu.Unlock()
@@ -76,8 +76,8 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (
 	case strings.HasPrefix(pod.Name, "silent"):
 		time.Sleep(time.Second)
 		return false, &delivery.Failure{Reason: delivery.Unreachable}
-	case pod.Name == "bare":
-		return false, &delivery.Failure{Reason: delivery.NoInitd}
+	case strings.HasPrefix(pod.Name, "bare"):
+		return false, &delivery.Failure{Reason: delivery.NoInitd, NobodyThere: true}
 	}
 	return pod.Name != "second", nil
 }

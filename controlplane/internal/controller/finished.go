@@ -54,6 +54,11 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 	if defaults.LeftOut {
 		return
 	}
+	if pod.Annotations[names.Replaced] != "" {
+		summary := policy.Summarize(pod, c.Profiles)
+		c.pulls.observe(summary)
+		c.recordReplacements(summary)
+	}
 	for _, status := range pod.Status.ContainerStatuses {
 		for _, run := range []*corev1.ContainerStateTerminated{status.LastTerminationState.Terminated, status.State.Terminated} {
 			if run == nil {

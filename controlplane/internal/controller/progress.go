@@ -24,6 +24,9 @@ type progress struct {
 	reannotated    bool
 	warned         bool
 
+	// lastSaid is the message of the latest Event about a replacement.
+	lastSaid string
+
 	// told are the containers whose end the sidecar has heard of.
 	told          []string
 	deletingSince time.Time

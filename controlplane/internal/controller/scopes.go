@@ -52,6 +52,15 @@ func (s scopes) pod(name cache.ObjectName) *entry {
 	return found
 }
 
+func (s scopes) podsOfJob(namespace, job string) (entries []*entry) {
+	one, _ := s.of(namespace)
+	objects, _ := one.pods.GetIndexer().ByIndex(jobIndex, cache.NewObjectName(namespace, job).String())
+	for _, object := range objects {
+		entries = append(entries, object.(*entry))
+	}
+	return entries
+}
+
 // namespace returns nil for one that we have not seen yet, or do not watch.
 func (s scopes) namespace(name string) *corev1.Namespace {
 	one, ok := s.of(name)

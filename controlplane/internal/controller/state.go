@@ -39,7 +39,7 @@ func (c *Controller) QueueDepth() int { return c.queue.Len() }
 // Overdue counts the pods that should have ended by now.
 func (c *Controller) Overdue(now time.Time) map[string]int {
 	counts := map[string]int{
-		string(delivery.NoInitd): 0, string(delivery.Unreachable): 0, string(delivery.Refused): 0,
+		string(delivery.NoInitd): 0, string(delivery.Unreachable): 0, string(delivery.Refused): 0, string(delivery.CannotReplace): 0,
 		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
 	}
 	for _, one := range c.scopes {
@@ -67,9 +67,9 @@ func (c *Controller) whyOverdue(pod *policy.Pod, now time.Time) (reason string) 
 		return ""
 	}
 	reason = string(verdict.Reason)
-	for _, sidecar := range verdict.Stop() {
-		problem := c.progress.get(task{pod: cache.NewObjectName(pod.Namespace, pod.Name), container: sidecar.Name}).problem
-		reason = cmp.Or(string(problem), reason)
+	for _, sidecar := range verdict.ToEnd() {
+		t := task{pod: cache.NewObjectName(pod.Namespace, pod.Name), container: sidecar.Name}
+		reason = cmp.Or(string(c.progress.get(t.as(replaceTask)).problem), string(c.progress.get(t).problem), reason)
 	}
 	return reason
 }

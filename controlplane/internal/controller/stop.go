@@ -47,6 +47,11 @@ func (s *stop) attempt(ctx context.Context) {
 		s.state.failingSince = time.Now()
 	}
 
+	if s.mayReplace(s.pod, s.sidecar) {
+		s.state.warned = true // the replace route says what is wrong, if anything is
+		s.fallBack(failure)
+	}
+
 	warnAt := s.state.failingSince.Add(warnAfter)
 	if !s.DryRun && s.Sender.CanAnnotate(s.pod, s.sidecar) {
 		s.annotate(ctx)
@@ -62,6 +67,15 @@ func (s *stop) attempt(ctx context.Context) {
 	} else if !s.state.warned {
 		s.state.warned = true
 		s.record(events.Event{Reason: events.Reason(failure.Reason), Warning: true, Message: failure.Message})
+	}
+}
+
+// fallBack hands the sidecar to the replace route, while the calls go on.
+func (s *stop) fallBack(failure *delivery.Failure) {
+	if left := initdDeadline - time.Since(s.state.failingSince); left > 0 && !failure.NobodyThere {
+		s.queue.AddAfter(s.task, left)
+	} else {
+		s.replacements.Add(s.task.as(replaceTask))
 	}
 }
 
@@ -134,6 +148,6 @@ func (s *stop) counter(route, result string) func() {
 }
 
 func (s *stop) record(event events.Event) {
-	event.Pod, event.Container, event.Occasion = s.pod, s.sidecar.Name, s.sidecar.Run.String()
+	event.Pod, event.Container, event.Occasion = s.pod, s.sidecar.Name, s.sidecar.Run.String()+event.Occasion
 	s.Record(event)
 }

@@ -13,7 +13,7 @@ import (
 // sync looks at the pod as it is now. It trusts nothing that was true when the task was queued.
 func (c *Controller) sync(ctx context.Context, t task) {
 	e := c.scopes.pod(t.pod)
-	if e != nil && t.news {
+	if e != nil && t.kind == newsTask {
 		c.tellNews(ctx, t, e.pod)
 		return
 	}
@@ -32,13 +32,21 @@ func (c *Controller) sync(ctx context.Context, t task) {
 	if verdict.Reason == policy.Lingering {
 		c.queue.AddAfter(t, time.Until(verdict.Due))
 	}
-	i := slices.IndexFunc(verdict.Stop(), func(sidecar policy.Container) bool { return sidecar.Name == t.container })
+	i := slices.Index(policy.Names(verdict.ToEnd()), t.container)
 	if i < 0 {
 		c.forget(t)
 		return
 	}
+	sidecar := verdict.ToEnd()[i]
+	if replaces := c.mayReplace(pod, sidecar) && pod.SkipsInitd(sidecar); replaces || sidecar.State != policy.Running {
+		if replaces {
+			c.replacements.Add(t.as(replaceTask))
+		}
+		c.forget(t)
+		return
+	}
 
-	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: verdict.Stop()[i]}
+	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: sidecar}
 	s.state = c.progressOf(t, pod, s.sidecar)
 	if !s.state.done {
 		s.attempt(ctx)

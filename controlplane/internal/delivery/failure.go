@@ -19,6 +19,8 @@ const (
 	NoInitd     Reason = "NoInitd"
 	Unreachable Reason = "Unreachable"
 	Refused     Reason = "Refused"
+	// CannotReplace is for a sidecar in which no initd answers, and that a guard keeps from the exit image.
+	CannotReplace Reason = "CannotReplace"
 )
 
 // Failure is a call that did not get through.
@@ -26,6 +28,8 @@ type Failure struct {
 	Reason Reason
 	// Message names the cause and the fix.
 	Message string
+	// NobodyThere is set if no initd listens for that sidecar, as opposed to one that we cannot reach.
+	NobodyThere bool
 }
 
 // adviceForNoInitd says how to end this pod, and how to spare the next.
@@ -49,15 +53,16 @@ func (s *Sender) explain(err error, address string, sidecar policy.Container) *F
 	nobodyAnswers := errors.Is(err, syscall.ECONNREFUSED) || code == codes.PermissionDenied || code == codes.Unimplemented
 	switch {
 	case code == codes.Unauthenticated:
-		return &Failure{Refused, fmt.Sprintf(
+		return &Failure{Reason: Refused, Message: fmt.Sprintf(
 			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, "+
 				"and check that its image holds a key from `kubectl lastcall keys`",
 			sidecar.Name, cause)}
 	case mayLackInitd && nobodyAnswers:
-		return &Failure{NoInitd, fmt.Sprintf("no initd in %s: none answers for it at %s. %s", sidecar.Name, address, s.adviceForNoInitd())}
+		return &Failure{Reason: NoInitd, NobodyThere: true, Message: fmt.Sprintf(
+			"no initd in %s: none answers for it at %s. %s", sidecar.Name, address, s.adviceForNoInitd())}
 	case mayLackInitd && code == codes.Unavailable:
 		// A proxy takes the connection and drops it, whether or not there is an initd behind it.
-		return &Failure{NoInitd, fmt.Sprintf(
+		return &Failure{Reason: NoInitd, Message: fmt.Sprintf(
 			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. %s",
 			sidecar.Name, address, s.adviceForNoInitd())}
 	}
@@ -65,6 +70,6 @@ func (s *Sender) explain(err error, address string, sidecar policy.Container) *F
 	if s.Pods == nil {
 		fix += ", or turn on the annotation route"
 	}
-	return &Failure{Unreachable, fmt.Sprintf(
+	return &Failure{Reason: Unreachable, Message: fmt.Sprintf(
 		"cannot reach initd in %s at %s: %s. %s; `kubectl lastcall stop` ends this pod", sidecar.Name, address, cause, fix)}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func (c *checker) patchesPods() bool {
-	return c.Config.Injector.AnnotationRoute && !c.Config.DryRun
+	return (c.Config.Injector.AnnotationRoute || c.Config.Injector.CanReplace) && !c.Config.DryRun
 }
 
 func (c *checker) checkReplicas(ctx context.Context) CheckResult {
@@ -65,6 +65,9 @@ func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 		need(authorizationv1.ResourceAttributes{Resource: "namespaces", Name: namespace}, "list", "watch")
 		need(authorizationv1.ResourceAttributes{Resource: "pods", Namespace: namespace}, "list", "watch")
 		need(authorizationv1.ResourceAttributes{Resource: "events", Namespace: namespace}, "create")
+		if c.Config.Injector.CanReplace || c.Config.Webhook() {
+			need(authorizationv1.ResourceAttributes{Group: "batch", Resource: "jobs", Namespace: namespace}, "get")
+		}
 		if c.patchesPods() {
 			need(authorizationv1.ResourceAttributes{Resource: "pods", Namespace: namespace}, "patch")
 		}

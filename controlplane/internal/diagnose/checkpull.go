@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/proto/names"
@@ -22,12 +22,15 @@ const (
 	// The trial pod has a container that gets the image as injected pods do, and one that always asks the registry.
 	asInjected   = "as-injected"
 	fromRegistry = "from-registry"
+	// A sidecar keeps its own pull policy when it gets the exit image.
+	exitAsCached     = "exit-as-cached"
+	exitFromRegistry = "exit-from-registry"
 )
 
 // checkPull is the one check that stores something: only a kubelet can try a pull.
 func (c *checker) checkPull(ctx context.Context) CheckResult {
 	const fix = "put a pull Secret in the namespace, and name it in the chart value webhook.imagePullSecrets"
-	pods := c.CoreV1().Pods(c.Namespace)
+	pods, exit := c.CoreV1().Pods(c.Namespace), c.Config.Replacer().Image
 	trial, err := c.pullTrial(ctx)
 	if err == nil {
 		trial, err = pods.Create(ctx, trial, metav1.CreateOptions{})
@@ -53,11 +56,16 @@ func (c *checker) checkPull(ctx context.Context) CheckResult {
 		return fail(fmt.Sprintf("namespace %s cannot pull %s: %s", c.Namespace, c.Image, pullError(trial, asInjected)), fix)
 	case err != nil:
 		return fail(fmt.Sprintf("the trial pod did not start: %v", err), "see why: kubectl get events -n "+c.Namespace)
+	case pullError(trial, exitAsCached) != "":
+		return fail(fmt.Sprintf("namespace %s cannot pull %s: %s", c.Namespace, exit, pullError(trial, exitAsCached)), fix)
 	case pullError(trial, fromRegistry) != "":
 		return caution(fmt.Sprintf("node %s has %s, but a node that lacks it could not pull it for namespace %s",
 			trial.Spec.NodeName, c.Image, c.Namespace), "load the image on every node, or "+fix)
+	case pullError(trial, exitFromRegistry) != "":
+		return caution(fmt.Sprintf("node %s has %s, but a sidecar that always pulls its image could not get it in namespace %s",
+			trial.Spec.NodeName, exit, c.Namespace), "push that image, or "+fix)
 	}
-	return pass(fmt.Sprintf("namespace %s can run %s", c.Namespace, c.Image))
+	return pass(fmt.Sprintf("namespace %s can run %s", c.Namespace, strings.TrimSuffix(c.Image+" and "+exit, " and ")))
 }
 
 func (c *checker) pullTrial(ctx context.Context) (*corev1.Pod, error) {
@@ -65,9 +73,9 @@ func (c *checker) pullTrial(ctx context.Context) (*corev1.Pod, error) {
 	trial.Labels = map[string]string{"sidecar.istio.io/inject": "false"}
 	trial.Spec.ActiveDeadlineSeconds = new(int64(pullTimeout.Seconds()))
 	trial.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: string(corev1.Linux)}
-	add := func(name string, pullPolicy corev1.PullPolicy) {
+	add := func(name, image string, pullPolicy corev1.PullPolicy) {
 		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
-			Name: name, Image: c.Image, ImagePullPolicy: pullPolicy,
+			Name: name, Image: image, ImagePullPolicy: pullPolicy,
 			Command: []string{installation.InitdInImage, "--version"}, SecurityContext: installation.Restricted(trial),
 			// A quota may demand them.
 			Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{
@@ -75,9 +83,13 @@ func (c *checker) pullTrial(ctx context.Context) (*corev1.Pod, error) {
 			}},
 		})
 	}
-	add(asInjected, c.Config.Injector.PullPolicy)
+	add(asInjected, c.Image, c.Config.Injector.PullPolicy)
 	if c.Config.Injector.PullPolicy == corev1.PullIfNotPresent {
-		add(fromRegistry, corev1.PullAlways)
+		add(fromRegistry, c.Image, corev1.PullAlways)
+	}
+	if exit := c.Config.Replacer().Image; exit != "" {
+		add(exitAsCached, exit, corev1.PullIfNotPresent)
+		add(exitFromRegistry, exit, corev1.PullAlways)
 	}
 
 	// The webhook adds its Secrets after the ServiceAccount's, which a pod gets only if it names none itself.
@@ -101,7 +113,7 @@ func started(pod *corev1.Pod, container string) bool {
 
 func pullError(pod *corev1.Pod, container string) string {
 	status := policy.StatusOf(pod.Status.ContainerStatuses, container)
-	if !inject.CannotPull(status) {
+	if !policy.CannotPull(status) {
 		return ""
 	}
 	return fmt.Sprintf("%s: %.300s", status.State.Waiting.Reason, status.State.Waiting.Message)

@@ -14,7 +14,6 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 func (c *checker) ourWebhook(ctx context.Context) (admissionv1.MutatingWebhook, error) {
@@ -112,5 +111,5 @@ func (c *checker) checkAdmissionPolicy(ctx context.Context) CheckResult {
 	} else if err != nil {
 		return failure(err, fix)
 	}
-	return pass("the controlplane may patch only " + names.Stop)
+	return pass("the controlplane may set only its annotations and the exit image")
 }

@@ -123,6 +123,9 @@ func (f Facts) mayLackInitd(sidecar policy.Container) bool {
 		!slices.ContainsFunc(f.eventsAbout(sidecar), answeredDryRun)
 }
 
+// anyImage stands for the image that a person must name when Lastcall is not installed.
+const anyImage = "LASTCALL_IMAGE"
+
 // howToEnd covers every running sidecar, and not only those that are due first.
 func (f Facts) howToEnd() (fix string, rescuable bool) {
 	running := f.Summary.RunningSidecars()
@@ -133,11 +136,16 @@ func (f Facts) howToEnd() (fix string, rescuable bool) {
 	if len(bare) == 0 {
 		return f.command("lastcall stop"), true
 	}
-	if risk := manualstop.Risk(f.Pod, f.Summary, bare); risk != "" {
-		return f.deleteInstead() + " (rescue skips it without --force: " + risk + ")", false
+	rescuer := f.Rescuer
+	if f.Controller == NotInstalled {
+		rescuer.Image = anyImage
+	}
+	replaces := rescuer.Route(f.Summary, bare[0], f.Around, f.Now).Way != policy.NoWay
+	if risk := manualstop.Risk(f.Pod, f.Summary, bare); risk != "" && !replaces {
+		return f.deleteInstead() + " (rescue skips it without --force or --set-phase: " + risk + ")", false
 	}
 	if f.Controller == NotInstalled {
-		return f.command("lastcall rescue", "--image", "LASTCALL_IMAGE"), true
+		return f.command("lastcall rescue", "--image", anyImage), true
 	}
 	return f.command("lastcall rescue"), true
 }

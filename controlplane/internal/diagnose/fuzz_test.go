@@ -49,8 +49,18 @@ func judge(t failer, pod *corev1.Pod, injector inject.Injector) {
 	if verdict := policy.Decide(summary, now); atWork && len(verdict.Stop()) > 0 {
 		t.Fatalf("%s, although the workload has not ended", verdict)
 	}
+	replacer := policy.Replacer{Image: "lastcall:test-exit"}
+	around := policy.Surroundings{Job: &policy.Job{BackoffLimit: 2, Pods: []*policy.Pod{summary}}}
+	for _, sidecar := range policy.Decide(summary, now).ToEnd() {
+		summary.ReplacedRecord(sidecar)
+		route := replacer.Route(summary, sidecar, around, now)
+		if atWork || route.Way == policy.NoWay && (route.Why == "" || route.Fix == "") {
+			t.Fatalf("the route of %s is %+v", sidecar.Name, route)
+		}
+	}
 	for _, controller := range []Controller{Working, NotInstalled} {
-		if Pod(Facts{Pod: pod, Summary: summary, Profiles: builtin, Now: now, Controller: controller}).Message == "" {
+		facts := Facts{Pod: pod, Summary: summary, Profiles: builtin, Now: now, Controller: controller, Replacer: replacer, Around: around}
+		if Pod(facts).Message == "" {
 			t.Fatalf("there is no diagnosis")
 		}
 	}
@@ -135,6 +145,8 @@ var (
 			"entrypoints": {"main": []}, "lifecycles": ["main"]}`},
 		{names.Injected, `{"edits": [{"annotation": "a", "was": ""}, {"annotation": "lastcall.dev/injected"},
 			{"initContainer": "istio-init"}]}`},
+		{names.Replaced, `{"sidecars": {"main": {}, "istio-proxy": {"profile": "tekton", "run": "cbf29ce484222325"}}}`},
+		{names.Method, "replace"},
 		{names.Sidecars, "main"}, {names.Workload, "istio-proxy"}, {names.Method, "native"}, {names.WrapWorkload, "true"},
 		{names.HoldWorkload, "true"}, {names.CommandPrefix + "daprd", policy.InjectedPath}, {names.Port, "65535"}, {names.Stop, ","},
 	})

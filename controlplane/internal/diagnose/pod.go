@@ -47,6 +47,9 @@ type Facts struct {
 	Profiles   profile.Set
 	Now        time.Time
 	Controller Controller
+	// Replacer is the controlplane's, and Rescuer the one that `rescue` would use.
+	Replacer, Rescuer policy.Replacer
+	Around            policy.Surroundings
 	// Events are Lastcall's own, about this pod.
 	Events []corev1.Event
 	// Initds has an answer for each sidecar that could be asked: nil if no initd is there.
@@ -78,11 +81,16 @@ func Pod(f Facts) Diagnosis {
 	case policy.NoSidecar:
 		d = f.explainNoSidecar(d)
 	case policy.WorkloadEnded:
-		d = f.explainDelay(d, verdict.Stop())
+		if replaced, found := f.explainReplacement(d, verdict); found {
+			d = replaced
+		} else {
+			d = f.explainDelay(d, verdict.Stop())
+		}
 	case policy.KeptOnFailure:
 		d.Fix = "when you have finished with it: " + f.command("lastcall stop")
 	case policy.SidecarNotRunning:
 		d.Fix = "see why it does not start: " + f.command("describe pod")
+		d, _ = f.explainReplacement(d, verdict)
 	}
 	d.Details = slices.Concat(f.Summary.Annotations.Warnings, d.Details)
 	return d

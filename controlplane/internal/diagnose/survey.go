@@ -80,11 +80,15 @@ type survey struct {
 	// events is nil until a pod needs them.
 	events map[types.UID][]corev1.Event
 	asked  map[policy.Reason]int
+	jobs   map[types.NamespacedName]*policy.Job
 }
 
 // Survey diagnoses each selected pod.
 func Survey(ctx context.Context, c *cluster.Cluster, selection cluster.Selection) (Report, error) {
-	s := &survey{Cluster: c, selection: selection, asked: map[policy.Reason]int{}, report: Report{Items: []PodReport{}}}
+	s := &survey{
+		Cluster: c, selection: selection, report: Report{Items: []PodReport{}},
+		asked: map[policy.Reason]int{}, jobs: map[types.NamespacedName]*policy.Job{},
+	}
 	if err := c.EachPod(ctx, selection, func(pod *corev1.Pod) { s.addPod(ctx, pod) }); err != nil {
 		return Report{}, err
 	}
@@ -128,8 +132,15 @@ func (s *survey) diagnose(ctx context.Context, pod *corev1.Pod, summary *policy.
 	verdict := policy.Decide(summary, facts.Now)
 	var toAsk []policy.Container
 	switch verdict.Reason {
-	case policy.WorkloadEnded:
+	case policy.WorkloadEnded, policy.SidecarNotRunning:
 		facts.Events = s.eventsOf(ctx, pod)
+		facts.Rescuer = s.ReplacerForRescue("")
+		if s.Config != nil {
+			facts.Replacer = s.Config.Replacer()
+		}
+		if summary.RestartingJob() != "" {
+			facts.Around.Job = s.jobOf(ctx, summary)
+		}
 		if Pod(facts).Stuck {
 			toAsk = policy.Filter(summary.RunningSidecars(), facts.mayLackInitd)
 		}
@@ -158,6 +169,15 @@ func (s *survey) ask(ctx context.Context, pod *policy.Pod, sidecars []policy.Con
 		}
 	}
 	return answers
+}
+
+// jobOf returns nil if the caller may not read it. The controlplane's Event then has to do.
+func (s *survey) jobOf(ctx context.Context, pod *policy.Pod) *policy.Job {
+	name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.RestartingJob()}
+	if _, read := s.jobs[name]; !read {
+		s.jobs[name], _ = s.ReadJob(ctx, name.Namespace, name.Name)
+	}
+	return s.jobs[name]
 }
 
 func (s *survey) controllerIn(namespace string) Controller {

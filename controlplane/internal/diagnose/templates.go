@@ -52,9 +52,11 @@ func Template(written, admitted *corev1.Pod, summary *policy.Pod) TemplateReport
 		result.Depends, result.Message = Independent, verdict.String()
 	case injected && choice.Method == policy.MethodInitd:
 		result.Method, result.Message = policy.MethodInitd, "its sidecars get initd, and the controlplane stops them"
+	case summary.Annotations.Method == policy.MethodReplace:
+		result.Method, result.Message = policy.MethodReplace, "the controlplane gives its sidecars the exit image"
 	default:
 		result.Method = policy.MethodInitd
-		result.Message = "the controlplane stops its sidecars if their images hold initd; if not, it hangs"
+		result.Message = "the controlplane stops its sidecars if their images hold initd; if not, it needs the replace route"
 	}
 	return result
 }

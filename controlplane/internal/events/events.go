@@ -41,6 +41,9 @@ const (
 	WorkloadEnded        = Reason(policy.WorkloadEnded)
 	StopWritten   Reason = "StopWritten"
 	DryRun        Reason = "DryRun"
+
+	ImageReplaced       Reason = "ImageReplaced"
+	CannotPullExitImage Reason = "CannotPullExitImage"
 )
 
 // What initd's exit code of 0 would hide.

@@ -8,11 +8,13 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// certainty is how well we know what a sidecar runs. A wrong guess keeps it from starting.
+// certainty is how well we know what a sidecar runs. A wrong guess keeps it from starting,
+// so we guess only for a pod that insists on initd.
 type certainty uint8
 
 const (
@@ -49,8 +51,10 @@ func (p *plan) entrypointOf(c *container) ([]string, certainty) {
 		return nil, unknown
 	case byName.HasMarked(&p.pod.ObjectMeta):
 		return words, certain
+	case p.summary.Annotations.Method == policy.MethodInitd, wasWrapped: // a stored manifest keeps the guess that it runs with
+		return words, guessed
 	}
-	return words, guessed
+	return nil, unknown
 }
 
 // argsContradict reports whether a container's args show that its image is not the profile's.
@@ -73,19 +77,19 @@ func isShell(word string) bool {
 	return slices.Contains([]string{"sh", "bash", "ash"}, path.Base(word))
 }
 
-// warnOfEntrypoints is for the method initd, which has to make do with what is known.
+// warnOfEntrypoints says nothing of a sidecar that the controller can end as it is, unless the pod has asked for initd.
 func (p *plan) warnOfEntrypoints() {
-	why := ""
-	if p.choice.Reason != requested {
-		why = " It was not made native, because " + p.choice.because() + "."
-	}
 	for _, c := range p.sidecarsWithoutInitd() {
-		switch c.certainty {
-		case unknown:
-			p.warn("cannot wrap %s, because its entrypoint is not known. Unless its image holds initd, %s.%s", c.Name, howToTell(c), why)
-		case guessed:
-			p.guesses = append(p.guesses, fmt.Sprintf("guessed the entrypoint of %s from its name and the profile %s. To be sure, %s.%s",
-				c.Name, c.Sidecar.Profile.Name, howToTell(c), why))
+		const cannotWrap = "cannot wrap %s, because its entrypoint is not known. Unless its image holds initd, %s."
+		switch {
+		case c.certainty == guessed:
+			p.guesses = append(p.guesses, fmt.Sprintf("guessed the entrypoint of %s from its name and the profile %s. To be sure, %s.",
+				c.Name, c.Sidecar.Profile.Name, howToTell(c)))
+		case c.wrapped:
+		case p.choice.Reason == requested:
+			p.warn(cannotWrap, c.Name, howToTell(c))
+		case !p.CanReplace:
+			p.warn(cannotWrap+" It was not made native, because %s.", c.Name, howToTell(c), p.choice.because())
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 func TestHowTheWorkloadIsHeld(t *testing.T) {
 	const (
 		main    = "{name: main, command: [run]}"
-		proxy   = "{name: istio-proxy}"
+		proxy   = "{name: istio-proxy, image: auto}"
 		theirs  = "lifecycle: {postStart: {exec: {command: [theirs]}}}"
 		holdAll = "lastcall.dev/hold-workload: 'true'"
 	)
@@ -34,30 +34,30 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 		},
 		"only the second needs the hook": {containers: main + ",{name: other}," + proxy, want: "main<istio-proxy istio-proxy! other"},
 		"a helper needs the network": {
-			containers: main + ",{name: daprd, args: [/daprd]}," + proxy,
+			containers: main + ",{name: daprd, image: daprio/daprd, args: [/daprd]}," + proxy,
 			want:       "main<istio-proxy daprd<istio-proxy istio-proxy",
 		},
 		"a helper with a liveness probe": {
-			containers: main + ",{name: daprd, args: [/daprd], livenessProbe: {}}," + proxy,
+			containers: main + ",{name: daprd, image: daprio/daprd, args: [/daprd], livenessProbe: {}}," + proxy,
 			want:       "main<istio-proxy istio-proxy! daprd",
 		},
 		"held for a helper too": {
-			annotation: holdAll, containers: main + ",{name: daprd, args: [/daprd]}," + proxy,
+			annotation: holdAll, containers: main + ",{name: daprd, image: daprio/daprd, args: [/daprd]}," + proxy,
 			want: "main<daprd<istio-proxy daprd<istio-proxy istio-proxy",
 		},
 		"two hooks": {
-			annotation: holdAll, containers: "{name: daprd, args: [/daprd]},{name: main}," + proxy,
+			annotation: holdAll, containers: "{name: daprd, image: daprio/daprd, args: [/daprd]},{name: main}," + proxy,
 			want: "istio-proxy! daprd! main",
 		},
 		"a proxy that is not ours starts before a hook": {
 			annotation: holdAll,
-			containers: "{name: main},{name: daprd, args: [/daprd]},{name: istio-proxy, command: [/initd, --, pilot-agent]}",
+			containers: "{name: main},{name: daprd, image: daprio/daprd, args: [/daprd]},{name: istio-proxy, command: [/initd, --, pilot-agent]}",
 			want:       "istio-proxy daprd! main",
 		},
 
-		"the mesh holds": {containers: "{name: istio-proxy, " + theirs + "}," + main, want: "istio-proxy main"},
+		"the mesh holds": {containers: "{name: istio-proxy, image: auto, " + theirs + "}," + main, want: "istio-proxy main"},
 		"Linkerd was told no": {
-			annotation: "config.linkerd.io/proxy-await: disabled", containers: "{name: main},{name: linkerd-proxy}",
+			annotation: "config.linkerd.io/proxy-await: disabled", containers: "{name: main},{name: linkerd-proxy, image: linkerd/proxy}",
 			want: "main linkerd-proxy",
 		},
 		"Istio was told no": {
@@ -74,12 +74,12 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 		},
 		"we were told no": {annotation: "lastcall.dev/hold-workload: 'no'", containers: "{name: main}," + proxy, want: "main istio-proxy"},
 		"our annotation wins": {
-			annotation: "config.linkerd.io/proxy-await: disabled, " + holdAll, containers: main + ",{name: linkerd-proxy}",
+			annotation: "config.linkerd.io/proxy-await: disabled, " + holdAll, containers: main + ",{name: linkerd-proxy, image: linkerd/proxy}",
 			want: "main<linkerd-proxy linkerd-proxy",
 		},
-		"its hook comes late": {containers: main + ",{name: istio-proxy, " + theirs + "}", want: "main<istio-proxy istio-proxy"},
+		"its hook comes late": {containers: main + ",{name: istio-proxy, image: auto, " + theirs + "}", want: "main<istio-proxy istio-proxy"},
 		"and ours cannot join": {
-			containers: "{name: main},{name: istio-proxy, " + theirs + "}", want: "main istio-proxy", warning: "hook of its own",
+			containers: "{name: main},{name: istio-proxy, image: auto, " + theirs + "}", want: "main istio-proxy", warning: "hook of its own",
 		},
 		"nothing says when": {
 			annotation: holdAll, containers: main + ",{name: vault-agent, command: [vault]}", want: "main vault-agent",
@@ -139,7 +139,7 @@ func TestTheSidecarsProbesDecideWhenItIsReady(t *testing.T) {
 }
 
 func TestAHookThatWasMovedBehindTheWorkloadIsReported(t *testing.T) {
-	pod, _ := injected("", "containers: [{name: main}, {name: istio-proxy}]")
+	pod, _ := injected("", "containers: [{name: main}, {name: istio-proxy, image: auto}]")
 	if warnings := injector.AdmissionNotes(pod); slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
 		t.Errorf("got %q before the move", warnings)
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validation"
 
@@ -27,6 +28,7 @@ const (
 	Injected        Decision = "Injected"
 	AlreadyInjected Decision = "AlreadyInjected"
 	NotWrapped      Decision = "NotWrapped"
+	LeftToReplace   Decision = "LeftToReplace"
 
 	LongRunning      = Decision(policy.LongRunning)
 	OptedOut         = Decision(policy.OptedOut)
@@ -50,6 +52,10 @@ type Injector struct {
 	HoldTimeout     time.Duration
 	// NativeSidecars is set if the cluster has them, and we may use them.
 	NativeSidecars bool
+	// CanReplace is set if the controller ends the sidecars that we leave as they are.
+	CanReplace bool
+	// FailurePolicy is that of the pod's Job, if it is known to have one.
+	FailurePolicy *batchv1.PodFailurePolicy
 	// Defaults are those of the pod's namespace.
 	Defaults policy.Defaults
 }
@@ -66,7 +72,9 @@ type Result struct {
 }
 
 // Warnings returns them all.
-func (r Result) Warnings() []string { return slices.Concat(r.BadAnnotations, r.NotWrapped, r.Guesses) }
+func (r Result) Warnings() []string {
+	return slices.Concat(r.BadAnnotations, r.NotWrapped, r.Guesses, r.Choice.warnings())
+}
 
 // With returns the injector for a namespace that has those defaults.
 func (in Injector) With(defaults policy.Defaults) Injector {
@@ -104,6 +112,10 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 		result.Decision = ManagedElsewhere
 		return clean, result
 	}
+	if summary.Annotations.Method == policy.MethodReplace {
+		result.Decision = LeftToReplace
+		return clean, result
+	}
 
 	p := &plan{Injector: in, pod: clean.DeepCopy(), summary: summary, keys: keys, earlier: earlier}
 	edited := p.edit()
@@ -112,9 +124,13 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 		result.Decision, result.Choice, result.Guesses = Injected, p.choice, p.guesses
 		return p.pod, result
 	}
-	result.Decision = AlreadyInjected // by its author
-	if len(p.warnings) > 0 {
+	switch {
+	case len(p.warnings) > 0:
 		result.Decision = NotWrapped
+	case len(p.sidecarsWithoutInitd()) > 0:
+		result.Decision = LeftToReplace
+	default:
+		result.Decision = AlreadyInjected // by its author
 	}
 	return clean, result
 }

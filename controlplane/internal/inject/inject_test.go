@@ -96,15 +96,18 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		decision Decision
 		warning  string
 	}{
-		"spec: {containers: [{name: main}, {name: istio-proxy}]}": {decision: Decision(policy.LongRunning)},
+		"spec: {containers: [{name: main}, {name: istio-proxy, image: auto}]}": {decision: Decision(policy.LongRunning)},
 		finishes + "containers: [{name: main}]}":                  {decision: Decision(policy.NoSidecar)},
-		finishes + "containers: [{name: istio-proxy}]}":           {decision: Decision(policy.NoWorkload)},
-		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}": {
+		finishes + "containers: [{name: istio-proxy, image: auto}]}":           {decision: Decision(policy.NoWorkload)},
+		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}": {
 			decision: Decision(policy.NoSidecar),
 		},
 		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}": {decision: AlreadyInjected},
-		finishes + "containers: [{name: main}, {name: istio-proxy}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {
+		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {
 			decision: Decision(policy.OptedOut),
+		},
+		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\nmetadata: {annotations: {lastcall.dev/method: replace}}": {
+			decision: LeftToReplace,
 		},
 		finishes + "containers: [{name: main}, {name: vault-agent}]}": {
 			NotWrapped, "lastcall.dev/command.vault-agent",
@@ -121,7 +124,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 			", volumes: [{name: lastcall-bin}]}": {NotWrapped, "volume name"},
 		finishes + meshed +
 			", initContainers: [{name: lastcall-install}]}": {NotWrapped, "container name"},
-		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy}]}": {NotWrapped, "/.lastcall"},
+		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy, image: auto}]}": {NotWrapped, "/.lastcall"},
 	} {
 		result := injector.Plan(decode([]byte(text)), keys)
 		warnings := strings.Join(result.NotWrapped, "\n")
@@ -139,9 +142,9 @@ func flagsOf(pod *corev1.Pod, container string) string {
 func TestASecondPassCatchesUpWithOtherInjectors(t *testing.T) {
 	first, _ := injector.apply([]byte(`
 metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
-spec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: daprd, args: [/daprd]}]}`))
+spec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: daprd, image: daprio/daprd, args: [/daprd]}]}`))
 	pod := decode(first)
-	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "uploader"}, corev1.Container{Name: "istio-proxy"})
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "uploader"}, corev1.Container{Name: "istio-proxy", Image: "auto"})
 	pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{Name: "istio-init", Args: []string{"-d", "15020"}})
 	second, _ := injector.apply(must(json.Marshal(pod)))
 	pod = decode(second)
@@ -161,7 +164,7 @@ func TestTombstonesAreNotTrustedWhereTheyCouldMislead(t *testing.T) {
 	} {
 		patched, _ := injector.apply([]byte(`
 metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
-spec: {restartPolicy: OnFailure, containers: [{name: istio-proxy}, {name: main, command: [run], ` + main + `}]}`))
+spec: {restartPolicy: OnFailure, containers: [{name: istio-proxy, image: auto}, {name: main, command: [run], ` + main + `}]}`))
 		if flags := flagsOf(decode(patched), "istio-proxy"); !strings.Contains(flags, `{"name":"main","restart":{"mode":"Always"}}`) {
 			t.Errorf("%s: %s", main, flags)
 		}
@@ -171,7 +174,7 @@ spec: {restartPolicy: OnFailure, containers: [{name: istio-proxy}, {name: main, 
 func TestImageVolumeReplacesTheInitContainer(t *testing.T) {
 	mounting := injector
 	mounting.ImageVolume = true
-	patched, _ := mounting.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main}, {name: istio-proxy}]}"))
+	patched, _ := mounting.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main}, {name: istio-proxy, image: auto}]}"))
 	pod := decode(patched)
 	if len(pod.Spec.InitContainers) > 0 || cmp.Or(pod.Spec.Volumes[0].Image, &corev1.ImageVolumeSource{}).Reference != "lastcall:test" {
 		t.Errorf("got %s", patched)

@@ -36,6 +36,7 @@ const (
 	mayWaitForWorkload   ChoiceReason = "MayWaitForWorkload"
 	mayNeedContainer     ChoiceReason = "MayNeedContainer"
 	declinedByPod        ChoiceReason = "DeclinedByPod"
+	failurePolicy        ChoiceReason = "FailurePolicy"
 )
 
 // ChoiceOf returns the method that a pod was given, and the sidecars that were made native. It
@@ -70,6 +71,8 @@ func (c Choice) because() string {
 		return "the profile " + subject + " says that the pod's owner needs its sidecars in spec.containers"
 	case declinedByPod:
 		return "the pod sets " + subject + " to false"
+	case failurePolicy:
+		return "the Job's podFailurePolicy could match the exit code of " + subject + "; give each of its rules a containerName"
 	case ownRestartPolicy:
 		return subject + " has a restart policy of its own"
 	case mayWaitForWorkload:
@@ -99,12 +102,20 @@ func (p *plan) chooseMethod() Choice {
 		return choice
 	}
 	if asked == policy.MethodNative {
-		return Choice{Method: policy.MethodNative, Reason: requested}
+		return Choice{Method: policy.MethodNative, Reason: requested, Subject: p.seenByFailurePolicy()}
 	}
 	if choice, found := p.doubtAboutNative(); found {
 		return choice
 	}
 	return Choice{Method: policy.MethodNative, Reason: entrypointUncertain, Subject: bare[uncertain].Name}
+}
+
+// warnings are for a pod that has asked for native sidecars, and has one that its Job's policy sees.
+func (c Choice) warnings() []string {
+	if c.Method != policy.MethodNative || c.Reason != requested || c.Subject == "" {
+		return nil
+	}
+	return []string{"the sidecars are native as asked, but " + initdBecause(failurePolicy, c.Subject).because()}
 }
 
 func initdBecause(reason ChoiceReason, subject string) Choice {
@@ -131,6 +142,9 @@ func (p *plan) obstacleToNative() (Choice, bool) {
 func (p *plan) doubtAboutNative() (Choice, bool) {
 	if lost := p.settingsThatNeedInitd(); len(lost) > 0 {
 		return initdBecause(needsInitd, lost[0]), true
+	}
+	if sidecar := p.seenByFailurePolicy(); sidecar != "" {
+		return initdBecause(failurePolicy, sidecar), true
 	}
 	if owner := p.Profiles.AgainstNative(&p.pod.ObjectMeta); owner != nil {
 		return initdBecause(ownerNeedsContainers, owner.Name), true

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
@@ -29,7 +30,7 @@ func withSidecar(fields string) string { return "containers: [{name: main}, {" +
 func TestWhatASidecarIsTakenToRun(t *testing.T) {
 	in := injector
 	in.Profiles, _ = profile.Load(strings.NewReader("- {name: db, images: [library/db], entrypoint: [start], args: [serve, $HOME]}"))
-	const sql = "name: cloud-sql-proxy, "
+	const sql, insists = "name: cloud-sql-proxy, ", "lastcall.dev/method: initd"
 	for _, tc := range []struct{ annotations, sidecar, want string }{
 		{"", sql + "image: other, command: [own]", "[own]"},
 		{"lastcall.dev/command.cloud-sql-proxy: told", sql + "image: other", "[told]"},
@@ -41,18 +42,19 @@ func TestWhatASidecarIsTakenToRun(t *testing.T) {
 		{"", "name: any, image: db", "[start serve $$HOME]"},
 		{"", "name: any, image: db, args: [own]", "[start]"},
 
-		{"", sql + "image: other", "[/cloud-sql-proxy] guessed"},
-		{"linkerd.io/proxy-version: another's", "name: istio-proxy, image: own", "[/usr/local/bin/pilot-agent] guessed"},
+		{"", sql + "image: other", "unwrapped"},
+		{insists, sql + "image: other", "[/cloud-sql-proxy] guessed"},
+		{insists + ", linkerd.io/proxy-version: another's", "name: istio-proxy, image: own", "[/usr/local/bin/pilot-agent] guessed"},
 
 		// The image or the args are known to differ.
 		{"", sql + "image: r.example/cloudsql-docker/gce-proxy, args: [/cloud_sql_proxy]", "[]"},
-		{"", sql + "image: other, args: [/cloud_sql_proxy, -instances=a]", "unwrapped"},
-		{"", sql + "image: other, args: [sh, -c, proxy]", "unwrapped"},
-		{"", sql + "image: r.example/aws-appmesh-envoy", "unwrapped"},
-		{"", "name: daprd, image: other, args: [--app-id, job]", "unwrapped"},
+		{insists, sql + "image: other, args: [/cloud_sql_proxy, -instances=a]", "unwrapped"},
+		{insists, sql + "image: other, args: [sh, -c, proxy]", "unwrapped"},
+		{insists, sql + "image: r.example/aws-appmesh-envoy", "unwrapped"},
+		{insists, "name: daprd, image: other, args: [--app-id, job]", "unwrapped"},
 		// Only the first release's profiles guess.
-		{"", "name: alloydb-auth-proxy, image: other", "unwrapped"},
-		{"", "name: jaeger-agent, image: other", "unwrapped"},
+		{insists, "name: alloydb-auth-proxy, image: other", "unwrapped"},
+		{insists, "name: jaeger-agent, image: other", "unwrapped"},
 	} {
 		pod, result := in.inject(tc.annotations, withSidecar(tc.sidecar))
 		got := "unwrapped"
@@ -126,6 +128,29 @@ func TestTheChoiceOfMethod(t *testing.T) {
 		recorded, moved, _ := ChoiceOf(pod)
 		if result.Choice != recorded || recorded.Reason != tc.want || (len(moved) > 0) != tc.native {
 			t.Errorf("%+v: %s, and %q are native", tc, recorded, moved)
+		}
+	}
+}
+
+func TestASidecarThatAFailurePolicySeesIsNotMadeNative(t *testing.T) {
+	for _, tc := range []struct {
+		annotations, rule string
+		native, warned    bool
+	}{
+		{"", "onExitCodes: {operator: In, values: [143]}", false, true},
+		{"", "onExitCodes: {containerName: db, operator: NotIn, values: [75]}", false, true},
+		{"", "onExitCodes: {containerName: main, operator: NotIn, values: [75]}", true, false},
+		{"", "onPodConditions: [{type: DisruptionTarget}]", true, false},
+		{"lastcall.dev/method: native", "onExitCodes: {operator: In, values: [143]}", true, true},
+	} {
+		in := onNewCluster
+		if err := yaml.UnmarshalStrict([]byte("rules: [{"+tc.rule+"}]"), &in.FailurePolicy); err != nil {
+			t.Fatal(err)
+		}
+		pod, result := in.inject(onlyMainWorks+", "+tc.annotations, withSidecar("name: db"))
+		_, moved, _ := ChoiceOf(pod)
+		if warned := strings.Contains(fmt.Sprint(result.Warnings()), "podFailurePolicy"); warned != tc.warned || len(moved) > 0 != tc.native {
+			t.Errorf("%+v: %q are native, with the warnings %q", tc, moved, result.Warnings())
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
-const meshed = "containers: [{name: main}, {name: istio-proxy}]"
+const meshed = "containers: [{name: main}, {name: istio-proxy, image: auto}]"
 
 func TestPodsThatMayRunOnWindowsAreLeftAlone(t *testing.T) {
 	required := func(terms ...string) string {
@@ -68,7 +68,7 @@ func TestTheInstallerCostsThePodNothing(t *testing.T) {
 			main: "{limits: {ephemeral-storage: 50Mi, memory: 16Mi}}", proxy: "{limits: {memory: 8Mi}}", want: "{limits: {memory: 8Mi}}",
 		},
 	} {
-		pod, _ := injected("", "containers: [{name: main, resources: "+tc.main+"}, {name: istio-proxy, resources: "+tc.proxy+"}]")
+		pod, _ := injected("", "containers: [{name: main, resources: "+tc.main+"}, {name: istio-proxy, image: auto, resources: "+tc.proxy+"}]")
 		want := decode([]byte("spec: {resources: " + tc.want + "}")).Spec.Resources
 		got, medium := pod.Spec.InitContainers[0].Resources, pod.Spec.Volumes[0].EmptyDir.Medium
 		if !equality.Semantic.DeepEqual(&got, want) || medium != tc.medium {
@@ -81,8 +81,8 @@ func TestASeccompProfileIsSetOnlyWhereThereIsOne(t *testing.T) {
 	const profile = "securityContext: {seccompProfile: {type: RuntimeDefault}}"
 	for spec, want := range map[string]bool{
 		meshed: false,
-		"containers: [{name: main, " + profile + "}, {name: istio-proxy}]": false,
-		"containers: [{name: main}, {name: istio-proxy, " + profile + "}]": true,
+		"containers: [{name: main, " + profile + "}, {name: istio-proxy, image: auto}]": false,
+		"containers: [{name: main}, {name: istio-proxy, image: auto, " + profile + "}]": true,
 		meshed + ", " + profile: true,
 	} {
 		if pod, _ := injected("", spec); (pod.Spec.InitContainers[0].SecurityContext.SeccompProfile != nil) != want {
@@ -94,7 +94,7 @@ func TestASeccompProfileIsSetOnlyWhereThereIsOne(t *testing.T) {
 func TestWhatIsWrittenToAnnotations(t *testing.T) {
 	const (
 		linkerdSkip = "config.linkerd.io/skip-inbound-ports"
-		linkerd     = "containers: [{name: main}, {name: linkerd-proxy}]"
+		linkerd     = "containers: [{name: main}, {name: linkerd-proxy, image: linkerd/proxy}]"
 	)
 	for name, tc := range map[string]struct{ annotation, spec, key, want string }{
 		"our volumes may be evicted": {
@@ -107,10 +107,10 @@ func TestWhatIsWrittenToAnnotations(t *testing.T) {
 		},
 		"another first port": {"lastcall.dev/port: '5000'", meshed, istioSkip, "5000"},
 		"a port that only a probe names": {
-			"", "containers: [{name: main, readinessProbe: {grpc: {port: 4290}}}, {name: istio-proxy}]", istioSkip, "4291",
+			"", "containers: [{name: main, readinessProbe: {grpc: {port: 4290}}}, {name: istio-proxy, image: auto}]", istioSkip, "4291",
 		},
 		"a native proxy": {
-			"", "containers: [{name: main}, {name: daprd, args: [/daprd]}], initContainers: [{name: istio-proxy, restartPolicy: Always}]",
+			"", "containers: [{name: main}, {name: daprd, image: daprio/daprd, args: [/daprd]}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]",
 			istioSkip, "4290",
 		},
 	} {

@@ -25,6 +25,7 @@ const (
 	NoteNotWrapped        NoteReason = "NotWrapped"
 	NoteEntrypointGuessed NoteReason = "EntrypointGuessed"
 	NoteCannotPullInitd   NoteReason = "CannotPullInitd"
+	NoteNativeExitCode    NoteReason = "NativeExitCode"
 	NoteMethodChosen      NoteReason = "MethodChosen"
 )
 
@@ -59,6 +60,7 @@ func StartNotes(pod *corev1.Pod) []Note {
 	choice, native, injected := ChoiceOf(pod)
 	if injected {
 		notes.add(NoteMethodChosen, choice.String())
+		notes.add(NoteNativeExitCode, choice.warnings()...)
 	}
 	for _, name := range native {
 		if !IsNative(&pod.Spec.InitContainers[indexOf(pod.Spec.InitContainers, name)]) {
@@ -76,7 +78,7 @@ func StartNotes(pod *corev1.Pod) []Note {
 // CannotPullInitd returns our image, if that is what keeps the pod from starting.
 func CannotPullInitd(pod *corev1.Pod) (image string, failed bool) {
 	for _, status := range pod.Status.InitContainerStatuses {
-		if status.Name == installerName && CannotPull(status) {
+		if status.Name == installerName && policy.CannotPull(status) {
 			return status.Image, true
 		}
 	}
@@ -86,14 +88,8 @@ func CannotPullInitd(pod *corev1.Pod) (image string, failed bool) {
 			continue
 		}
 		return volume.Image.Reference, slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-			return CannotPull(status) && strings.Contains(status.State.Waiting.Message, volume.Image.Reference)
+			return policy.CannotPull(status) && strings.Contains(status.State.Waiting.Message, volume.Image.Reference)
 		})
 	}
 	return "", false
-}
-
-// CannotPull reports whether the kubelet has failed to get a container's image.
-func CannotPull(status corev1.ContainerStatus) bool {
-	waiting := status.State.Waiting
-	return waiting != nil && slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"}, waiting.Reason)
 }

@@ -62,7 +62,7 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 			pod: "hostNetwork: true,", sidecar: "volumeMounts: [{name: hosts, mountPath: /etc/hosts}]", want: "!--own-network",
 		},
 	} {
-		pod, _ := injected(tc.annotation,
+		pod, _ := injected(names.Method+": initd, "+tc.annotation,
 			tc.pod+"containers: [{name: main}, {name: istio-proxy}, {name: daprd, args: [/daprd], "+tc.sidecar+"}]")
 		flags := flagsOf(pod, cmp.Or(tc.container, "daprd")) + " "
 		for flag := range strings.FieldsSeq(tc.want) {
@@ -75,8 +75,8 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 }
 
 func TestTheControllerSendsTheGraceThatWasInjected(t *testing.T) {
-	pod, _ := injected("", `terminationGracePeriodSeconds: 60, containers: [{name: main}, {name: istio-proxy},
-  {name: daprd, args: [/daprd]}]`)
+	pod, _ := injected("", `terminationGracePeriodSeconds: 60, containers: [{name: main}, {name: istio-proxy, image: auto},
+  {name: daprd, image: daprio/daprd, args: [/daprd]}]`)
 	summary := policy.Summarize(pod, injector.Profiles)
 	for _, sidecar := range summary.Sidecars() {
 		if got, want := summary.GraceFor(sidecar), policy.ReadInitd(containerNamed(pod, sidecar.Name)).Grace; got != want {
@@ -88,7 +88,7 @@ func TestTheControllerSendsTheGraceThatWasInjected(t *testing.T) {
 func TestWhichContainersGetThePreStopHook(t *testing.T) {
 	const containers = `containers: [{name: main, lifecycle: {preStop: {exec: {command: [save, $(A)]}}}}, {name: other},
   {name: odd, lifecycle: {preStop: {tcpSocket: {port: 1}}}}, {name: vault-agent, command: [/initd, --, vault]},
-  {name: daprd, args: [/daprd]}, {name: istio-proxy}]`
+  {name: daprd, image: daprio/daprd, args: [/daprd]}, {name: istio-proxy, image: auto}]`
 	hooked := func(pod *corev1.Pod) (list []string) {
 		for _, c := range pod.Spec.Containers {
 			if _, ours := ourPreStop(&c); ours && mounts(&c, binMount) && mounts(&c, sharedMount) {
@@ -117,14 +117,14 @@ func TestWhichContainersGetThePreStopHook(t *testing.T) {
 
 func TestOurPreStopHookDoesNotCostTheFastPath(t *testing.T) {
 	pod, _ := injected(names.WrapWorkload+": 'true'",
-		"containers: [{name: main, command: [run], restartPolicy: OnFailure, livenessProbe: {}}, {name: istio-proxy}]")
+		"containers: [{name: main, command: [run], restartPolicy: OnFailure, livenessProbe: {}}, {name: istio-proxy, image: auto}]")
 	if flags := flagsOf(pod, "istio-proxy"); !strings.Contains(flags, `{"name":"main","restart":{"mode":"OnFailure"}}`) {
 		t.Error(flags)
 	}
 }
 
 func TestASidecarWithItsOwnInitdKeepsItsVariables(t *testing.T) {
-	pod, _ := injected("", `containers: [{name: main}, {name: istio-proxy}, {name: vault-agent, command: [/initd, --, vault],
+	pod, _ := injected("", `containers: [{name: main}, {name: istio-proxy, image: auto}, {name: vault-agent, command: [/initd, --, vault],
   env: [{name: INITD_POD_UID, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.uid}}}]}]`)
 	pod, _ = injector.reinject(pod)
 	if len(containerNamed(pod, "vault-agent").Env) != 1 {
@@ -134,7 +134,7 @@ func TestASidecarWithItsOwnInitdKeepsItsVariables(t *testing.T) {
 
 func TestATombstoneDoesNotCountWhereANewSandboxRerunsItsContainer(t *testing.T) {
 	const pod = `{metadata: {annotations: {lastcall.dev/wrap-workload: "true"}},
-  spec: {restartPolicy: OnFailure, containers: [{name: main, command: [run], restartPolicy: Never}, {name: istio-proxy}]}}`
+  spec: {restartPolicy: OnFailure, containers: [{name: main, command: [run], restartPolicy: Never}, {name: istio-proxy, image: auto}]}}`
 	for imageVolume, mode := range map[bool]string{false: "Never", true: "Always"} {
 		in := injector
 		in.ImageVolume = imageVolume

@@ -54,7 +54,7 @@ func TestPodsFromTheFirstRelease(t *testing.T) {
 }
 
 func TestAProxyThatWasMadeNativeIsUnwrapped(t *testing.T) {
-	pod, _ := injected("lastcall.dev/wrap-workload: 'true'", "containers: [{name: main, command: [run]}, {name: istio-proxy}]")
+	pod, _ := injected("lastcall.dev/wrap-workload: 'true'", "containers: [{name: main, command: [run]}, {name: istio-proxy, image: auto}]")
 	proxy := pod.Spec.Containers[1]
 	proxy.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 	pod.Spec.Containers, pod.Spec.InitContainers = pod.Spec.Containers[:1], slices.Insert(pod.Spec.InitContainers, 0, proxy)
@@ -62,7 +62,7 @@ func TestAProxyThatWasMadeNativeIsUnwrapped(t *testing.T) {
 	pod, result := injector.reinject(pod)
 	want := decode([]byte(`
 metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
-spec: {restartPolicy: Never, containers: [{name: main, command: [run]}], initContainers: [{name: istio-proxy, restartPolicy: Always}]}`))
+spec: {restartPolicy: Never, containers: [{name: main, command: [run]}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}`))
 	if result.Decision != Decision(policy.NoSidecar) || !equality.Semantic.DeepEqual(pod, want) {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(pod)))
 	}
@@ -90,7 +90,7 @@ func TestWorkThatAReleaseTookForASidecarIsWorkAgain(t *testing.T) {
 }
 
 func TestAContainerThatIsNoLongerNamedIsWorkloadAgain(t *testing.T) {
-	pod, _ := injected("lastcall.dev/sidecars: logs", "containers: [{name: main}, {name: logs, command: [ship]}, {name: istio-proxy}]")
+	pod, _ := injected("lastcall.dev/sidecars: logs", "containers: [{name: main}, {name: logs, command: [ship]}, {name: istio-proxy, image: auto}]")
 	delete(pod.Annotations, names.Sidecars)
 	pod, _ = injector.reinject(pod)
 	if workload := policy.Names(policy.Summarize(pod, injector.Profiles).Workload()); !slices.Equal(workload, []string{"main", "logs"}) {
@@ -115,7 +115,7 @@ func TestASecondPassKeepsWhatOtherWebhooksDidToOurAdditions(t *testing.T) {
 }
 
 func TestOurWrapperIsFoundBehindAnotherWebhooks(t *testing.T) {
-	pod, _ := injected("", "containers: [{name: main, command: [run]}, {name: istio-proxy}]")
+	pod, _ := injected("", "containers: [{name: main, command: [run]}, {name: istio-proxy, image: auto}]")
 	main := &pod.Spec.Containers[0]
 	main.Command, main.Args = []string{"/secrets/wrapper"}, main.Command
 	pod.Labels = map[string]string{names.Enabled: "false"}

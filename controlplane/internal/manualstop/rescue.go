@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,16 +25,21 @@ type Rescuer struct {
 	Image string
 	UID   int64
 	// Force allows SIGKILL after the grace, which fails the pod.
-	Force bool
+	Force    bool
+	Replacer policy.Replacer
+
+	trials turns[pullTrial]
+	jobs   turns[sync.Mutex]
 }
 
 // Rescue is the plan for one pod.
 type Rescue struct {
 	Pod     *corev1.Pod
 	Summary *policy.Pod
-	// ToSignal are the sidecars in which no initd answers. Risk is what Risk says of them.
-	ToSignal []policy.Container
-	Risk     string
+	// The sidecars in which no initd answers are all ToReplace or, if a guard forbids that, all ToSignal.
+	ToReplace, ToSignal []policy.Container
+	// Risk is what Risk says of signalling them.
+	Risk string
 }
 
 // FindStuck returns the pods whose workload has ended for good, and a Refusal for each other pod that was named.
@@ -74,11 +80,27 @@ func (r *Rescuer) Assess(ctx context.Context, rescue *Rescue) {
 			rescue.ToSignal = append(rescue.ToSignal, sidecar)
 		}
 	}
+	if len(rescue.ToSignal) == 0 {
+		return
+	}
+	route := r.routeOf(ctx, rescue.Summary, rescue.ToSignal[0])
+	if route.Way != policy.NoWay {
+		rescue.ToReplace, rescue.ToSignal = rescue.ToSignal, nil
+	}
 	rescue.Risk = Risk(rescue.Pod, rescue.Summary, rescue.ToSignal)
+	if rescue.Risk != "" && r.Replacer.Image != "" {
+		rescue.Risk += ". The exit image cannot end it, because " + route.Why
+	}
 }
 
 // Run stops the sidecars in order, and tells say how each one ended.
 func (r *Rescuer) Run(ctx context.Context, rescue *Rescue, say func(string)) error {
+	// The Job's limit may have room for only one pod's restarts.
+	if name := rescue.Summary.RestartingJob(); name != "" && len(rescue.ToReplace) > 0 {
+		turn := r.jobs.of(rescue.Pod.Namespace, name)
+		turn.Lock()
+		defer turn.Unlock()
+	}
 	for _, sidecar := range rescue.Summary.RunningSidecars() {
 		outcome, err := r.stop(ctx, rescue, sidecar)
 		if err != nil {
@@ -93,6 +115,9 @@ func (r *Rescuer) Run(ctx context.Context, rescue *Rescue, say func(string)) err
 }
 
 func (r *Rescuer) stop(ctx context.Context, rescue *Rescue, sidecar policy.Container) (string, error) {
+	if slices.Contains(policy.Names(rescue.ToReplace), sidecar.Name) {
+		return r.replace(ctx, rescue, sidecar)
+	}
 	if !slices.Contains(policy.Names(rescue.ToSignal), sidecar.Name) {
 		return Stop(ctx, r.Cluster, rescue.Summary, sidecar, "kubectl lastcall rescue")
 	}

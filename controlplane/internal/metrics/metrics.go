@@ -14,6 +14,7 @@ const (
 	RouteCall       = "grpc"
 	RouteAnnotation = "annotation"
 	RouteTombstone  = "tombstone"
+	RouteReplace    = "replace"
 
 	ResultStopped   = "Stopped"
 	ResultDuplicate = "Duplicate"

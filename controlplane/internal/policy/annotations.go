@@ -25,10 +25,12 @@ const (
 type Method string
 
 // The methods. Under MethodNative the webhook moves the sidecars among the init containers, where the kubelet stops them.
+// Under MethodReplace it changes nothing.
 const (
-	MethodAuto   Method = "auto"
-	MethodInitd  Method = "initd"
-	MethodNative Method = "native"
+	MethodAuto    Method = "auto"
+	MethodInitd   Method = "initd"
+	MethodNative  Method = "native"
+	MethodReplace Method = "replace"
 )
 
 // Annotations are what a pod's annotations ask for, and the defaults behind them.
@@ -156,8 +158,8 @@ func readLinger(text string) (time.Duration, error) { return human.Duration(text
 
 func readMethod(text string) (Method, error) {
 	method := Method(strings.ToLower(strings.Join(human.List(text), " ")))
-	if !slices.Contains([]Method{MethodAuto, MethodInitd, MethodNative}, method) {
-		return "", fmt.Errorf("%s is not auto, initd or native", human.Quote(text))
+	if !slices.Contains([]Method{MethodAuto, MethodInitd, MethodNative, MethodReplace}, method) {
+		return "", fmt.Errorf("%s is not auto, initd, native or replace", human.Quote(text))
 	}
 	return method, nil
 }

@@ -40,7 +40,7 @@ func TestWarningsNameTheCause(t *testing.T) {
 		{names.Port, "80", "from 1024 to 65535"},
 		{names.Enabled, "", "left alone"},
 		{names.WrapWorkload, "ture", "neither true nor false"},
-		{names.Method, "sidecar", "not auto, initd or native"},
+		{names.Method, "sidecar", "not auto, initd, native or replace"},
 		{names.Workload, "main, uplaoder", `no container named "uplaoder", so all of it is ignored`},
 		{names.Sidecars, "mian", `no container named "mian"`},
 		{names.CommandPrefix + "nobody", "/x", `no container named "nobody"`},

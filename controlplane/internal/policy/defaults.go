@@ -64,7 +64,7 @@ func Ours(object *metav1.ObjectMeta) (ours map[string]string) {
 		ours[key] = text
 	}
 	for key, text := range object.Annotations {
-		if isMeantForUs(key) && key != names.Stop && key != names.Injected {
+		if isMeantForUs(key) && key != names.Stop && key != names.Injected && key != names.Replaced {
 			add(key, text)
 		}
 	}

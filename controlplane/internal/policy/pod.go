@@ -34,6 +34,10 @@ type Pod struct {
 	LongRunning, Final, Deleting bool
 	// CanRestartAll is set if a rule can make every container run again, RestartingAll if one is.
 	CanRestartAll, RestartingAll bool
+	MayRunOnWindows              bool
+	// Restarts is the sum that a Job holds against its backoffLimit.
+	Restarts int32
+	shared   unique.Handle[sharedFacts]
 
 	// written are our annotations, as the pod itself has them. The names of initContainers are kept only if there are any to check.
 	written        map[string]string
@@ -48,15 +52,16 @@ type Container struct {
 	// Sidecar is nil for the workload, and for a container that is Ignored: neither waited for nor stopped.
 	Sidecar *Sidecar
 	// asSidecar is what Sidecar is if the settings make the container one.
-	asSidecar *Sidecar
+	asSidecar unique.Handle[Sidecar]
 
 	// Run changes with each run of the container.
 	Run RunID
 	// finishedAt is in Unix seconds, which is all the precision that the API has.
-	finishedAt int64
-	ExitCode   int32
-	State      State
-	Ignored    bool
+	finishedAt  int64
+	ExitCode    int32
+	State       State
+	Ignored     bool
+	Replacement Replacement
 }
 
 // RunID stands for a container's ID, in a tenth of the space. Every replica works out the same one.
@@ -88,7 +93,7 @@ func (c Container) Ended() bool {
 }
 
 // EndedByOwner reports whether the container is Ignored for that reason, and so serves no other container.
-func (c Container) EndedByOwner() bool { return c.Ignored && c.asSidecar.Profile.EndedByOwner }
+func (c Container) EndedByOwner() bool { return c.Ignored && c.asSidecar.Value().Profile.EndedByOwner }
 
 // IsWorkload reports whether the sidecars wait for the container.
 func (c Container) IsWorkload() bool { return c.Sidecar == nil && !c.Ignored }
@@ -108,13 +113,17 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		LongRunning:      pod.Spec.RestartPolicy != corev1.RestartPolicyNever && pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure,
 		Final:            pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		Deleting:         pod.DeletionTimestamp != nil,
+		MayRunOnWindows:  MayRunOnWindows(&pod.Spec),
+		shared:           unique.Make(sharedFactsOf(pod)),
 		RestartingAll: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.AllContainersRestarting && c.Status == corev1.ConditionTrue
 		}),
 	}
 	observe := func(spec *corev1.Container, statuses []corev1.ContainerStatus) Container {
 		c := Container{Name: intern(spec.Name), Restart: restartPolicy(pod, spec)}
-		c.readStatus(statuses)
+		status := StatusOf(statuses, spec.Name)
+		c.readStatus(status)
+		summary.Restarts += status.RestartCount
 		summary.CanRestartAll = summary.CanRestartAll || c.Restart.CanRestartPod()
 		summary.RestartingAll = summary.RestartingAll || c.State == Exited && c.Restart.RestartsPod(c.ExitCode)
 		return c
@@ -125,10 +134,15 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 			summary.initContainers = append(summary.initContainers, pod.Spec.InitContainers[i].Name)
 		}
 	}
+	replaced := readReplaced(pod)
 	for i := range pod.Spec.Containers {
 		spec := &pod.Spec.Containers[i]
-		summary.Containers[i] = observe(spec, pod.Status.ContainerStatuses)
-		summary.Containers[i].asSidecar = describeSidecar(pod, spec, profiles)
+		c, sidecar := observe(spec, pod.Status.ContainerStatuses), describeSidecar(pod, spec, profiles)
+		if record, found := replaced[spec.Name]; found {
+			c.Replacement, sidecar.Profile = record.progress(pod, spec), cmp.Or(profiles.Named(record.Profile), sidecar.Profile)
+		}
+		c.asSidecar = unique.Make(sidecar) // nearly every container is like many others
+		summary.Containers[i] = c
 	}
 	summary.assignRoles(Defaults{})
 	return summary
@@ -147,8 +161,7 @@ func StatusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerSt
 	return corev1.ContainerStatus{}
 }
 
-func (c *Container) readStatus(statuses []corev1.ContainerStatus) {
-	status := StatusOf(statuses, c.Name)
+func (c *Container) readStatus(status corev1.ContainerStatus) {
 	c.Run = RunOf(status.ContainerID)
 	switch {
 	case status.State.Running != nil:

@@ -36,15 +36,19 @@ func (p *Pod) assignRoles(defaults Defaults) {
 }
 
 func (c *Container) assignRole(asked *Annotations) {
-	c.Sidecar, c.Ignored = nil, c.asSidecar.Selected && c.asSidecar.Profile.EndedByOwner
-	if c.Ignored || slices.Contains(asked.Workload, c.Name) {
-		return
-	}
+	known := c.asSidecar.Value()
 	named := slices.Contains(asked.Sidecars, c.Name)
-	if c.asSidecar.Selected && c.asSidecar.Profile.Ignore && !named {
+	c.Sidecar, c.Ignored = nil, false
+	switch {
+	case c.Replacement != NotReplaced: // it is too late for it to be anything else
+		c.Sidecar = new(known)
+	case known.Selected && known.Profile.EndedByOwner:
 		c.Ignored = true
-	} else if named || len(asked.Workload) > 0 || c.asSidecar.Selected || c.asSidecar.Initd == InjectedInitd {
-		c.Sidecar = c.asSidecar
+	case slices.Contains(asked.Workload, c.Name):
+	case known.Selected && known.Profile.Ignore && !named:
+		c.Ignored = true
+	case named || len(asked.Workload) > 0 || known.Selected || known.Initd == InjectedInitd:
+		c.Sidecar = new(known)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/proto/names"
@@ -37,6 +38,9 @@ type Sidecar struct {
 	ReadsAnnotations bool
 	// Outlives is set if we told its initd to wait for other containers, when the pod is cut short.
 	Outlives bool
+	// ExitFit and PullPolicy outlast a change of the image.
+	ExitFit    exitimage.Fit
+	PullPolicy corev1.PullPolicy
 	// Port is 0 if initd chooses its own, from FirstPort on.
 	Port, FirstPort int
 }
@@ -49,15 +53,13 @@ func (s *Sidecar) Ports() []int {
 	return names.PortsFrom(s.FirstPort)
 }
 
-// plainSidecar describes nearly every workload container, so they share it.
-var plainSidecar = Sidecar{Profile: profile.Custom, FirstPort: names.FirstPort}
-
 // describeSidecar is for every container, because a change to its namespace may make it a sidecar.
-func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles profile.Set) *Sidecar {
+func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles profile.Set) Sidecar {
 	config := ReadInitd(container)
 	sidecar := Sidecar{
 		Profile: profiles.Match(&pod.ObjectMeta, container), Initd: InitdIn(container),
 		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: mountsAnnotations(pod, container),
+		ExitFit: exitimage.FitOf(container), PullPolicy: container.ImagePullPolicy,
 	}
 	sidecar.Outlives = sidecar.Initd == InjectedInitd && len(config.Outlive) > 0
 	sidecar.Selected = sidecar.Profile != nil
@@ -68,10 +70,7 @@ func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles prof
 		}
 		sidecar.Profile = cmp.Or(profiles.ByImage(container.Image), custom)
 	}
-	if sidecar == plainSidecar {
-		return &plainSidecar
-	}
-	return &sidecar
+	return sidecar
 }
 
 // ReadInitd returns as much of the settings of a container's initd as the spec shows, if it has one.

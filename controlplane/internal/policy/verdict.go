@@ -19,10 +19,15 @@ type Verdict struct {
 
 // Stop returns the sidecars to stop now.
 func (v Verdict) Stop() []Container {
-	if v.Reason != WorkloadEnded {
+	return Filter(v.ToEnd(), func(c Container) bool { return c.State == Running })
+}
+
+// ToEnd adds those that have yet to start again, which only the exit image can end. It leaves out any that has it.
+func (v Verdict) ToEnd() []Container {
+	if v.Reason != WorkloadEnded && v.Reason != SidecarNotRunning {
 		return nil
 	}
-	return v.Containers
+	return Filter(v.Containers, func(c Container) bool { return c.Replacement == NotReplaced })
 }
 
 // WorkloadHasEnded reports whether no workload container runs or can run again.

@@ -40,6 +40,7 @@
   knownImages: [daprio/daprd, dapr/daprd]
   marks: [dapr.io/sidecar-injected]
   commandInArgs: true
+  program: daprd
   readyURL: http://localhost:3501/v1.0/healthz/outbound
   probe: ignore # it may wait for the application, which would be waiting for it
   quitURL: http://localhost:3500/v1.0/shutdown
@@ -139,6 +140,7 @@
     - telegraf.influxdata.com/internal
     - telegraf.influxdata.com/port
     - telegraf.influxdata.com/ports
+  program: telegraf
   termExitCode: 0
 
 - name: infisical-agent

@@ -23,7 +23,7 @@ import (
 )
 
 const meshedPod = `{"metadata": {}, "spec": {"restartPolicy": "Never",
-	"containers": [{"name": "main", "novelty": 1}, {"name": "istio-proxy", "novelty": 2}]}}`
+	"containers": [{"name": "main", "novelty": 1}, {"name": "istio-proxy", "image": "auto", "novelty": 2}]}}`
 
 func newHandler(dryRun bool) *Handler {
 	injector := inject.Injector{Profiles: profile.Builtin(), Image: "lastcall:test"}
@@ -171,7 +171,7 @@ func FuzzReview(f *testing.F) {
 	f.Add(meshedPod)
 	f.Add(`{"metadata": {"annotations": {"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "db"}},
 		"spec": {"restartPolicy": "OnFailure", "initContainers": [{"name": "istio-init", "args": ["-d", "22"]}],
-		"containers": [{"name": "main", "command": ["a"]}, {"name": "istio-proxy", "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}},
+		"containers": [{"name": "main", "command": ["a"]}, {"name": "istio-proxy", "image": "auto", "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}},
 		{"name": "db", "command": ["b"], "ports": [{"name": "p", "containerPort": 1}], "readinessProbe": {"tcpSocket": {"port": "p"}}}]}}`)
 	handler := newHandler(false)
 	f.Fuzz(func(t *testing.T, text string) {

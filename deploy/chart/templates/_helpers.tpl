@@ -8,6 +8,10 @@ app.kubernetes.io/name: lastcall
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{- define "lastcall.exitImage" -}}
+{{ include "lastcall.image" . }}-exit
+{{- end }}
+
 {{/* The ports have a default here too, because `helm upgrade --reuse-values` does not read values.yaml. */}}
 
 {{- define "lastcall.webhookPort" -}}
@@ -42,8 +46,13 @@ matchExpressions:
 {{- if or (eq $asked "true") (and (eq $asked "auto") .Values.webhook.enabled) }}true{{ end }}
 {{- end }}
 
+{{- define "lastcall.replaceRoute" -}}
+{{- $asked := toString (dig "enabled" "auto" (.Values.replaceRoute | default dict)) }}
+{{- if or (eq $asked "true") (and (eq $asked "auto") .Values.webhook.enabled) }}true{{ end }}
+{{- end }}
+
 {{- define "lastcall.patchesPods" -}}
-{{- if not .Values.dryRun }}{{ include "lastcall.annotationRoute" . }}{{ end }}
+{{- if not .Values.dryRun }}{{ or (include "lastcall.annotationRoute" .) (include "lastcall.replaceRoute" .) }}{{ end }}
 {{- end }}
 
 {{- define "lastcall.certManager" -}}
@@ -63,6 +72,11 @@ matchExpressions:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if or (include "lastcall.replaceRoute" .) .Values.webhook.enabled }}
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- define "lastcall.subjects" -}}

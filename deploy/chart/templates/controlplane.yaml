@@ -92,12 +92,18 @@ spec:
             {{- if include "lastcall.annotationRoute" . }}
             - --annotation-route
             {{- end }}
-            {{- if .Values.webhook.enabled }}
-            - {{ printf "--inject-image=%s" (include "lastcall.image" .) | quote }}
-            - --inject-pull-policy={{ .Values.image.pullPolicy }}
+            {{- /* kubectl lastcall rescue reads this too. */}}
+            - {{ printf "--exit-image=%s" (include "lastcall.exitImage" .) | quote }}
+            {{- if include "lastcall.replaceRoute" . }}
+            - --replace-route
+            - --exclude-namespaces={{ prepend .Values.webhook.excludeNamespaces .Release.Namespace | uniq | join "," }}
+            {{- end }}
             {{- with .Values.webhook.imagePullSecrets }}
             - --inject-pull-secrets={{ join "," . }}
             {{- end }}
+            {{- if .Values.webhook.enabled }}
+            - {{ printf "--inject-image=%s" (include "lastcall.image" .) | quote }}
+            - --inject-pull-policy={{ .Values.image.pullPolicy }}
             {{- if has (toString .Values.nativeSidecars) (list "true" "false") }}
             - --native-sidecars={{ .Values.nativeSidecars }}
             {{- end }}

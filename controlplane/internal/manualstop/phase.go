@@ -1,0 +1,65 @@
+package manualstop
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// PhaseRisk is what a person takes on by writing a pod's phase.
+const PhaseRisk = "--set-phase frees a pod's room and address before its sidecars have stopped, " +
+	"so the next pod on a full node may be rejected"
+
+// quietTime lets the kubelet finish a status of its own, with which it would write the old phase back.
+const quietTime = 3 * time.Second
+
+// SetPhase ends a pod that no route can. The kubelet then stops every sidecar at once.
+func (r *Rescuer) SetPhase(ctx context.Context, rescue *Rescue) (phase corev1.PodPhase, err error) {
+	if len(rescue.Pod.Spec.ResourceClaims) > 0 || rescue.Pod.Status.ExtendedResourceClaimStatus != nil {
+		return "", refuse("its phase is not set, because it has device claims, which another pod would get while its sidecars still run")
+	}
+	phase = corev1.PodSucceeded
+	if slices.ContainsFunc(rescue.Summary.Workload(), func(c policy.Container) bool { return c.ExitCode != 0 }) {
+		phase = corev1.PodFailed
+	}
+	return phase, retry.RetryOnConflict(retry.DefaultRetry, func() error { return r.writePhase(ctx, rescue, phase) })
+}
+
+// writePhase fails with a conflict unless the pod stays as it is for quietTime.
+func (r *Rescuer) writePhase(ctx context.Context, rescue *Rescue, phase corev1.PodPhase) error {
+	pod, summary, err := r.reread(ctx, rescue)
+	if err != nil {
+		return err
+	}
+	if verdict := policy.Decide(summary, time.Now()); !verdict.WorkloadHasEnded() {
+		return fmt.Errorf("it is no longer stuck: %s", verdict)
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(quietTime):
+	}
+
+	var patch struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   corev1.PodStatus  `json:"status"`
+	}
+	// The kubelet takes no notice of a change to the status alone.
+	patch.Metadata = metav1.ObjectMeta{
+		UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: map[string]string{names.Stop: "phase " + string(phase)},
+	}
+	patch.Status.Phase = phase
+	body, _ := json.Marshal(patch) // cannot fail for this type
+	_, err = r.Cluster.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
+	return err
+}
