@@ -67,14 +67,8 @@ func TestAnnotationRoute(t *testing.T) {
 	unmeshed.scenario(t, "the controlplane may patch that annotation and nothing else", func(s *scenario) {
 		needs(s.T, 30, "ValidatingAdmissionPolicy")
 		s.pod("pod", pods.Work("main", "-for=1h"), pods.Annotate("note", "theirs"))
-		patch := func(body string) error {
-			_, err := cluster.Run(nil, "kubectl", "-n", s.namespace, "patch", "pod", "pod", "--dry-run=server", "-p", body, asControlplane)
-			return err
-		}
-		// kubectl reads a pod before it patches it.
-		s.kubectl("create", "role", "read", "--verb=get", "--resource=pods")
-		s.kubectl("create", "rolebinding", "read", "--role=read", "--serviceaccount=lastcall:controlplane")
-		eventually(s.T, func() error { return patch(`{"metadata": {"annotations": {"lastcall.dev/stop": "x"}}}`) })
+		patch := s.patchAsControlplane()
+		eventually(s.T, func() error { return patch("pod", `{"metadata": {"annotations": {"lastcall.dev/stop": "x"}}}`) })
 		for _, body := range []string{
 			`{"metadata": {"annotations": {"lastcall.dev/sidecars": "main"}}}`,
 			`{"metadata": {"annotations": {"note": "ours"}}}`,
@@ -83,7 +77,18 @@ func TestAnnotationRoute(t *testing.T) {
 			`{"metadata": {"finalizers": ["e2e.test/keep"]}}`,
 			`{"spec": {"containers": [{"name": "main", "image": "other"}]}}`,
 		} {
-			contains(s.T, fmt.Sprint(patch(body)), "may change only the annotation")
+			contains(s.T, fmt.Sprint(patch("pod", body)), "Lastcall may change only")
 		}
 	})
+}
+
+// patchAsControlplane returns a function that tries a patch in a dry run.
+func (s *scenario) patchAsControlplane() func(pod, body string) error {
+	// kubectl reads a pod before it patches it.
+	s.kubectl("create", "role", "read", "--verb=get", "--resource=pods")
+	s.kubectl("create", "rolebinding", "read", "--role=read", "--serviceaccount=lastcall:controlplane")
+	return func(pod, body string) error {
+		_, err := cluster.Run(nil, "kubectl", "-n", s.namespace, "patch", "pod", pod, "--dry-run=server", "-p", body, asControlplane)
+		return err
+	}
 }

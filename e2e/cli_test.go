@@ -106,6 +106,16 @@ func TestCLIBeforeInstalling(t *testing.T) {
 		t.Error("the dry run changed the pod")
 	}
 
+	t.Log("the exit image needs no installation")
+	other := unmeshed.newScenario(t)
+	other.job("never", pods.Work("main", ""), failingShipper())
+	other.jobWith("retried", backoffLimit(2), pods.OnFailure, pods.Work("main", ""), failingShipper())
+	other.exited("never", "main")
+	other.exited("retried", "main")
+	other.lastcall("status").printed("would end 2")
+	contains(t, other.lastcall("rescue", "--image", "localhost/lastcall:dev").succeeds(), "shipper stopped with exit code 0, by the exit image")
+	contains(t, other.result("never")+other.result("retried"), "Complete with 1 podsComplete with 1 pods")
+
 	install(t)
 	s.lastcall("rescue", "job/busy").fails(3, "not stuck: waiting for container main")
 	restricted.lastcall("rescue", "job/shared").succeeds()
@@ -130,20 +140,19 @@ func TestCLI(t *testing.T) {
 		r.scenario(t, "status", func(s *scenario) {
 			s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
 			s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
-			s.job("bare", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), onlyInitd,
-				pods.Annotate(names.Sidecars, "opaque"), pods.Annotate(pods.Unmeshed, "true"))
+			s.job("bare", pods.Work("main", ""), helper(""), leftAsItIs, pods.Annotate(pods.Unmeshed, "true"))
 			s.exited("argo", "main")
-			s.event(s.exited("bare", "main"), "NoInitd")
+			s.event(s.exited("bare", "main"), "CannotReplace")
 			s.await("retrying", "to back off", func(pod *corev1.Pod) bool {
 				main := pods.Status(pod, "main")
 				return main.RestartCount > 0 && main.State.Running == nil
 			})
 			s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended", "will be retried",
-				"no initd in opaque", "MEMORY", "1 stuck pod")
+				"the exit image lacks the command of helper", "MEMORY", "1 stuck pod")
 			s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
 			var report struct{ Items []struct{ Reason string } }
 			must(s.T, json.Unmarshal([]byte(s.lastcall("status", "job/bare", "-o", "json").succeeds()), &report))
-			if len(report.Items) != 1 || report.Items[0].Reason != "NoInitd" {
+			if len(report.Items) != 1 || report.Items[0].Reason != "CannotReplace" {
 				s.Errorf("got %+v", report)
 			}
 			contains(s.T, run(s.T, cluster.Program("kubectl-lastcall"), "__complete", "stop", "-n", s.namespace, "job/a"), "job/argo")

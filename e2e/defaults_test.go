@@ -34,8 +34,8 @@ func (s *scenario) inherits(key, value string, options ...pods.Option) {
 	eventually(s.T, func() error { return has(s.admitted(options...).Annotations[names.Injected], want) })
 }
 
-// privateRegistry serves Lastcall's image on the node's loopback, to those who have the password.
-func privateRegistry(t *testing.T) (host string) {
+// privateRegistry serves images of an archive on the node's loopback, to those who have the password.
+func privateRegistry(t *testing.T, archive string, inArchive ...string) (host string) {
 	if os.Getenv("E2E_NODE") == "" {
 		t.Skip("only our own node can pull from this process")
 	}
@@ -50,11 +50,15 @@ func privateRegistry(t *testing.T) (host string) {
 	}))
 	t.Cleanup(server.Close)
 	host = strings.TrimPrefix(server.URL, "http://")
-	image, err := tarball.ImageFromPath(cluster.Path("dist/lastcall.tar"), nil)
-	must(t, err)
-	tag, err := name.NewTag(host + "/lastcall:dev")
-	must(t, err)
-	must(t, remote.Write(tag, image, remote.WithAuth(&authn.Basic{Username: "test", Password: "secret"})))
+	for _, one := range inArchive {
+		local, err := name.NewTag(one)
+		must(t, err)
+		image, err := tarball.ImageFromPath(archive, &local)
+		must(t, err)
+		tag, err := name.NewTag(host + strings.TrimPrefix(one, "localhost"))
+		must(t, err)
+		must(t, remote.Write(tag, image, remote.WithAuth(&authn.Basic{Username: "test", Password: "secret"})))
+	}
 	return host
 }
 
@@ -67,7 +71,7 @@ func addPullSecret(t *testing.T, namespace, host string) {
 // One installation has every value that a cluster with rules of its own may need.
 func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 	install(t) // for the namespace
-	host := privateRegistry(t)
+	host := privateRegistry(t, cluster.Path("dist/lastcall.tar"), "localhost/lastcall:dev", exitImage)
 	addPullSecret(t, "lastcall", host)
 	t.Cleanup(func() { _, _ = cluster.Run(nil, "kubectl", "-n", "lastcall", "delete", "secret", "pull") })
 	install(t, "optIn=true", "replicas=1", "webhook.hostNetwork=true", "webhook.port=10261", "healthPort=10262",
@@ -94,6 +98,13 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 		pod := s.pod("pod", pods.Work("main", ""), helper(""))
 		contains(s.T, s.event(pod, "CannotPullInitd").Message, host+"/lastcall:dev", "webhook.imagePullSecrets")
 		s.lastcall("check", "--pull").fails(3, "failed").printed("FAIL  image pull", "cannot pull "+host)
+	})
+
+	unmeshed.scenario(t, "a pod that lacks our pull Secret keeps its sidecar", func(s *scenario) {
+		optIn(s)
+		s.job("job", pods.Work("main", ""), failingShipper(), pods.Annotate(names.Method, "replace"))
+		contains(s.T, s.event(s.exited("job", "main"), "CannotReplace").Message, "lacks the pull Secret pull")
+		s.undisturbed("job", "shipper")
 	})
 
 	unmeshed.scenario(t, "an annotation on the Job itself gets a warning", func(s *scenario) {

@@ -39,6 +39,9 @@ func basicEndings(t *testing.T, play func(*testing.T, string, func(*scenario))) 
 			s.job("job", pods.OnFailure, s.work("main", "-for=1s -first-run="+firstRun))
 			pod := s.succeeds("job")
 			main, proxy := pods.Status(pod, "main").RestartCount, pods.Status(pod, s.mesh.Proxy()).RestartCount
+			if s.replaced {
+				proxy-- // the exit image's run
+			}
 			if main != 1 || proxy != 0 {
 				s.Errorf("the workload restarted %d times and the proxy %d; want 1 and 0", main, proxy)
 			}
@@ -64,17 +67,7 @@ func endings(t *testing.T, r route) {
 	})
 
 	r.scenario(t, "a CronJob's pod ends", func(s *scenario) {
-		cronJobs := kube.BatchV1().CronJobs(s.namespace)
-		cronJob, err := cronJobs.Create(s.Context(), &batchv1.CronJob{
-			ObjectMeta: metav1.ObjectMeta{Name: "cron"},
-			Spec: batchv1.CronJobSpec{
-				Schedule: "* * * * *", JobTemplate: batchv1.JobTemplateSpec{Spec: pods.Job(s.spec("cron", s.work("main", ""))).Spec},
-			},
-		}, metav1.CreateOptions{})
-		must(s.T, err)
-		// Having seemingly missed a run, it starts one now and not on the minute.
-		s.kubectl("patch", "cronjob", cronJob.Name, "--subresource=status", "--type=merge", "-p",
-			`{"status": {"lastScheduleTime": "`+time.Now().Add(-2*time.Minute).UTC().Format(time.RFC3339)+`"}}`)
+		s.overdueCronJob("cron", batchv1.AllowConcurrent, s.work("main", ""))
 		s.succeeds("cron")
 	})
 
@@ -132,6 +125,22 @@ func endings(t *testing.T, r route) {
 	})
 
 	r.scenario(t, "only a valid token or a port-forward stops the proxy", authorization)
+}
+
+// overdueCronJob runs each minute, and starts its first Job at once.
+func (s *scenario) overdueCronJob(name string, concurrency batchv1.ConcurrencyPolicy, options ...pods.Option) {
+	s.Helper()
+	_, err := kube.BatchV1().CronJobs(s.namespace).Create(s.Context(), &batchv1.CronJob{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: batchv1.CronJobSpec{
+			Schedule: "* * * * *", ConcurrencyPolicy: concurrency,
+			JobTemplate: batchv1.JobTemplateSpec{Spec: pods.Job(s.spec(name, options...)).Spec},
+		},
+	}, metav1.CreateOptions{})
+	must(s.T, err)
+	// Having seemingly missed a run, it starts one now and not on the minute.
+	s.kubectl("patch", "cronjob", name, "--subresource=status", "--type=merge", "-p",
+		`{"status": {"lastScheduleTime": "`+time.Now().Add(-2*time.Minute).UTC().Format(time.RFC3339)+`"}}`)
 }
 
 func (s *scenario) untouched(pod *corev1.Pod) {

@@ -46,8 +46,7 @@ func startPrometheus(t *testing.T) prometheus {
 	t.Cleanup(func() { cluster.Kill(server) })
 
 	s := unmeshed.newScenario(t)
-	s.job("stuck", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"), onlyInitd,
-		pods.Annotate(names.Grace, "1"))
+	s.job("stuck", pods.Work("main", ""), helper(""), pods.Annotate(names.Method, "replace"), pods.Annotate(names.Grace, "1"))
 	return prometheus{s}
 }
 
@@ -98,7 +97,7 @@ func (p prometheus) check(t *testing.T) {
 			firing, err = p.query(`ALERTS{alertstate="firing"}`)
 			return len(firing) > 0, err
 		}))
-	contains(t, firing[0], "LastcallPodsOverdue", `"reason":"NoInitd"`)
+	contains(t, firing[0], "LastcallPodsOverdue", `"reason":"CannotReplace"`)
 	if len(firing) > 1 {
 		t.Errorf("these fire: %q", firing)
 	}

@@ -54,6 +54,7 @@ func TestMeshes(t *testing.T) {
 		t.Run("Prometheus", monitoring.check)
 	})
 	t.Run("a swapped image with no webhook", swappedRealProxy)
+	t.Run("a Job that the webhook missed", missedUnderIstio)
 	t.Run("an image volume", imageVolume)
 	t.Run("a meshed controlplane", meshedByIstio)
 }
@@ -74,15 +75,13 @@ func beforeAndAfter(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
 	s := realIstio(meshes.First).newScenario(t)
 	s.job("before", s.callsInTheEnd())
-	stuck := s.exited("before", "main")
+	s.exited("before", "main")
 	s.lastcall("status", "--exit-code").fails(3, "1 stuck pod").printed("no initd in istio-proxy")
 
 	install(t)
 	s.job("after", s.calls(""))
 	s.wasCalled(s.succeeds("after"), "istio-proxy")
-	contains(t, s.event(stuck, "NoInitd").Message, "rescue")
-	contains(t, s.lastcall("rescue", "job/before").succeeds(), "istio-proxy stopped with exit code 0")
-	s.succeeds("before")
+	contains(t, s.event(s.succeeds("before"), "ImageReplaced").Message, "istio-proxy")
 	for _, job := range []string{"job/before", "job/after"} {
 		s.kubectl("wait", "--for=condition=Complete", job)
 	}
@@ -110,6 +109,17 @@ func swappedRealProxy(t *testing.T) {
 		s.job("job", s.callsInTheEnd(), pods.Annotate("traffic.sidecar.istio.io/excludeInboundPorts", "4290"))
 		s.wasCalled(s.succeeds("job"), "istio-proxy")
 	})
+}
+
+func missedUnderIstio(t *testing.T) {
+	install(t)
+	must(t, kube.Scale(t.Context(), 0))
+	s := realIstio(meshes.First).newScenario(t)
+	s.job("job", s.callsInTheEnd())
+	s.exited("job", "main")
+	must(t, kube.Scale(t.Context(), 2))
+	contains(t, s.result("job"), "Complete with 1 pods")
+	contains(t, s.log(s.succeeds("job"), "istio-proxy"), "lastcall: the workload has ended")
 }
 
 func imageVolume(t *testing.T) {

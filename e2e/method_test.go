@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -61,8 +62,27 @@ func unknownEntrypoints(t *testing.T) {
 		contains(s.T, s.log(s.succeeds("job"), "cloud-sql-proxy"), "stopped cleanly")
 	})
 
-	unmeshed.scenario(t, "where it cannot be, a wrong guess names the profile and the fix", func(s *scenario) {
-		s.job("job", pods.Work("main", "-for=1s"), pods.With(shipper("cloud-sql-proxy", "")), pods.Annotate(names.KeepOnFailure, "true"))
+	unmeshed.scenario(t, "where it cannot be, it is left as it is, and ends in its turn", func(s *scenario) {
+		s.job("job", pods.Work("main", "-for=1s"), pods.With(shipper("cloud-sql-proxy", "-exit=143")), pods.With(pods.Istio.Idle("")),
+			pods.Istio.Mark, pods.Annotate(names.KeepOnFailure, "true"))
+		pod := s.succeeds("job")
+		s.event(pod, "ImageReplaced")
+		s.wasCalled(pod, "istio-proxy")
+	})
+
+	unmeshed.scenario(t, "a sidecar that the Job's podFailurePolicy would see is not made native", func(s *scenario) {
+		needs(s.T, 26, "podFailurePolicy")
+		ignores143 := onExitCodes(batchv1.PodFailurePolicyActionIgnore, "In", 137, 143)
+		s.jobWith("job", ignores143, pods.Work("main", "-exit=1"), failingShipper())
+		contains(s.T, s.result("job"), "Failed with 2 pods")
+		if kube.Minor >= 32 {
+			s.jobWith("asked", ignores143, pods.Work("main", "-for=1h"), failingShipper(), pods.Annotate(names.Method, "native"))
+			contains(s.T, s.event(s.running("asked"), "NativeExitCode").Message, "containerName")
+		}
+	})
+
+	unmeshed.scenario(t, "under the method initd, a wrong guess names the profile and the fix", func(s *scenario) {
+		s.job("job", pods.Work("main", "-for=1s"), pods.With(shipper("cloud-sql-proxy", "")), onlyInitd)
 		pod := s.succeeds("job")
 		contains(s.T, s.event(pod, "EntrypointGuessed").Message, "kubectl lastcall profile "+pods.ShipperImage)
 		contains(s.T, s.log(pod, "cloud-sql-proxy"), "guessed this entrypoint from the profile cloud-sql-proxy", "kubectl lastcall profile")

@@ -73,6 +73,9 @@ func (s *scenario) wasCalled(pod *corev1.Pod, sidecar string) {
 // onlyInitd keeps a sidecar with an unknown entrypoint from being made native.
 var onlyInitd = pods.Annotate(names.Method, "initd")
 
+// leftAsItIs keeps initd out of a pod. With /standin for a command, the exit image cannot end it either.
+var leftAsItIs = pods.Annotate(names.Method, "replace")
+
 func makeNative(pod *corev1.Pod) {
 	optOut(pod)
 	pod.Annotations[pods.Native] = "true"

@@ -89,9 +89,8 @@ func additions(t *testing.T) {
 			}
 		}
 		injected := s.unharmed("injected", pods.Work("main", ""), helper(""), none)
-		s.podAndTwin("rescued", pods.Work("main", ""), pods.With(pods.Opaque("opaque")), pods.Annotate(names.Sidecars, "opaque"),
-			onlyInitd, none)
-		s.event(s.exited("rescued", "main"), "NoInitd")
+		s.podAndTwin("rescued", pods.Work("main", ""), helper(""), leftAsItIs, none)
+		s.event(s.exited("rescued", "main"), "CannotReplace")
 		s.lastcall("rescue", "rescued", "--force").succeeds()
 		for _, pod := range []*corev1.Pod{injected, s.noWorseThanTwin("rescued")} {
 			spec, _ := json.Marshal(pod.Spec)

@@ -24,7 +24,9 @@ type route struct {
 	swapped bool
 	// native has the kubelet run the sidecars, in place of initd. The webhook makes them so, unless the pod does it byHand.
 	native, byHand bool
-	options        []pods.Option
+	// replaced has no initd at all, and ends by the exit image.
+	replaced bool
+	options  []pods.Option
 	// labels are those of a namespace in a real mesh.
 	labels map[string]string
 }
@@ -79,7 +81,7 @@ func (r route) scenario(t *testing.T, name string, test func(*scenario)) {
 
 // work is a workload container that fails unless it has its proxy from start to end.
 func (s *scenario) work(name, flags string) pods.Option {
-	if s.swapped || s.byHand {
+	if s.swapped || s.byHand || s.replaced {
 		flags += " -await-proxy" // nothing holds the workload back on this route
 	}
 	return pods.Work(name, "-proxy="+s.mesh.Admin()+" "+flags)

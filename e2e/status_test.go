@@ -85,11 +85,6 @@ func diagnoses(t *testing.T) {
 		advice := s.status("job", "Is that a sidecar?")
 		contains(s.T, advice, "its command starts cloud_sql_proxy", "Lastcall then stops it")
 		s.follow(advice, "kubectl annotate pod")
-		advice = s.status("job", "no initd in db")
-		if strings.Contains(advice, "turn on the webhook") {
-			s.Error("the webhook is on")
-		}
-		s.follow(advice, "kubectl lastcall rescue -n")
 		contains(s.T, s.status("job", "job/job failed at"), "BackoffLimitExceeded", "main exited 3")
 	})
 
@@ -118,9 +113,23 @@ func manualStops(t *testing.T) {
 		}
 	})
 
+	unmeshed.scenario(t, "--set-phase ends what no route can", func(s *scenario) {
+		s.job("job", pods.Work("main", ""), helper("-exit=143"), leftAsItIs)
+		s.exited("job", "main")
+		s.lastcall("rescue").fails(3, "--set-phase").printed("the exit image lacks the command of helper")
+		s.lastcall("rescue", "--set-phase").printed("may be rejected", "its phase is now Succeeded")
+		contains(s.T, s.result("job"), "Complete with 1 pods")
+		if phase := s.exited("job", "helper").Status.Phase; phase != corev1.PodSucceeded {
+			s.Errorf("the kubelet has made it %s", phase)
+		}
+	})
+
 	unmeshed.scenario(t, "rescue waits for a sidecar that outlasts its grace", func(s *scenario) {
 		// Its PID 1 is a shell, so a kill would reach the program, and fail the pod.
-		slow := corev1.Container{Name: "vault-agent", Image: pods.Image, Command: []string{"sh", "-ec", "/standin agent -drain=4s; true"}}
+		// The exit image has no prlimit, which leaves only a signal.
+		slow := corev1.Container{
+			Name: "vault-agent", Image: pods.Image, Command: []string{"prlimit", "sh", "-ec", "/standin agent -drain=4s; true"},
+		}
 		s.job("job", pods.Work("main", "-for=1s"), pods.With(slow), optOut, pods.Annotate(names.Grace, "1"))
 		s.kubectl("annotate", "pod", s.exited("job", "main").Name, names.Enabled+"-")
 		s.lastcall("rescue", "job/job").succeeds()

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/proto/names"
@@ -31,12 +30,8 @@ func workarounds(t *testing.T) {
 				sharedProcesses, pods.OnFailure, helper("-listen=:8201"),
 				shell("main", untilHelperAnswers+`; pkill -f 'standin [a]gent' && while pgrep -f 'standin [a]gent'; do sleep 0.2; done`),
 			}
-			for _, pod := range []*corev1.Pod{s.spec("job", options...), s.spec(twinOf("job"), append(options, optOut)...)} {
-				job := pods.Job(pod)
-				job.Spec.BackoffLimit = new(int32(0))
-				_, err := kube.BatchV1().Jobs(s.namespace).Create(s.Context(), job, metav1.CreateOptions{})
-				must(s.T, err)
-			}
+			s.jobWith("job", backoffLimit(0), options...)
+			s.jobWith(twinOf("job"), backoffLimit(0), append(options, optOut)...)
 			for _, name := range []string{"job", twinOf("job")} {
 				s.succeeds(name)
 				s.kubectl("wait", "job/"+name, "--for=condition=Complete")

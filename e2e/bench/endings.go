@@ -51,10 +51,11 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 		wrapped    = newVariant("Lastcall, wrap-workload", proxy("-no-quit"), pods.Annotate(names.WrapWorkload, "true"))
 		called     = newVariant("Lastcall", proxy("-no-quit"))
 		native     = newVariant("native sidecar", nativeProxy(""))
+		replaced   = newVariant("Lastcall, by the exit image", proxy("-no-quit"), pods.Annotate(names.Method, "replace"))
 		dropped    = newVariant("Lastcall, port dropped", proxy("-no-quit"), pods.Firewall("DROP"))
 		calledSlow = newVariant("Lastcall, 5 s drain", proxy("-drain=5s"))
 		nativeSlow = newVariant("native sidecar, 5 s drain", nativeProxy("-drain=5s"))
-		all        = []*variant{alone, wrapped, called, native, dropped, calledSlow, nativeSlow}
+		all        = []*variant{alone, wrapped, called, replaced, native, dropped, calledSlow, nativeSlow}
 	)
 	random := rand.New(rand.NewPCG(1, 0))
 	for range 8 {
@@ -65,6 +66,7 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 			fmt.Sprintf("s ± %.2f, mean of %d; longest %.2f", v.times.standardError(), len(v.times), v.times.percentile(100)))
 	}
 	target("Lastcall / native", called.times.mean()/native.times.mean(), "×", 0.8)
+	target("the exit image / native", replaced.times.mean()/native.times.mean(), "×", 1.3)
 	target("wrap-workload / no sidecar", wrapped.times.mean()/alone.times.mean(), "×", 1.1)
 	target("Lastcall / native, 5 s drain", calledSlow.times.mean()/nativeSlow.times.mean(), "×", 0.4)
 	target("port dropped: the longest, less the usual mean", dropped.times.percentile(100)-called.times.mean(), "s", 3)

@@ -24,6 +24,8 @@ import (
 // The pods of this file exist only in the API server. Their addresses are all loopback ones, inside
 // the API server's private network namespace.
 
+const exitImage = "lastcall:exit"
+
 // istioShaped is about as large as a pod that Istio has injected.
 func istioShaped(name string) *corev1.Pod {
 	pod := pods.New(name, pods.Work("main", "-for=1h"), pods.Istio.Inject,
@@ -96,7 +98,7 @@ func serveOnLoopback(kube *cluster.Cluster, api http.Handler) string {
 // startControlplane runs a replica as the chart configures it, and returns once it has listed the pods.
 func startControlplane(kubeconfig string, variables ...string) (pid int, stop func()) {
 	cmd := exec.Command(cluster.Program("controlplane"), "--kubeconfig", kubeconfig, "--annotation-route",
-		"--inject-image=lastcall", "--shutdown-delay=0s")
+		"--replace-route", "--exit-image="+exitImage, "--inject-image=lastcall", "--shutdown-delay=0s")
 	cmd.Env = append(os.Environ(), variables...)
 	check(cmd.Start())
 	for deadline := time.Now().Add(cluster.Timeout); ; time.Sleep(100 * time.Millisecond) {

@@ -41,6 +41,7 @@ var suites = []suite{
 	{"deletion", wholeNode, measureDeletion},
 	{"istio", nodeForIstio, measureIstio},
 	{"burst", apiServerOnly, measureBurst},
+	{"backlog", apiServerOnly, measureBacklog},
 	{"memory", apiServerOnly, measureMemory},
 	{"mock-memory", apiServerOnly, measureMockMemory},
 }

@@ -84,7 +84,12 @@ func (c *Cluster) Render(values ...string) ([]byte, error) {
 	if len(values) > 0 {
 		return c.renderChart(Path("deploy/chart"), values)
 	}
-	manifests, err := os.ReadFile(Path("deploy/install.yaml"))
+	return c.Shipped("install.yaml")
+}
+
+// Shipped returns one of the files in deploy, with the admission policy if the cluster has that API.
+func (c *Cluster) Shipped(file string) ([]byte, error) {
+	manifests, err := os.ReadFile(Path("deploy/" + file))
 	if err != nil || c.Minor < 30 {
 		return manifests, err
 	}

@@ -15,7 +15,7 @@ import (
 // memoryAPI is as much of the Kubernetes API as one controlplane needs.
 type memoryAPI struct {
 	http.ServeMux
-	pods               chan *corev1.Pod
+	pods, patches      chan *corev1.Pod
 	publicKeys, events chan string
 	secret             atomic.Pointer[corev1.Secret]
 }
@@ -23,7 +23,10 @@ type memoryAPI struct {
 var codec = scheme.Codecs.LegacyCodec(corev1.SchemeGroupVersion)
 
 func newMemoryAPI() *memoryAPI {
-	api := &memoryAPI{pods: make(chan *corev1.Pod, 16), publicKeys: make(chan string, 16), events: make(chan string, 16)}
+	api := &memoryAPI{
+		pods: make(chan *corev1.Pod, 16), patches: make(chan *corev1.Pod, 16),
+		publicKeys: make(chan string, 16), events: make(chan string, 16),
+	}
 	api.secret.Store(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "lastcall-keys"}})
 	const home = "/api/v1/namespaces/lastcall"
 
@@ -31,10 +34,20 @@ func newMemoryAPI() *memoryAPI {
 	api.collection("/api/v1/namespaces",
 		&corev1.NamespaceList{Items: []corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "default"}}}}, nil)
 	api.collection(home+"/secrets", &corev1.SecretList{}, nil)
+	api.HandleFunc("PATCH /api/v1/namespaces/default/pods/{name}", func(w http.ResponseWriter, r *http.Request) {
+		patch := &corev1.Pod{}
+		_ = json.NewDecoder(r.Body).Decode(patch) // it is our own controlplane's
+		api.patches <- patch
+		reply(w, patch)
+	})
 	api.HandleFunc("GET "+home+"/secrets/{name}", func(w http.ResponseWriter, _ *http.Request) { reply(w, api.secret.Load()) })
 	accept(api, "PUT "+home+"/secrets/{name}", api.secret.Store)
 	accept(api, "PATCH "+home+"/configmaps/{name}", func(published *corev1.ConfigMap) { api.publicKeys <- published.Data["keys"] })
-	accept(api, "POST /api/v1/namespaces/default/events", func(event *corev1.Event) { api.events <- event.Message })
+	accept(api, "POST /api/v1/namespaces/default/events", func(event *corev1.Event) {
+		if tellsOfStop(event) {
+			api.events <- event.Message
+		}
+	})
 	return api
 }
 

@@ -1,4 +1,4 @@
-// Command demo shows one Job hanging, and the same Job completing with Lastcall. Run it with `make demo`.
+// Command demo shows a Job hanging, and then completing with Lastcall. Run it with `make demo`.
 package main
 
 import (
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,8 +23,8 @@ const hangTime = 5 * time.Second
 type environment interface {
 	// runJob starts the Job, and returns its pod once condition holds.
 	runJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error)
-	// removeJob returns the pod as it was at the last.
-	removeJob(ctx context.Context) (*corev1.Pod, error)
+	// awaitJob does the same for the Job that was started last.
+	awaitJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error)
 	install(ctx context.Context) error
 	event(ctx context.Context) (string, error)
 	close()
@@ -59,7 +60,7 @@ func run(programs string) error {
 		return err
 	}
 	time.Sleep(hangTime)
-	pod, err := env.removeJob(ctx)
+	pod, err := env.awaitJob(ctx, func(*corev1.Pod) bool { return true })
 	if err != nil {
 		return err
 	}
@@ -71,8 +72,17 @@ func run(programs string) error {
 		return err
 	}
 
-	fmt.Println("\n3. The same Job, unedited.")
-	pod, err = env.runJob(ctx, pods.Final)
+	fmt.Println("\n3. The hung Job completes, and its work is not run again.")
+	if err := showEnd(ctx, env, env.awaitJob); err != nil {
+		return err
+	}
+
+	fmt.Println("\n4. A new run of the same Job, unedited, gets initd.")
+	return showEnd(ctx, env, env.runJob)
+}
+
+func showEnd(ctx context.Context, env environment, await func(context.Context, func(*corev1.Pod) bool) (*corev1.Pod, error)) error {
+	pod, err := await(ctx, pods.Final)
 	if err != nil {
 		return err
 	}
@@ -97,4 +107,9 @@ func show(pod *corev1.Pod) {
 		fmt.Printf("     %-12s %s\n", name, state)
 	}
 	fmt.Printf("     %-12s %s\n", "the pod", pod.Status.Phase)
+}
+
+// tellsOfStop holds for one Event of each pod, whichever route has ended it.
+func tellsOfStop(event *corev1.Event) bool {
+	return event.Reason == "ImageReplaced" || strings.HasPrefix(event.Message, "asked ")
 }

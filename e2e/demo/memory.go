@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
 )
 
 // inMemory runs the real controlplane and initd as processes. It plays the API server and the kubelet.
@@ -25,15 +27,22 @@ type inMemory struct {
 	api       *memoryAPI
 	server    *httptest.Server
 	processes []*exec.Cmd
-	pod       *corev1.Pod
+	// running has a process for each container of pod.
+	pod     *corev1.Pod
+	running []*exec.Cmd
+	exits   chan exit
 	// publicKeys is empty until Lastcall is installed.
 	publicKeys string
 }
 
+type exit struct{ container, code int }
+
+const exitImage = "exit"
+
 func newInMemory(programs string) *inMemory {
 	fmt.Println("The real controlplane and initd, over real gRPC, on an in-memory API.")
 	api := newMemoryAPI()
-	return &inMemory{programs: programs, api: api, server: httptest.NewServer(api)}
+	return &inMemory{programs: programs, api: api, server: httptest.NewServer(api), exits: make(chan exit, 4)}
 }
 
 func (env *inMemory) program(name string) string { return filepath.Join(env.programs, name) }
@@ -48,60 +57,84 @@ func (env *inMemory) start(command ...string) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
-func (env *inMemory) runJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	pod, err := env.admit()
-	if err != nil {
+func (env *inMemory) runJob(ctx context.Context, condition func(*corev1.Pod) bool) (_ *corev1.Pod, err error) {
+	if env.pod, err = env.admit(); err != nil {
 		return nil, err
 	}
-	type exit struct{ container, code int }
-	exits := make(chan exit, len(pod.Spec.Containers))
-	for i, c := range pod.Spec.Containers {
+	env.running = nil
+	for i, c := range env.pod.Spec.Containers {
 		cmd, err := env.start(c.Command...)
 		if err != nil {
 			return nil, err
 		}
-		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses,
-			corev1.ContainerStatus{Name: c.Name, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}})
+		env.running = append(env.running, cmd)
+		env.pod.Status.ContainerStatuses = append(env.pod.Status.ContainerStatuses, corev1.ContainerStatus{
+			Name: c.Name, ContainerID: strconv.Itoa(cmd.Process.Pid), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
+		})
 		go func() {
 			_ = cmd.Wait()
-			exits <- exit{i, cmd.ProcessState.ExitCode()}
+			env.exits <- exit{i, cmd.ProcessState.ExitCode()}
 		}()
 	}
+	return env.awaitJob(ctx, condition)
+}
 
-	finalPhase := corev1.PodSucceeded
-	for running := len(pod.Spec.Containers); !condition(pod); {
+func (env *inMemory) awaitJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		if env.publicKeys != "" && !pods.Final(env.pod) {
+			env.api.pods <- env.pod.DeepCopy()
+		}
+		if condition(env.pod) {
+			return env.pod, nil
+		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case e := <-exits:
-			pod.Status.ContainerStatuses[e.container].State = corev1.ContainerState{
-				Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(e.code)},
-			}
-			if e.code != 0 {
-				finalPhase = corev1.PodFailed
-			}
-			running--
-			if running == 0 {
-				pod.Status.Phase = finalPhase
-			}
-		}
-		if env.publicKeys != "" {
-			env.api.pods <- pod.DeepCopy()
+		case patch := <-env.api.patches:
+			env.replace(patch)
+		case e := <-env.exits:
+			env.recordExit(e)
 		}
 	}
-	env.pod = pod
-	return pod, nil
+}
+
+// replace stops a container whose image has changed, as the kubelet does.
+func (env *inMemory) replace(patch *corev1.Pod) {
+	env.pod.Annotations = patch.Annotations
+	i := slices.IndexFunc(env.pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == patch.Spec.Containers[0].Name })
+	env.pod.Spec.Containers[i].Image = patch.Spec.Containers[0].Image
+	_ = env.running[i].Process.Signal(syscall.SIGTERM) // it may have ended
+}
+
+func (env *inMemory) recordExit(e exit) {
+	statuses := env.pod.Status.ContainerStatuses
+	if env.pod.Spec.Containers[e.container].Image == exitImage {
+		cmd := exec.Command(env.program("exit"))
+		_ = cmd.Run() // the code tells
+		statuses[e.container].ContainerID, e.code = exitImage, cmd.ProcessState.ExitCode()
+	}
+	statuses[e.container].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(e.code)}}
+	switch {
+	case slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated == nil }):
+	case slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated.ExitCode != 0 }):
+		env.pod.Status.Phase = corev1.PodFailed
+	default:
+		env.pod.Status.Phase = corev1.PodSucceeded
+	}
 }
 
 // admit puts initd before the proxy once Lastcall is installed, as a swapped image would.
 func (env *inMemory) admit() (*corev1.Pod, error) {
-	pod := pods.New("backup",
+	pod := pods.New(fmt.Sprint("backup-", len(env.processes)),
 		pods.With(corev1.Container{Name: "main", Command: []string{env.program("standin"), "work", "-for=1s"}}),
 		pods.With(corev1.Container{Name: pods.Istio.Proxy(), Command: []string{env.program("standin"), "agent"}}))
 	pod.Namespace, pod.UID, pod.Status = "default", uuid.NewUUID(), corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"}
 	if env.publicKeys == "" {
+		// The exit image has env. With this method the controlplane calls no port of this machine, in search of an initd.
+		pod.Spec.Containers[1].Command = []string{"env", env.program("standin"), "agent"}
+		pod.Annotations[names.Method] = "replace"
 		return pod, nil
 	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")
@@ -116,18 +149,14 @@ func (env *inMemory) admit() (*corev1.Pod, error) {
 	return pod, free.Close()
 }
 
-func (env *inMemory) removeJob(context.Context) (*corev1.Pod, error) {
-	env.stopProcesses()
-	return env.pod, nil
-}
-
 func (env *inMemory) install(ctx context.Context) (err error) {
-	fmt.Println("   Start the controlplane, and put initd before the proxy's entrypoint.")
+	fmt.Println("   Start the controlplane, and put initd before the proxy's entrypoint in new pods.")
 	kubeconfig := env.program("kubeconfig")
 	if err := os.WriteFile(kubeconfig, cluster.Kubeconfig(env.server.URL), 0o600); err != nil {
 		return err
 	}
-	if _, err := env.start(env.program("controlplane"), "--kubeconfig", kubeconfig, "--health-address=127.0.0.1:0"); err != nil {
+	if _, err := env.start(env.program("controlplane"), "--kubeconfig", kubeconfig, "--health-address=127.0.0.1:0",
+		"--replace-route", "--exit-image="+exitImage); err != nil {
 		return err
 	}
 	env.publicKeys, err = receive(ctx, env.api.publicKeys)
@@ -147,13 +176,9 @@ func receive(ctx context.Context, from <-chan string) (string, error) {
 	}
 }
 
-func (env *inMemory) stopProcesses() {
+func (env *inMemory) close() {
 	for _, cmd := range env.processes {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
 	}
-}
-
-func (env *inMemory) close() {
-	env.stopProcesses()
 	env.server.CloseClientConnections()
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,15 +39,11 @@ func (env *onNode) runJob(ctx context.Context, condition func(*corev1.Pod) bool)
 	if _, err := env.BatchV1().Jobs(env.namespace).Create(ctx, job, metav1.CreateOptions{}); err != nil {
 		return nil, err
 	}
-	return env.AwaitPod(ctx, env.namespace, metav1.ListOptions{}, condition)
+	return env.awaitJob(ctx, condition)
 }
 
-func (env *onNode) removeJob(ctx context.Context) (*corev1.Pod, error) {
-	pod, err := env.AwaitPod(ctx, env.namespace, metav1.ListOptions{}, func(*corev1.Pod) bool { return true })
-	if err != nil {
-		return nil, err
-	}
-	return pod, env.CoreV1().Namespaces().Delete(ctx, env.namespace, metav1.DeleteOptions{})
+func (env *onNode) awaitJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error) {
+	return env.AwaitPod(ctx, env.namespace, metav1.ListOptions{}, condition)
 }
 
 func (env *onNode) install(ctx context.Context) error {
@@ -61,13 +56,17 @@ func (env *onNode) install(ctx context.Context) error {
 
 func (env *onNode) event(ctx context.Context) (message string, err error) {
 	err = cluster.Eventually(func() error {
-		events, err := env.CoreV1().Events(env.namespace).List(ctx,
-			metav1.ListOptions{FieldSelector: "source=lastcall,reason=WorkloadEnded"})
-		if err != nil || len(events.Items) == 0 {
-			return cmp.Or(err, errors.New("no Event was recorded"))
+		events, err := env.CoreV1().Events(env.namespace).List(ctx, metav1.ListOptions{FieldSelector: "source=lastcall"})
+		if err != nil {
+			return err
 		}
-		message = events.Items[0].Message
-		return nil
+		for _, event := range events.Items {
+			if tellsOfStop(&event) {
+				message = event.Message
+				return nil
+			}
+		}
+		return errors.New("no Event was recorded")
 	})
 	return message, err
 }

@@ -21,8 +21,12 @@ const (
 type Findings struct {
 	EarlyStops, Stuck, WrongPhases, WorseThanTwin []string
 
-	// Missed were admitted unchanged because the webhook did not answer, so nothing ends them.
+	// Missed were admitted unchanged because the webhook did not answer. They must end all the same.
 	Missed []string
+	// Refused were left as they were by a guard of the replace route, which said so.
+	Refused []string
+	// LostStop had a sidecar exit for the exit image while the kubelet was dead, so that its own code stands.
+	LostStop []string
 	// These lost a container to a kubelet that was killed while it started it. Only their phase is excused.
 	LostOwnStart, LostInstallerStart []string
 	// TwinsThatWorked counts the twins whose workload ended as planned. Only those show anything.
@@ -41,8 +45,12 @@ func Check(h History) Findings {
 	for _, plan := range h.Plans {
 		versions := pods[plan.Name]
 		c.checkSafety(plan, versions)
-		if len(versions) > 0 && versions[0].Unmanaged {
-			c.Missed = append(c.Missed, plan.Name+": after "+c.faultBefore(versions[0].Created))
+		missed := len(versions) > 0 && versions[0].Unmanaged && !plan.Replace
+		if missed {
+			c.Missed = append(c.Missed, plan.Name)
+		}
+		if len(versions) > 0 && slices.Contains(h.Refused, versions[0].UID) && !slices.ContainsFunc(versions, Observation.replaced) {
+			c.Refused = append(c.Refused, plan.Name)
 			continue
 		}
 		end := slices.IndexFunc(versions, Observation.Over)
@@ -51,7 +59,7 @@ func Check(h History) Findings {
 			continue
 		}
 		c.checkPhase(plan, versions[end])
-		if plan.HasTwin {
+		if plan.HasTwin && !missed { // its workload counts on a hold, and the twin's does not
 			c.checkTwin(plan, versions[end], pods[plan.TwinName()])
 		}
 	}
@@ -73,11 +81,14 @@ func (c *checker) checkSafety(plan Plan, versions []Observation) {
 }
 
 func (c *checker) signOfEarlyStop(plan Plan, o Observation) string {
-	if o.Deleting && (plan.Swapped || o.Unmanaged) {
+	if o.replaced() && slices.ContainsFunc(o.with(Workload), plan.canRun) && !o.Deleting {
+		return "a sidecar got the exit image before the workload had ended"
+	}
+	if o.Deleting && plan.Swapped || o.Unmanaged && (o.Deleting || plan.Fault == KillSandbox) {
 		return "" // the kubelet stops everything at once, and only injection puts that in order
 	}
 	// The workload of a pod that nothing holds, or whose proxy never started, finds no proxy although none was stopped.
-	hadProxy := !o.Unmanaged && !slices.ContainsFunc(o.with(Sidecar), func(sidecar Container) bool {
+	hadProxy := (!o.Unmanaged || plan.Replace) && !slices.ContainsFunc(o.with(Sidecar), func(sidecar Container) bool {
 		return strings.HasSuffix(sidecar.Name, "-proxy") && c.lostStart(sidecar)
 	})
 	for _, work := range o.with(Workload) {
@@ -105,8 +116,7 @@ func endedBefore(plan Plan, o Observation, sidecar, work Container) bool {
 	if plan.FastPath || plan.Fault.cutsShort() || o.Deleting {
 		return false
 	}
-	canRun := work.Exit == nil || plan.OnFailure && work.Exit.Code != 0
-	return canRun && sidecar.Exit.Code == 0 && !o.Over()
+	return plan.canRun(work) && sidecar.Exit.Code == 0 && !o.Over()
 }
 
 func (c *checker) checkPhase(plan Plan, last Observation) {
@@ -119,17 +129,22 @@ func (c *checker) checkPhase(plan Plan, last Observation) {
 		c.LostInstallerStart = append(c.LostInstallerStart, plan.Name)
 	case c.lostOwnStart(last):
 		c.LostOwnStart = append(c.LostOwnStart, plan.Name)
+	case slices.ContainsFunc(last.with(Sidecar), c.lostStop):
+		c.LostStop = append(c.LostStop, plan.Name)
 	default:
 		c.WrongPhases = append(c.WrongPhases, plan.Name+": "+problem)
 	}
 }
 
 func wrongEnding(plan Plan, last Observation) string {
-	if plan.Fault == DeleteAtWork && plan.Swapped {
+	if plan.Fault.cutsShort() && (plan.Swapped || last.Unmanaged) && (last.Deleting || !plan.OnFailure) {
 		return "" // nothing keeps its proxy up
 	}
+	// Nothing holds the workload of a pod that the webhook missed, so it may start before its proxy.
+	foundNoProxy := func(c Container) bool { return c.Exit.is(lostProxy) }
+	tooEarly := last.Unmanaged && !plan.Replace && slices.ContainsFunc(last.with(Workload), foundNoProxy)
 	want := "Succeeded"
-	if plan.ExitCode != 0 || plan.Fault == DeleteInHold {
+	if plan.ExitCode != 0 || plan.Fault == DeleteInHold || tooEarly {
 		want = "Failed"
 	}
 	// In a deleted OnFailure pod initd exits 143, which decides the phase. See docs/supervision.md.
@@ -140,7 +155,7 @@ func wrongEnding(plan Plan, last Observation) string {
 	if plan.Fault == DeleteInHold {
 		return "" // a workload that had run would have found no proxy, which checkSafety reports
 	}
-	if !workedAsPlanned(plan, last) {
+	if !workedAsPlanned(plan, last) && !tooEarly {
 		return "the workload did not exit as planned"
 	}
 	for _, sidecar := range last.with(Sidecar) {
@@ -188,20 +203,16 @@ func (c *checker) lostOwnStart(o Observation) bool {
 // lostStart goes by the reason and the time as well as the code. A start can fail for causes that are our doing.
 func (c *checker) lostStart(container Container) bool {
 	exit := container.Exit
-	if !exit.is(startErrorCode) || exit.Reason != startErrorReason {
-		return false
-	}
+	return exit.is(startErrorCode) && exit.Reason == startErrorReason && c.followsKubeletKill(exit)
+}
+
+func (c *checker) lostStop(sidecar Container) bool {
+	return sidecar.Replaced && sidecar.Exit != nil && sidecar.Exit.Code != 0 && c.followsKubeletKill(sidecar.Exit)
+}
+
+func (c *checker) followsKubeletKill(exit *Exit) bool {
 	return slices.ContainsFunc(c.faults, func(fault Fault) bool {
 		lag := exit.At.Sub(fault.At.Truncate(time.Second))
 		return fault.Name == KillKubelet && lag >= 0 && lag <= startErrorLag
 	})
-}
-
-func (c *checker) faultBefore(moment time.Time) string {
-	for _, fault := range slices.Backward(c.faults) {
-		if !fault.At.Truncate(time.Second).After(moment) {
-			return fault.Name
-		}
-	}
-	return "no fault"
 }

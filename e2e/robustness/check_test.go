@@ -32,6 +32,17 @@ func unmanaged(o Observation) Observation {
 	return o
 }
 
+func replaced(o Observation) Observation {
+	o.Unmanaged, o.Containers[1].Replaced = true, true
+	return o
+}
+
+// refused is a pod with a guard's Event.
+func refused(o Observation) Observation {
+	o.Unmanaged, o.UID = true, "refused"
+	return o
+}
+
 func twin(main *Exit) Observation {
 	o := unmanaged(seen("Running", main, nil))
 	o.Job = "job-twin"
@@ -42,7 +53,7 @@ func kindsOf(f Findings) string {
 	var kinds []string
 	for kind, jobs := range map[string][]string{
 		"early": f.EarlyStops, "stuck": f.Stuck, "wrong": f.WrongPhases, "worse": f.WorseThanTwin,
-		"missed": f.Missed, "own": f.LostOwnStart, "installer": f.LostInstallerStart,
+		"missed": f.Missed, "own": f.LostOwnStart, "installer": f.LostInstallerStart, "refused": f.Refused, "stop": f.LostStop,
 	} {
 		if len(jobs) > 0 {
 			kinds = append(kinds, kind)
@@ -94,8 +105,15 @@ func TestCheck(t *testing.T) {
 		{"a start error at another time", "wrong", Plan{}, []Observation{seen("Failed", startError(-time.Minute), exit(0))}},
 		{"a program that exits 128", "wrong", Plan{}, []Observation{seen("Failed", exit(startErrorCode), exit(0))}},
 
-		{"missed", "missed", Plan{}, []Observation{unmanaged(seen("Running", exit(lostProxy), nil))}},
-		{"missed, and stopped early", "early missed", Plan{}, []Observation{unmanaged(seen("Running", nil, exit(0)))}},
+		{"missed", "missed", Plan{}, []Observation{replaced(seen("Succeeded", exit(0), exit(0)))}},
+		{"and ahead of its proxy", "missed", Plan{}, []Observation{replaced(seen("Failed", exit(lostProxy), exit(0)))}},
+		{"and never ended", "missed stuck", Plan{}, []Observation{unmanaged(seen("Running", exit(0), nil))}},
+		{"and stopped early", "early missed stuck", Plan{}, []Observation{unmanaged(seen("Running", nil, exit(0)))}},
+		{"replaced early", "early stuck", Plan{Replace: true}, []Observation{replaced(seen("Running", nil, nil))}},
+		{"replaced in vain", "wrong", Plan{Replace: true}, []Observation{replaced(seen("Failed", exit(0), exitLater(143)))}},
+		{"as the kubelet died", "stop", Plan{Replace: true}, []Observation{replaced(seen("Failed", exit(0), exit(143)))}},
+		{"refused", "refused", Plan{Replace: true}, []Observation{refused(seen("Running", exit(0), nil))}},
+		{"and yet replaced", "stuck", Plan{Replace: true}, []Observation{refused(replaced(seen("Running", exit(0), nil)))}},
 
 		{"as good as its twin", "", Plan{HasTwin: true}, []Observation{succeeded, twin(exit(0))}},
 		{"better than its twin", "", Plan{HasTwin: true}, []Observation{succeeded, twin(exit(lostProxy))}},
@@ -104,7 +122,9 @@ func TestCheck(t *testing.T) {
 		{"a twin that never came", "worse", Plan{HasTwin: true}, []Observation{succeeded}},
 	} {
 		tc.plan.Name = "job"
-		findings := Check(History{Plans: []Plan{tc.plan}, Faults: []Fault{{KillKubelet, kubeletKilled}}, Observations: tc.history})
+		findings := Check(History{
+			Plans: []Plan{tc.plan}, Faults: []Fault{{KillKubelet, kubeletKilled}}, Observations: tc.history, Refused: []string{"refused"},
+		})
 		if got := kindsOf(findings); got != tc.want {
 			t.Errorf("%s: got %q, want %q: %+v", tc.name, got, tc.want, findings)
 		}

@@ -12,6 +12,8 @@ type History struct {
 	Plans        []Plan
 	Faults       []Fault
 	Observations []Observation
+	// Refused are the UIDs of the pods with an Event that says which guard kept them from the exit image.
+	Refused []string
 }
 
 // Plan is what a Job was asked to do.
@@ -24,6 +26,8 @@ type Plan struct {
 	FastPath bool
 	// Swapped is set if initd came with the proxy's image.
 	Swapped bool
+	// Replace is set if it asks to be admitted as it is, and ended by the exit image.
+	Replace bool
 	Fault   JobFault
 	// HasTwin is set if the same Job also ran opted out, under TwinName.
 	HasTwin bool
@@ -31,6 +35,10 @@ type Plan struct {
 
 // TwinName is the name of the Job's twin.
 func (p Plan) TwinName() string { return p.Name + "-twin" }
+
+func (p Plan) canRun(work Container) bool {
+	return work.Exit == nil || p.OnFailure && work.Exit.Code != 0
+}
 
 // JobFault is what is done to one Job. It is empty for most.
 type JobFault string
@@ -68,13 +76,17 @@ type Observation struct {
 	Job, UID, IP, Phase string
 	Created             time.Time
 	Deleting, Gone      bool
-	// Unmanaged is set if a sidecar has no initd and is not native. Unless the pod is a twin, the webhook missed it.
+	// Unmanaged is set if a sidecar has no initd and is not native. Unless the pod asked for that, the webhook missed it.
 	Unmanaged  bool
 	Containers []Container
 }
 
 // Over reports whether the pod holds no resources any more.
 func (o Observation) Over() bool { return o.Gone || o.Phase == "Succeeded" || o.Phase == "Failed" }
+
+func (o Observation) replaced() bool {
+	return slices.ContainsFunc(o.Containers, func(c Container) bool { return c.Replaced })
+}
 
 func (o Observation) with(roles ...Role) []Container {
 	return slices.DeleteFunc(slices.Clone(o.Containers), func(c Container) bool { return !slices.Contains(roles, c.Role) })
@@ -96,6 +108,8 @@ const (
 type Container struct {
 	Name string
 	Role Role
+	// Replaced is set once its spec has the exit image.
+	Replaced bool
 	// Exit is nil unless it has exited. LastExit is that of the run before.
 	Exit, LastExit *Exit
 }

@@ -72,15 +72,17 @@ func (g generator) job(number int, fault JobFault, fromRelease bool) job {
 		Plan: Plan{Name: fmt.Sprint("job-", number), Fault: fault, OnFailure: g.oneIn(3) || fault == KillSidecar},
 		mesh: []pods.Mesh{pods.Istio, pods.Linkerd}[g.IntN(2)], fromRelease: fromRelease,
 	}
-	// A swapped image is neither held nor supervised.
+	// A swapped image is neither held nor supervised, and nor is a sidecar that is to be replaced.
 	needsInjection := fault == DeleteThrottled || fault == DeleteInHold || fault == CrashSidecar || fault == KillSandbox
-	switch g.IntN(5) { // the other two are injected as by default
+	switch g.IntN(6) { // the other two are injected as by default
 	case 0:
 		j.FastPath = true
 	case 1:
 		j.native = !fromRelease
 	case 2:
 		j.Swapped = j.mesh == pods.Istio && !needsInjection
+	case 3:
+		j.Replace = !needsInjection && !fromRelease
 	}
 
 	g.chooseWork(&j)
@@ -137,7 +139,7 @@ func (j job) twin() job {
 func (j job) proxyFlags() string {
 	flags := "-announce -proxy=" + j.mesh.Admin() + " "
 	// The release holds a workload by a hook, which a restart of the kubelet cuts short.
-	if j.Swapped || j.isTwin || j.fromRelease {
+	if j.Swapped || j.Replace || j.isTwin || j.fromRelease {
 		return flags + "-await-proxy "
 	}
 	if j.Fault == KillSidecar || j.Fault == CrashSidecar {
@@ -170,6 +172,8 @@ func (j job) pod() *corev1.Pod {
 		pod.Annotations[names.WrapWorkload] = "true"
 	case j.native:
 		pod.Annotations[names.Method] = "native"
+	case j.Replace:
+		pod.Annotations[names.Method] = "replace"
 	case j.Swapped:
 		pods.Istio.InjectSwapped(pod)
 		if j.fromRelease {

@@ -23,6 +23,8 @@ type recorder struct {
 	observations []Observation
 	// latest is the latest version of each Job's first pod.
 	latest map[string]podVersion
+	// refused has the UID of each pod that a guard has kept from the exit image.
+	refused []string
 }
 
 type podVersion struct {
@@ -46,7 +48,28 @@ func newRecorder(t *testing.T) *recorder {
 	})
 	must(t, err)
 	go informer.RunWithContext(t.Context())
+
+	events := coreinformers.NewFilteredEventInformer(kube, "", 0,
+		nil, func(options *metav1.ListOptions) { options.FieldSelector = "reason=CannotReplace" })
+	_, err = events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { r.recordRefusal(object.(*corev1.Event)) }})
+	must(t, err)
+	go events.RunWithContext(t.Context())
 	return r
+}
+
+// recordRefusal takes only the guards that this mix can meet. A failed pull or patch excuses no pod.
+func (r *recorder) recordRefusal(event *corev1.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if strings.Contains(event.Message, "lacks the command of vault-agent") || strings.Contains(event.Message, "backoffLimit") {
+		r.refused = append(r.refused, string(event.InvolvedObject.UID))
+	}
+}
+
+func (r *recorder) refusals() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.refused)
 }
 
 func (r *recorder) record(pod *corev1.Pod, gone bool) {
@@ -79,7 +102,10 @@ func observe(pod *corev1.Pod, gone bool) Observation {
 	}
 	add := func(name string, role Role) {
 		status := pods.Status(pod, name)
-		o.Containers = append(o.Containers, Container{name, role, exitOf(status.State), exitOf(status.LastTerminationState)})
+		replaced := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+			return c.Name == name && strings.HasSuffix(c.Image, "-exit")
+		})
+		o.Containers = append(o.Containers, Container{name, role, replaced, exitOf(status.State), exitOf(status.LastTerminationState)})
 	}
 	for _, c := range pod.Spec.InitContainers {
 		switch {

@@ -27,7 +27,7 @@ import (
 var (
 	jobCount      = flag.Int("jobs", 40, "how many Jobs to run")
 	seed          = flag.Uint64("seed", 1, "decides the Jobs and the order of the faults, though not how they interleave")
-	failurePolicy = flag.String("failure-policy", "Fail", "the webhook's: Fail or Ignore")
+	failurePolicy = flag.String("failure-policy", "Ignore", "the webhook's: Fail or Ignore")
 	kube          *cluster.Cluster
 )
 
@@ -123,7 +123,7 @@ func TestJobsUnderFaults(t *testing.T) {
 	faults.Wait()
 	r.awaitLate()
 
-	history.Observations = r.all()
+	history.Observations, history.Refused = r.all(), r.refusals()
 	encoded, _ := json.Marshal(history)
 	must(t, os.WriteFile(cluster.Path("dist/history.json"), encoded, 0o600))
 	t.Logf("%d Jobs in %s, %d of them started under the first release",
@@ -167,11 +167,13 @@ func reportMix(t *testing.T, history History) {
 	for _, plan := range history.Plans {
 		versions := firstPods[plan.Name]
 		for what, holds := range map[string]bool{
-			string(plan.Fault):  plan.Fault != "",
-			"a twin":            plan.HasTwin,
-			"the fast path":     plan.FastPath,
-			"a swapped image":   plan.Swapped,
-			"the native method": len(versions) > 0 && len(versions[0].with(NativeSidecar)) > 0,
+			string(plan.Fault):   plan.Fault != "",
+			"a twin":             plan.HasTwin,
+			"the fast path":      plan.FastPath,
+			"a swapped image":    plan.Swapped,
+			"the exit image":     slices.ContainsFunc(versions, Observation.replaced),
+			"the method replace": plan.Replace,
+			"the native method":  len(versions) > 0 && len(versions[0].with(NativeSidecar)) > 0,
 		} {
 			if holds {
 				counts[what]++
@@ -193,7 +195,9 @@ func reportFindings(t *testing.T, f Findings) {
 	t.Logf("%d Jobs did worse than their twin, of %d whose twin worked", len(f.WorseThanTwin), f.TwinsThatWorked)
 	t.Logf("%d Jobs lost a container of their own to a killed kubelet, and %d lost ours: %q %q",
 		len(f.LostOwnStart), len(f.LostInstallerStart), f.LostOwnStart, f.LostInstallerStart)
-	t.Logf("%d pods hang because the webhook missed them: %q", len(f.Missed), f.Missed)
+	t.Logf("%d Jobs kept a sidecar's own exit code, because the kubelet was killed as it stopped it: %q", len(f.LostStop), f.LostStop)
+	t.Logf("the webhook missed %d pods: %q", len(f.Missed), f.Missed)
+	t.Logf("a guard kept %d pods from the exit image, and said so: %q", len(f.Refused), f.Refused)
 	for _, violation := range f.Violations() {
 		t.Error(violation)
 	}

@@ -88,15 +88,17 @@ func (r *run) runOne(j job) {
 	})
 
 	first, _ := r.await(ctx, j, func(podVersion) bool { return true })
-	missed := first.Unmanaged && !j.isTwin
 	if j.fromRelease {
 		r.awaitUpgrade(ctx, j)
 	}
-	// A pod that the webhook missed is given no fault, and then some workloads would wait for ever.
-	if !missed || j.Fault == "" {
+	if first.Unmanaged && !j.isTwin && j.Fault == CrashSidecar {
+		release(ctx, first.pod) // nothing would restart its proxy
+	} else {
 		r.injectFault(ctx, j)
-		r.await(ctx, j, func(v podVersion) bool { return r.giveUpOn != nil && r.giveUpOn(v.Observation) })
 	}
+	r.await(ctx, j, func(v podVersion) bool {
+		return slices.Contains(r.refusals(), v.UID) || r.giveUpOn != nil && r.giveUpOn(v.Observation)
+	})
 	if ctx.Err() != nil {
 		r.ranOutOfTime(j)
 		return
@@ -116,7 +118,7 @@ func (r *run) ranOutOfTime(j job) {
 	state, _ := cluster.Run(nil, "kubectl", "-n", r.namespaces[j.mesh], "describe", "jobs,pods", "-l", "job-name="+j.Name)
 	r.Log(state)
 	switch version, _ := r.latestOf(j.Name); {
-	case version.Unmanaged: // the checker reports these
+	case j.isTwin: // it shows nothing, then
 	case len(version.with(NativeSidecar)) > 0:
 		r.lateMu.Lock()
 		defer r.lateMu.Unlock()
@@ -151,7 +153,7 @@ func (r *run) await(ctx context.Context, j job, condition func(podVersion) bool)
 		if !seen {
 			return false, nil
 		}
-		ended := version.Over() || version.Unmanaged && j.nothingMoreToSee(version.Observation)
+		ended := version.Over() || j.isTwin && j.nothingMoreToSee(version.Observation)
 		last, met = version, !ended && condition(version)
 		return ended || met, nil
 	})
