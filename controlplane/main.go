@@ -71,7 +71,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	recorder := events.NewRecorder(client.events, m, log)
 	keys := &signing.Keys{Core: client.core, Namespace: settings.Namespace, Metrics: m, Log: log}
 	secret := &keysecret.Syncer{Core: client.core, Namespace: settings.Namespace, Keys: keys, Log: log}
-	sender := &delivery.Sender{Keys: keys.Ring, Webhook: settings.Webhook(), DryRun: settings.DryRun}
+	sender := &delivery.Sender{Keys: keys.Ring, Webhook: settings.Webhook, DryRun: settings.DryRun}
 	if settings.Injector.AnnotationRoute {
 		sender.Pods = client.core
 	}
@@ -80,7 +80,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 		DryRun: settings.DryRun, Replacer: settings.Replacer(), Images: client.images,
 		Sender: sender, Record: recorder.Record, Metrics: m, Log: log,
 	}
-	if settings.Webhook() {
+	if settings.Webhook {
 		secret.Certificate = &webhookcert.Certificate{
 			Admission: client.admission, Namespace: settings.Namespace, Dir: settings.CertificateDir,
 			Lifetime: settings.CertificateLifetime, Metrics: m,
@@ -95,13 +95,13 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
 	group, ctx := errgroup.WithContext(signalled)
-	log.Info().Str("version", version.Version).Bool("webhook", settings.Webhook()).Msg("starting")
+	log.Info().Str("version", version.Version).Bool("webhook", settings.Webhook).Msg("starting")
 
 	// With no certificate a replica is not ready, so that it gets no review. It stops sidecars all the same.
 	// The webhook must not wait for the pods, which can take minutes to list.
 	ready := func() bool {
 		canWork := podController.PodsListed()
-		if settings.Webhook() {
+		if settings.Webhook {
 			canWork = secret.Certificate.Loaded() && podController.NamespacesListed()
 		}
 		return canWork && keys.Ring() != nil && ctx.Err() == nil
@@ -112,12 +112,20 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	if wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, canSign) != nil {
 		return group.Wait()
 	}
-	if settings.Webhook() {
+	if settings.ReplicaSet != "" {
+		if err := client.findImages(ctx, settings, log); ctx.Err() != nil {
+			return group.Wait()
+		} else if err != nil {
+			return err
+		}
+		podController.Replacer.Image = settings.Replacer().Image
+	}
+	if settings.Webhook {
 		settings.Injector.NativeSidecars = client.hasNativeSidecars(ctx, settings.NativeSidecars, log)
 		handler := webhook.New(func(ctx context.Context, namespace string, pod *corev1.Pod) inject.Result {
 			injector := settings.Injector.With(podController.LookUpDefaults(ctx, namespace))
 			return plan(ctx, injector, client.jobs.Jobs(namespace), pod, keys.Ring().Public())
-		}, settings.DryRun, m, log)
+		}, settings.DryRun, recorder.Record, m, log)
 		group.Go(func() error {
 			return serve(ctx, webhookServer(settings.WebhookAddress, handler, secret.Certificate, log), settings.ShutdownDelay)
 		})

@@ -19,6 +19,8 @@ spec:
     - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
     - {name: after, expression: "object.metadata.?annotations.orValue({})"}
     - {name: ours, expression: "['lastcall.dev/stop', 'lastcall.dev/replaced']"}
+    # This must be the controlplane's image.
+    - {name: image, expression: "'localhost/lastcall:dev'"}
   validations:
     - message: Lastcall may change only the annotations lastcall.dev/stop and lastcall.dev/replaced
       expression: >-
@@ -41,7 +43,8 @@ spec:
         object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
         object.spec.?nodeSelector == oldObject.spec.?nodeSelector &&
         object.spec.?affinity == oldObject.spec.?affinity &&
-        object.spec.containers.all(c, c.image == "localhost/lastcall:dev-exit" || c in oldObject.spec.containers)
+        object.spec.containers.all(c, c in oldObject.spec.containers || (variables.image.contains('@') ?
+          c.image.startsWith(variables.image.split('@')[0] + '@') : c.image == variables.image + '-exit'))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -89,6 +89,9 @@ rules:
     resources: [configmaps]
     resourceNames: [lastcall-public-keys]
     verbs: [get, create, patch]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -149,12 +152,16 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --namespace=lastcall
+            - --replica-set=controlplane-$(TEMPLATE_HASH)
             - --profiles=/etc/lastcall/profiles.yaml
             - --log-level=info
-            - "--exit-image=localhost/lastcall:dev-exit"
             - --replace-route
             - --exclude-namespaces=lastcall,kube-system
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
+            - name: TEMPLATE_HASH
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['pod-template-hash']"}
             - name: GOMEMLIMIT
               valueFrom:
                 resourceFieldRef: {resource: limits.memory, divisor: "1"}
@@ -184,11 +191,11 @@ spec:
         - name: profiles
           configMap: {name: lastcall-profiles}
       topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
+        - labelSelector:
             matchLabels:
               app.kubernetes.io/name: lastcall
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       nodeSelector:
         kubernetes.io/os: linux

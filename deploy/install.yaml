@@ -93,6 +93,9 @@ rules:
     resources: [configmaps]
     resourceNames: [lastcall-public-keys]
     verbs: [get, create, patch]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -154,17 +157,21 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --namespace=lastcall
+            - --replica-set=controlplane-$(TEMPLATE_HASH)
             - --profiles=/etc/lastcall/profiles.yaml
             - --log-level=info
             - --annotation-route
-            - "--exit-image=localhost/lastcall:dev-exit"
             - --replace-route
             - --exclude-namespaces=lastcall,kube-system
-            - "--inject-image=localhost/lastcall:dev"
+            - --webhook
             - --inject-pull-policy=IfNotPresent
             - --hold-timeout=2m
             - --certificate-lifetime=8760h
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
+            - name: TEMPLATE_HASH
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['pod-template-hash']"}
             - name: GOMEMLIMIT
               valueFrom:
                 resourceFieldRef: {resource: limits.memory, divisor: "1"}
@@ -195,12 +202,12 @@ spec:
         - name: profiles
           configMap: {name: lastcall-profiles}
       topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
+        - labelSelector:
             matchLabels:
               app.kubernetes.io/name: lastcall
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       nodeSelector:
         kubernetes.io/os: linux
 ---
@@ -214,7 +221,7 @@ metadata:
 webhooks:
   - name: inject.lastcall.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     reinvocationPolicy: IfNeeded
     failurePolicy: Ignore
     timeoutSeconds: 5

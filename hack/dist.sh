@@ -10,7 +10,7 @@ rm -rf lastcall_* lastcall-*.tgz checksums.txt
 for platform; do
   name=lastcall_${version}_${platform/-/_}
   mkdir "$name"
-  cp -R "$platform"/* manifests/* ../README.md ../docs ../deploy/examples "$name"
+  cp -R "$platform"/* manifests/* ../README.md ../docs ../deploy/{examples,policy-image.yaml} "$name"
   for initd in linux-*/initd; do cp "$initd" "$name/initd-${initd%/initd}"; done # wrap-image looks for these
   if [[ $platform == linux-* ]]; then
     ln -f "$name/initd-$platform" "$name/initd"

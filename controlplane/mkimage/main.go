@@ -25,11 +25,18 @@ func main() {
 }
 
 func run(name, destination string, dirs []string) error {
-	ours, err := build(name, image.Build, dirs, installation.InitdInImage, "/"+installation.Controlplane)
+	exit, err := build(exitimage.Beside(name, ""), image.BuildExit, dirs, exitimage.Program)
 	if err != nil {
 		return err
 	}
-	exit, err := build(exitimage.Beside(name), image.BuildExit, dirs, exitimage.Program)
+	exitDigest, err := exit.Digest()
+	if err != nil {
+		return err
+	}
+	buildOurs := func(programs map[string]map[string][]byte) (image.Artifact, error) {
+		return image.Build(programs, exitDigest)
+	}
+	ours, err := build(name, buildOurs, dirs, installation.InitdInImage, "/"+installation.Controlplane)
 	if err != nil {
 		return err
 	}
@@ -47,7 +54,7 @@ func run(name, destination string, dirs []string) error {
 	for _, push := range []struct {
 		to       string
 		artifact image.Artifact
-	}{{exitimage.Beside(destination), exit}, {destination, ours}} {
+	}{{exitimage.Beside(destination, ""), exit}, {destination, ours}} {
 		digest, err := store.Write(context.Background(), push.to, push.artifact)
 		if err != nil {
 			return err

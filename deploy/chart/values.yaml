@@ -4,6 +4,8 @@ image:
   repository: localhost/lastcall
   # Defaults to the chart's appVersion.
   tag: ""
+  # A digest such as sha256:... wins over the tag, and pins the exit image too.
+  digest: ""
   pullPolicy: IfNotPresent
 # Names of pull Secrets, for the controlplane's own pods.
 imagePullSecrets: []
@@ -107,10 +109,14 @@ resources:
     cpu: "1"
     memory: 512Mi
 
+# Labels for every object of the chart, and for its pods.
+commonLabels: {}
 podAnnotations: {}
 podLabels: {}
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
+# Empty prefers one replica on each node. A constraint with no labelSelector gets ours.
+topologySpreadConstraints: []
 priorityClassName: ""

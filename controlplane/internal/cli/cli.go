@@ -77,7 +77,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `See why a meshed Job is stuck, and end it.
 
 Exit codes: 0 success, 1 failure, 2 bad usage, 3 the answer is no (a check
-failed, a stop or a rescue was unsafe, or "status --exit-code" found a stuck pod).`,
+failed, a stop or a rescue was unsafe, or "status --exit-code" found a hung pod).`,
 		Version:       version.Version,
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl lastcall"},
 		SilenceErrors: true,

@@ -138,13 +138,11 @@ func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, 
 		if err := cmp.Or(c.DeploymentErr, c.ProfilesErr); err != nil {
 			return nil, err
 		}
-		i.cluster, i.injector = c, c.Config.Injector
-		i.injector.PullSecrets = nil
-		i.injector.NativeSidecars, err = c.HasNativeSidecars()
+		i.injector, err = c.Injector()
 		if err != nil {
 			i.warn("no sidecar is made native: " + explain(err))
 		}
-		i.injector.Profiles, i.injector.Image = c.Profiles, cmp.Or(i.injector.Image, c.Image)
+		i.cluster, i.injector.PullSecrets = c, nil
 		return c.PublicKeys(ctx)
 	}
 	keys, err = token.ParseKeys(i.publicKeys)

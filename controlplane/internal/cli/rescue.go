@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,10 +18,10 @@ const concurrentRescues = 8
 
 type rescueCommand struct {
 	*app
-	rescuer  manualstop.Rescuer
-	pods     cluster.Selection
-	dryRun   bool
-	setPhase bool
+	rescuer manualstop.Rescuer
+	pods    cluster.Selection
+	image   string
+	dryRun  bool
 	// printing keeps concurrent rescues from mixing their lines.
 	printing sync.Mutex
 }
@@ -51,9 +50,10 @@ work again. --set-phase ends such a pod all the same.`,
 	flags := command.Flags()
 	flags.BoolVar(&r.dryRun, "dry-run", false, "Only say what would be stopped")
 	flags.BoolVar(&r.rescuer.Force, "force", false, "Rescue pods that may fail too, and kill a sidecar once its grace is over")
-	flags.BoolVar(&r.setPhase, "set-phase", false, "Write the phase of a pod that would be skipped; the next pod on its node may be rejected")
+	flags.BoolVar(&r.rescuer.MaySetPhase, "set-phase", false,
+		"Write the phase of a pod that would be skipped; the next pod on its node may be rejected")
 	command.MarkFlagsMutuallyExclusive("force", "set-phase")
-	flags.StringVar(&r.rescuer.Image, "image", "", "Lastcall's image, with the exit image beside it (default the installed one)")
+	flags.StringVar(&r.image, "image", "", "Lastcall's image, with the exit image beside it (default the installed one)")
 	flags.Int64Var(&r.rescuer.UID, "uid", -1, "User that the sidecars run as, where the pod does not say")
 	return command
 }
@@ -66,8 +66,7 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	r.rescuer.Replacer = c.ReplacerForRescue(r.rescuer.Image)
-	r.rescuer.Cluster, r.rescuer.Image = c, cmp.Or(r.rescuer.Image, c.Image)
+	r.rescuer.Cluster, r.rescuer.Means = c, manualstop.MeansIn(c, r.image)
 	stuck, refusals, err := r.rescuer.FindStuck(ctx, r.pods)
 	if err != nil {
 		return err
@@ -81,67 +80,38 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 	}
 
 	forEach(stuck, func(rescue *manualstop.Rescue) { r.rescuer.Assess(ctx, rescue) })
-	chosen := slices.DeleteFunc(slices.Clone(stuck), r.skips)
-	needsImage := slices.ContainsFunc(stuck, func(rescue *manualstop.Rescue) bool { return len(rescue.ToSignal) > 0 })
-	if needsImage && r.rescuer.Image == "" && !r.dryRun {
-		return fmt.Errorf("give Lastcall's image with --image, since it cannot be looked up: %w", c.DeploymentErr)
-	}
+	chosen := slices.DeleteFunc(slices.Clone(stuck), func(rescue *manualstop.Rescue) bool { return rescue.Skipped != "" })
 	for _, refusal := range refusals {
 		r.warn(refusal.Error())
 	}
 	r.announce(stuck)
 	if r.dryRun {
+		fmt.Fprintf(r.Out, "Would end %d of %s.\n", len(chosen), diagnose.Count(len(stuck), "pod"))
 		return nil
 	}
-	if err := r.rescueAll(ctx, chosen); err != nil {
+	if err := r.rescueAll(ctx, chosen); err != nil || len(chosen) == len(stuck) {
 		return err
 	}
-	if skipped := len(stuck) - len(chosen); skipped > 0 {
-		return finding("skipped " + diagnose.Count(skipped, "pod") + " that a rescue may fail; --force takes that risk, and --set-phase another")
-	}
-	return nil
-}
-
-func (r *rescueCommand) skips(rescue *manualstop.Rescue) bool {
-	return rescue.Risk != "" && !r.rescuer.Force && !r.setPhase
-}
-
-func (r *rescueCommand) setsPhase(rescue *manualstop.Rescue) bool {
-	return rescue.Risk != "" && r.setPhase
-}
-
-func (r *rescueCommand) rescue(ctx context.Context, rescue *manualstop.Rescue) error {
-	if !r.setsPhase(rescue) {
-		return r.rescuer.Run(ctx, rescue, func(message string) { r.say(rescue, message) })
-	}
-	phase, err := r.rescuer.SetPhase(ctx, rescue)
-	if err == nil {
-		r.say(rescue, "its phase is now "+string(phase))
-	}
-	return err
+	return finding(fmt.Sprintf("ended %d, and skipped %s; `kubectl lastcall status` says how to end each",
+		len(chosen), diagnose.Count(len(stuck)-len(chosen), "pod")))
 }
 
 // announce says what is known before anything is stopped.
 func (r *rescueCommand) announce(stuck []*manualstop.Rescue) {
-	if slices.ContainsFunc(stuck, r.setsPhase) {
+	if slices.ContainsFunc(stuck, func(rescue *manualstop.Rescue) bool { return rescue.SetsPhase }) {
 		r.warn(manualstop.PhaseRisk)
 	}
 	for _, rescue := range stuck {
-		if r.setsPhase(rescue) {
-			if r.dryRun {
-				r.say(rescue, "would set its phase")
-			}
-			continue
-		}
-		if r.skips(rescue) {
-			r.say(rescue, "skipped, because "+rescue.Risk)
-			continue
-		}
-		if rescue.Risk != "" {
+		if rescue.Risk != "" && rescue.Skipped == "" && !rescue.SetsPhase {
 			r.warn(nameOf(rescue) + ": " + rescue.Risk)
 		}
-		if r.dryRun {
-			for _, sidecar := range rescue.Summary.RunningSidecars() {
+		switch {
+		case rescue.Skipped != "":
+			r.say(rescue, "skipped, because "+rescue.Skipped)
+		case r.dryRun && rescue.SetsPhase:
+			r.say(rescue, "would set its phase")
+		case r.dryRun:
+			for _, sidecar := range rescue.Summary.SidecarsLeft() {
 				r.say(rescue, "would stop "+sidecar.Name)
 			}
 		}
@@ -151,7 +121,7 @@ func (r *rescueCommand) announce(stuck []*manualstop.Rescue) {
 func (r *rescueCommand) rescueAll(ctx context.Context, rescues []*manualstop.Rescue) error {
 	failures := make(chan error, len(rescues))
 	forEach(rescues, func(rescue *manualstop.Rescue) {
-		if err := r.rescue(ctx, rescue); err != nil {
+		if err := r.rescuer.Run(ctx, rescue, func(message string) { r.say(rescue, message) }); err != nil {
 			failures <- fmt.Errorf("%s: %w", nameOf(rescue), err)
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,7 +37,7 @@ With Lastcall not installed, this is a survey of stuck Jobs.`,
   # Follow one Job
   kubectl lastcall status job/migrate --watch
 
-  # Before an uninstall, find the CronJobs and Jobs that depend on Lastcall
+  # See what an install would do, or what an uninstall would leave hanging
   kubectl lastcall status -A --templates`,
 		ValidArgsFunction: a.completePods,
 		RunE:              func(command *cobra.Command, args []string) error { return s.run(command.Context(), args) },
@@ -44,8 +45,9 @@ With Lastcall not installed, this is a survey of stuck Jobs.`,
 	addSelectionFlags(command, &s.pods)
 	s.output.addFlag(command, "json", "yaml", "wide")
 	command.Flags().BoolVarP(&s.watch, "watch", "w", false, "Keep going, and print each change")
-	command.Flags().BoolVar(&s.exitCode, "exit-code", false, "Exit 3 if a pod is stuck or, with --templates, if one may depend on Lastcall")
-	command.Flags().BoolVar(&s.templates, "templates", false, "Show which CronJobs and unfinished Jobs depend on Lastcall")
+	command.Flags().BoolVar(&s.exitCode, "exit-code", false,
+		"Exit 3 if a pod hangs or may hang or, with --templates, if a template may depend on Lastcall")
+	command.Flags().BoolVar(&s.templates, "templates", false, "Show what Lastcall does, or would do, to each CronJob, Job and hung pod")
 	command.MarkFlagsMutuallyExclusive("templates", "watch")
 	return command
 }
@@ -72,8 +74,8 @@ func (s *statusCommand) run(ctx context.Context, args []string) error {
 	} else {
 		err = s.print(result)
 	}
-	if err == nil && s.exitCode && result.Stuck.Pods > 0 {
-		return finding("found " + diagnose.Count(result.Stuck.Pods, "stuck pod"))
+	if found := totalsOf(result); err == nil && s.exitCode && len(found) > 0 {
+		return finding("found " + strings.Join(found, "; "))
 	}
 	return err
 }
@@ -129,7 +131,7 @@ func (s *statusCommand) follow(ctx context.Context) error {
 func changes(shown map[types.UID]diagnose.PodReport, rows []diagnose.PodReport) (changed []diagnose.PodReport) {
 	gone := maps.Clone(shown)
 	for _, row := range rows {
-		if before := shown[row.UID]; before.Message != row.Message || before.Stuck != row.Stuck {
+		if before := shown[row.UID]; before.Message != row.Message || before.Hangs() != row.Hangs() {
 			changed = append(changed, row)
 		}
 		shown[row.UID] = row

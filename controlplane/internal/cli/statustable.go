@@ -43,16 +43,18 @@ func (s *statusCommand) table() func([]diagnose.PodReport) error {
 		}
 		fmt.Fprintln(out, strings.Join(append(always, last), "\t"))
 	}
-	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "REASON"}, []string{"CPU", "MEMORY", "NODE", "METHOD"}, "VERDICT")
+	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "WAITING", "REASON"}, []string{"CPU", "MEMORY", "NODE", "METHOD"}, "VERDICT")
 	return func(rows []diagnose.PodReport) error {
 		for _, row := range rows {
 			method := "<none>"
 			if row.Method != nil {
 				method = string(row.Method.Name)
 			}
-			age := duration.HumanDuration(time.Since(row.Created))
 			line(row.Namespace,
-				[]string{row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), age, string(row.Reason)},
+				[]string{
+					row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), since(row.Created), since(row.WaitingSince),
+					string(row.Reason),
+				},
 				[]string{row.CPU.String(), row.Memory.String(), cmp.Or(row.Node, "<none>"), method},
 				printable(row.Message))
 		}
@@ -91,20 +93,44 @@ func (s *statusCommand) printAdvice(rows []diagnose.PodReport) {
 	}
 }
 
-func (s *statusCommand) printTotal(result diagnose.Report) {
-	stuck := result.Stuck
-	if stuck.Pods == 0 {
-		return
+func since(start time.Time) string {
+	if start.IsZero() {
+		return "-"
 	}
-	fmt.Fprintf(s.Out, "\n%s, holding %s CPU and %s of memory.", diagnose.Count(stuck.Pods, "stuck pod"), &stuck.CPU, &stuck.Memory)
-	rescuable := 0
-	for _, row := range result.Items {
-		if row.Rescuable {
-			rescuable++
+	return duration.HumanDuration(time.Since(start))
+}
+
+func totalsOf(result diagnose.Report) (lines []string) {
+	add := func(total diagnose.Total, noun, after string) {
+		if total.Pods > 0 {
+			lines = append(lines,
+				fmt.Sprintf("%s%s, holding %s CPU and %s of memory", diagnose.Count(total.Pods, noun), after, &total.CPU, &total.Memory))
 		}
 	}
-	if rescuable > 0 {
-		fmt.Fprintf(s.Out, " `kubectl lastcall rescue` would end %d.", rescuable)
+	add(result.Stuck, "stuck pod", "")
+	add(result.Suspected, "pod", " that may hang on an unnamed sidecar")
+	add(result.OutOfScope, "hung pod", " outside Lastcall's scope")
+	return lines
+}
+
+func (s *statusCommand) printTotal(result diagnose.Report) {
+	totals := totalsOf(result)
+	if len(totals) == 0 {
+		return
 	}
-	fmt.Fprintln(s.Out)
+	fmt.Fprintf(s.Out, "\n%s.\n", strings.Join(totals, ".\n"))
+	plain, withImage := 0, 0
+	for _, row := range result.Items {
+		if row.Rescuable {
+			plain++
+		}
+		if row.RescuableWithImage {
+			withImage++
+		}
+	}
+	if withImage > plain {
+		fmt.Fprintf(s.Out, "`kubectl lastcall rescue` would end %d, or %d with --image.\n", plain, withImage)
+	} else if plain > 0 {
+		fmt.Fprintf(s.Out, "`kubectl lastcall rescue` would end %d.\n", plain)
+	}
 }

@@ -3,12 +3,14 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
@@ -63,7 +65,9 @@ func (a *app) stop(ctx context.Context, args []string, force bool) error {
 	for _, pod := range pods {
 		for _, sidecar := range pod.RunningSidecars() {
 			outcome, err := manualstop.Stop(ctx, c, pod, sidecar, "kubectl lastcall stop")
-			if err != nil {
+			if errors.Is(err, cluster.ErrNoInitd) {
+				return fmt.Errorf("pod/%s: %w%s", pod.Name, err, diagnose.InsteadOfStop(ctx, c, pod.Name))
+			} else if err != nil {
 				return fmt.Errorf("pod/%s: %w", pod.Name, err)
 			}
 			fmt.Fprintf(a.Out, "pod/%s: %s %s\n", pod.Name, sidecar.Name, outcome)

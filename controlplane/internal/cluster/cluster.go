@@ -17,9 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall/lastcall/controlplane/internal/config"
-	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/proto/token"
 )
@@ -71,6 +69,7 @@ func Connect(ctx context.Context, server *rest.Config, home, namespace string) (
 		return nil, err
 	default:
 		c.readConfig(deployment)
+		c.findImages(ctx)
 	}
 	c.readProfiles(ctx)
 	return c, nil
@@ -101,6 +100,20 @@ func (c *Cluster) readConfig(deployment *appsv1.Deployment) {
 	}
 }
 
+// findImages works them out as the controlplane does.
+func (c *Cluster) findImages(ctx context.Context) {
+	if c.Config.ReplicaSet == "" {
+		return
+	}
+	var exitDigest string
+	if strings.Contains(c.Image, "@") {
+		if published, err := c.CoreV1().ConfigMaps(c.Home).Get(ctx, installation.PublicKeysConfigMap, metav1.GetOptions{}); err == nil {
+			exitDigest = published.Data[installation.ExitDigestField]
+		}
+	}
+	c.Config.TakeImages(c.Image, exitDigest)
+}
+
 func (c *Cluster) readProfiles(ctx context.Context) {
 	configMap, err := c.CoreV1().ConfigMaps(c.Home).Get(ctx, installation.ProfilesConfigMap, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) && c.Deployment == nil {
@@ -121,21 +134,18 @@ func (c *Cluster) readProfiles(ctx context.Context) {
 // NotInstalled reports whether Home is known to hold no controlplane.
 func (c *Cluster) NotInstalled() bool { return apierrors.IsNotFound(c.DeploymentErr) }
 
-// Watches reports whether the installation acts in a namespace, as far as its list of namespaces goes.
-func (c *Cluster) Watches(namespace string) bool {
-	return len(c.Config.WatchNamespaces) == 0 || slices.Contains(c.Config.WatchNamespaces, namespace)
+// Settings are the installation's or, with none, those that install.yaml would bring.
+func (c *Cluster) Settings() *config.Config {
+	if c.Config == nil {
+		return config.Shipped()
+	}
+	return c.Config
 }
 
-// ReplacerForRescue is the replace route as a person uses it, whether or not the controlplane may. It takes
-// Lastcall's image if they have named one. An installation from before the route has no exit image.
-func (c *Cluster) ReplacerForRescue(image string) (replacer policy.Replacer) {
-	if c.Config != nil {
-		replacer.Image, replacer.PullSecrets = c.Config.ExitImage, c.Config.Injector.PullSecrets
-	}
-	if image != "" {
-		replacer = policy.Replacer{Image: exitimage.Beside(image)}
-	}
-	return replacer
+// Watches reports whether the installation acts in a namespace, as far as its list of namespaces goes.
+func (c *Cluster) Watches(namespace string) bool {
+	listed := c.Settings().WatchNamespaces
+	return len(listed) == 0 || slices.Contains(listed, namespace)
 }
 
 // PublicKeys returns the keys that the controlplane has published, newest first.
@@ -159,5 +169,5 @@ func (c *Cluster) HasNativeSidecars() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return c.Config.NativeSidecars.On(server.GitVersion)
+	return c.Settings().NativeSidecars.On(server.GitVersion)
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
@@ -94,4 +96,12 @@ func (c *Cluster) ReadJob(ctx context.Context, namespace, name string) (*policy.
 		}
 	}
 	return job, nil
+}
+
+// Injector plans as the webhook does, or would.
+func (c *Cluster) Injector() (injector inject.Injector, err error) {
+	injector = c.Settings().Injector
+	injector.Profiles, injector.Image = c.Profiles, cmp.Or(injector.Image, c.Image)
+	injector.NativeSidecars, err = c.HasNativeSidecars()
+	return injector, err
 }

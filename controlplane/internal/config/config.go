@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -28,13 +30,15 @@ type Config struct {
 	ProfilesFile       string
 	Cluster            policy.Cluster
 	DryRun             bool
+	ReplicaSet         string
 	ExitImage          string
 	ExcludedNamespaces []string
 	HealthAddress      string
 	LogLevel           string
 	Version            bool
 
-	// Injector has no Image if the webhook is off. Its Profiles and NativeSidecars are filled in later.
+	Webhook bool
+	// Injector's Profiles and NativeSidecars are filled in later, and so may its Image be.
 	Injector            inject.Injector
 	NativeSidecars      NativeSidecars
 	WebhookAddress      string
@@ -56,13 +60,18 @@ func (c *Config) Flags() *pflag.FlagSet {
 	f.BoolVar(&c.Cluster.OptIn, "opt-in", false, "act only in namespaces with the label lastcall.dev/enabled=true")
 	f.BoolVar(&c.Injector.AnnotationRoute, "annotation-route", false, "write the token to the pod when a call fails")
 	f.BoolVar(&c.Injector.CanReplace, "replace-route", false, "end a sidecar that has no initd, by giving it the exit image")
+	f.StringVar(&c.ReplicaSet, "replica-set", "", "take our image from this ReplicaSet, for --inject-image and --exit-image")
 	f.StringVar(&c.ExitImage, "exit-image", "", "image whose only program exits 0")
 	f.StringSliceVar(&c.ExcludedNamespaces, "exclude-namespaces", nil, "replace no image in these namespaces")
 	f.BoolVar(&c.DryRun, "dry-run", false, "record what would be done, and change no pod")
 	f.StringVar(&c.HealthAddress, "health-address", ":8080", "where to serve /healthz, /readyz and /metrics")
 	f.StringVar(&c.LogLevel, "log-level", "info", "debug, info, warn or error")
 
-	f.StringVar(&c.Injector.Image, "inject-image", "", "image that holds /initd; setting it turns the webhook on")
+	f.BoolVar(&c.Webhook, "webhook", false, "serve the webhook")
+	f.Func("inject-image", "`image` that holds /initd; setting it turns the webhook on", func(image string) error {
+		c.Injector.Image, c.Webhook = image, c.Webhook || image != ""
+		return nil
+	})
 	f.StringVar((*string)(&c.Injector.PullPolicy), "inject-pull-policy", string(corev1.PullIfNotPresent), "pull policy for that image")
 	f.StringSliceVar(&c.Injector.PullSecrets, "inject-pull-secrets", nil, "pull Secrets for that image, in each pod's namespace")
 	f.StringVar((*string)(&c.NativeSidecars), "native-sidecars", string(nativeAuto),
@@ -99,8 +108,11 @@ func Parse(args []string) (*Config, error) {
 			return nil, fmt.Errorf("--inject-pull-secrets: %q is not the name of a Secret", name)
 		}
 	}
-	if c.Injector.CanReplace && c.ExitImage == "" {
-		return nil, errors.New("--replace-route needs --exit-image")
+	if c.Injector.CanReplace && c.ExitImage == "" && c.ReplicaSet == "" {
+		return nil, errors.New("--replace-route needs --exit-image or --replica-set")
+	}
+	if c.Webhook && c.Injector.Image == "" && c.ReplicaSet == "" {
+		return nil, errors.New("--webhook needs --inject-image or --replica-set")
 	}
 	if !c.NativeSidecars.valid() {
 		return nil, fmt.Errorf("--native-sidecars %q is not auto, true or false", c.NativeSidecars)
@@ -114,13 +126,26 @@ func Parse(args []string) (*Config, error) {
 	return c, nil
 }
 
-// Replacer returns the settings of the replace route, which have no Image if that is off.
-func (c *Config) Replacer() policy.Replacer {
-	if !c.Injector.CanReplace {
-		return policy.Replacer{}
-	}
-	return policy.Replacer{Image: c.ExitImage, PullSecrets: c.Injector.PullSecrets, ExcludedNamespaces: c.ExcludedNamespaces}
+// Shipped is what install.yaml sets, as far as that decides what becomes of a pod.
+func Shipped() *Config {
+	c, _ := Parse([]string{ // a test holds these to the file
+		"--annotation-route", "--replace-route", "--webhook", "--replica-set=" + installation.Controlplane,
+		"--exclude-namespaces=" + installation.DefaultNamespace + ",kube-system",
+	})
+	c.TakeImages(installation.DefaultImage, "")
+	return c
 }
 
-// Webhook reports whether the webhook is on.
-func (c *Config) Webhook() bool { return c.Injector.Image != "" }
+// TakeImages fills in, from the controlplane's own image, those that no flag has named.
+func (c *Config) TakeImages(own, exitDigest string) {
+	c.Injector.Image, c.ExitImage = cmp.Or(c.Injector.Image, own), cmp.Or(c.ExitImage, exitimage.Beside(own, exitDigest))
+}
+
+// Replacer returns the settings of the replace route, which have no Image if that is off.
+func (c *Config) Replacer() policy.Replacer {
+	replacer := policy.Replacer{PullSecrets: c.Injector.PullSecrets, ExcludedNamespaces: c.ExcludedNamespaces}
+	if c.Injector.CanReplace {
+		replacer.Image = c.ExitImage
+	}
+	return replacer
+}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/wait"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -80,6 +81,7 @@ type Controller struct {
 	queue    workqueue.TypedRateLimitingInterface[task]
 	progress progressStore
 	guard    panics.Guard
+	calls    *utilcache.Expiring
 
 	replacements workqueue.TypedRateLimitingInterface[task]
 	replaceRate  *rate.Limiter
@@ -118,6 +120,7 @@ func New(config Config) *Controller {
 		scopes: scopes{},
 		guard:  panics.Guard{Count: config.Metrics.Panics, Log: config.Log},
 		queue:  newQueue(),
+		calls:  utilcache.NewExpiring(),
 
 		replacements: newQueue(),
 		replaceRate:  rate.NewLimiter(replacementsPerSecond, 1),

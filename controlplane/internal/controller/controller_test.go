@@ -186,7 +186,7 @@ func TestNoInitdGetsOneWarningAndNoHotLoop(t *testing.T) {
 		if calls < 20 || calls > 32 || !slices.Equal(recorded, []events.Reason{"NoInitd"}) {
 			t.Errorf("%d calls in ten minutes, with Events %q", calls, recorded)
 		}
-		if overdue := f.Overdue(time.Now()); overdue["NoInitd"] != 1 {
+		if overdue := f.Overdue(time.Now()); overdue.ByReason["NoInitd"] != 1 {
 			t.Errorf("overdue: %v", overdue)
 		}
 	})
@@ -252,7 +252,7 @@ func TestTheWebhookLearnsOfANamespaceThatTheCacheHasNotSeen(t *testing.T) {
 		Name: "new", Labels: map[string]string{names.Enabled: "true"}, Annotations: map[string]string{names.Sidecars: "db"},
 	}}
 	c := New(Config{Client: fake.NewSimpleClientset(namespace), Cluster: policy.Cluster{OptIn: true}, Metrics: metrics.New()})
-	if defaults := c.LookUpDefaults(t.Context(), "new"); defaults.LeftOut || defaults.Namespace[names.Sidecars] != "db" {
+	if defaults := c.LookUpDefaults(t.Context(), "new"); defaults.LeftOut() || defaults.Namespace[names.Sidecars] != "db" {
 		t.Errorf("got %+v", defaults)
 	}
 }

@@ -51,28 +51,25 @@ func (c *Controller) watchFinished(ctx context.Context, namespace string, inform
 
 func (c *Controller) recordReports(pod *corev1.Pod) {
 	defaults, _ := c.defaultsIn(pod.Namespace)
-	if defaults.LeftOut {
+	if defaults.LeftOut() {
 		return
 	}
-	if pod.Annotations[names.Replaced] != "" {
-		summary := policy.Summarize(pod, c.Profiles)
-		c.pulls.observe(summary)
-		c.recordReplacements(summary)
-	}
+	summary := policy.Summarize(pod, c.Profiles).WithDefaults(defaults)
+	c.pulls.observe(summary)
+	c.recordReplacements(summary)
+	c.countIfEndedByCall(summary)
 	for _, status := range pod.Status.ContainerStatuses {
 		for _, run := range []*corev1.ContainerStateTerminated{status.LastTerminationState.Terminated, status.State.Terminated} {
 			if run == nil {
 				continue
 			}
 			reported := report.Find(run.Message)
-			list := c.eventsFor(status.Name, reported)
+			list := c.eventsFor(summary, status.Name, reported)
 			if reported.ByAnnotation {
-				due := policy.Summarize(pod, c.Profiles).WithDefaults(defaults).Due()
-				list = append(list, c.stoppedByAnnotation(status.Name, run.FinishedAt.Sub(due)))
+				list = append(list, c.stoppedByAnnotation(summary, status.Name, run.FinishedAt.Sub(summary.Due())))
 			}
 			for _, event := range list {
-				event.Pod = &policy.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-				event.Container, event.Occasion = status.Name, policy.RunOf(run.ContainerID).String()
+				event.Pod, event.Container, event.Occasion = summary, status.Name, policy.RunOf(run.ContainerID).String()
 				c.Record(event)
 			}
 		}
@@ -80,21 +77,21 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 }
 
 // stoppedByAnnotation goes by initd's word. That we wrote a token does not show that it was the token that worked.
-func (c *Controller) stoppedByAnnotation(sidecar string, delay time.Duration) events.Event {
+func (c *Controller) stoppedByAnnotation(pod *policy.Pod, sidecar string, delay time.Duration) events.Event {
 	return events.Event{
 		Reason: events.WorkloadEnded, Message: sidecar + " was stopped through the annotation " + names.Stop,
 		Count: func() {
-			c.Metrics.Stops.WithLabelValues(metrics.RouteAnnotation, metrics.ResultStopped).Inc()
+			c.countStop(pod, sidecar, metrics.RouteAnnotation)
 			c.Metrics.StopDelay.Observe(max(0, delay.Seconds()))
 		},
 	}
 }
 
-func (c *Controller) eventsFor(sidecar string, r report.Report) (list []events.Event) {
+func (c *Controller) eventsFor(pod *policy.Pod, sidecar string, r report.Report) (list []events.Event) {
 	if r.FastPath {
 		list = append(list, events.Event{
 			Reason: events.WorkloadEnded, Message: sidecar + " stopped by itself, on the workload's tombstones",
-			Count: c.Metrics.Stops.WithLabelValues(metrics.RouteTombstone, metrics.ResultStopped).Inc,
+			Count: func() { c.countStop(pod, sidecar, metrics.RouteTombstone) },
 		})
 	}
 	if r.Restarts > 0 {

@@ -21,7 +21,7 @@ func (c *Controller) defaultsIn(name string) (defaults policy.Defaults, inScope 
 		return policy.Defaults{}, false
 	}
 	defaults = c.Cluster.DefaultsIn(namespace)
-	return defaults, !defaults.LeftOut
+	return defaults, !defaults.LeftOut()
 }
 
 // LookUpDefaults is for the webhook, which gets no second chance. A namespace and its first Job are

@@ -88,11 +88,11 @@ func (r *replacement) attempt(ctx context.Context) {
 	}
 	switch route := r.Replacer.Route(r.pod, r.sidecar, around, time.Now()); {
 	case route.Way == policy.NoWay:
-		r.refuse(route.String())
+		r.refuse(route.String() + "; `kubectl lastcall status` says how to end this pod")
 		r.replacements.AddAfter(r.task, refusalInterval)
 	case r.DryRun:
 		r.once(events.Event{
-			Reason: events.DryRun, Message: fmt.Sprintf("would give %s the exit image: the workload has ended", r.sidecar.Name),
+			Reason: events.DryRun, Message: events.WouldReplace(r.sidecar.Name),
 			Count: r.counter(metrics.RouteReplace, metrics.ResultDryRun),
 		})
 		r.replacements.AddAfter(r.task, refusalInterval) // which forgets it once the pod is gone
@@ -176,7 +176,7 @@ func (c *Controller) recordReplacements(pod *policy.Pod) {
 				"restarted; run `kubectl lastcall check -n %s --pull`", sidecar.Name, c.Replacer.Image, pod.Namespace)
 		case sidecar.Replacement == policy.ExitImageRan && pod.Final:
 			event.Reason, event.Message = events.WorkloadEnded, sidecar.Name+" was ended by the exit image"
-			event.Count = c.Metrics.Stops.WithLabelValues(metrics.RouteReplace, metrics.ResultStopped).Inc
+			event.Count = func() { c.countStop(pod, sidecar.Name, metrics.RouteReplace) }
 		default:
 			continue
 		}

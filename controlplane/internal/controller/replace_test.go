@@ -116,7 +116,7 @@ func TestAFailedPullStopsTheNamespace(t *testing.T) {
 		f.put("bare-next")
 		_ = f.edit(f.Context(), "bare", cannotPull)
 		f.expect(time.Hour, patches, 1, events.ImageReplaced, events.CannotPullExitImage, "CannotReplace")
-		if overdue := f.Overdue(time.Now()); overdue["CannotReplace"] != 1 {
+		if overdue := f.Overdue(time.Now()); overdue.ByReason["CannotReplace"] != 1 {
 			t.Errorf("overdue: %v", overdue)
 		}
 	})

@@ -2,11 +2,14 @@ package controller
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -37,36 +40,44 @@ func (c *Controller) Unwatched() int {
 func (c *Controller) QueueDepth() int { return c.queue.Len() }
 
 // Overdue counts the pods that should have ended by now.
-func (c *Controller) Overdue(now time.Time) map[string]int {
-	counts := map[string]int{
+func (c *Controller) Overdue(now time.Time) metrics.Overdue {
+	total := metrics.Overdue{ByReason: map[string]int{
 		string(delivery.NoInitd): 0, string(delivery.Unreachable): 0, string(delivery.Refused): 0, string(delivery.CannotReplace): 0,
 		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
-	}
+	}}
 	for _, one := range c.scopes {
 		if one.forbidden() {
 			continue // its cache no longer changes
 		}
 		for _, object := range one.pods.GetStore().List() {
-			pod := object.(*entry).pod
-			c.guard.Run(pod.Namespace, pod.Name, func() {
-				if reason := c.whyOverdue(pod, now); reason != "" {
-					counts[reason]++
-				}
-			})
+			if pod := object.(*entry).pod; !strings.HasPrefix(pod.Name, installation.TrialPrefix) {
+				c.guard.Run(pod.Namespace, pod.Name, func() { c.addIfOverdue(&total, pod, now) })
+			}
 		}
 	}
-	return counts
+	return total
 }
 
-// whyOverdue returns "" for a pod that is not.
-func (c *Controller) whyOverdue(pod *policy.Pod, now time.Time) (reason string) {
+func (c *Controller) addIfOverdue(total *metrics.Overdue, pod *policy.Pod, now time.Time) {
 	defaults, inScope := c.defaultsIn(pod.Namespace)
 	pod = pod.WithDefaults(defaults)
 	verdict := policy.Decide(pod, now)
-	if !inScope || !verdict.Overdue(pod, now) {
-		return ""
+	overdue := inScope && verdict.Overdue(pod, now)
+	switch {
+	case pod.IsSuspected(now):
+		total.Suspected++
+	case pod.HangsOutOfScope(now), overdue && c.Replacer.Excludes(pod.Namespace):
+		total.OutOfScope++
+	case overdue:
+		total.ByReason[c.whyOverdue(pod, verdict)]++
+		total.MilliCPU += pod.Requests().MilliCPU
+		total.Memory += pod.Requests().Memory
+		total.LongestWait = max(total.LongestWait, now.Sub(pod.LastExit()))
 	}
-	reason = string(verdict.Reason)
+}
+
+func (c *Controller) whyOverdue(pod *policy.Pod, verdict policy.Verdict) string {
+	reason := string(verdict.Reason)
 	for _, sidecar := range verdict.ToEnd() {
 		t := task{pod: cache.NewObjectName(pod.Namespace, pod.Name), container: sidecar.Name}
 		reason = cmp.Or(string(c.progress.get(t.as(replaceTask)).problem), string(c.progress.get(t).problem), reason)

@@ -92,6 +92,7 @@ func (s *stop) call(ctx context.Context) *delivery.Failure {
 		return nil
 	}
 	s.count(metrics.RouteCall, metrics.ResultStopped)
+	s.rememberCall(s.pod, s.sidecar)
 	if !s.verdict.Due.IsZero() {
 		s.Metrics.StopDelay.Observe(max(0, time.Since(s.verdict.Due).Seconds()))
 	}
@@ -106,7 +107,7 @@ func (s *stop) probe(ctx context.Context) *delivery.Failure {
 		return failure
 	}
 	s.record(events.Event{
-		Reason: events.DryRun, Message: fmt.Sprintf("would stop %s: the workload has ended", s.sidecar.Name),
+		Reason: events.DryRun, Message: events.WouldStop(s.sidecar.Name),
 		Count: s.counter(metrics.RouteCall, metrics.ResultDryRun),
 	})
 	return nil

@@ -38,7 +38,7 @@ type CheckResult struct {
 	Message string `json:"message"`
 	Fix     string `json:"fix,omitempty"`
 
-	// transient is set for a failure that a rollout can cause for a moment.
+	// transient is set for a result that a rollout can cause for a moment.
 	transient bool
 }
 
@@ -88,7 +88,8 @@ func Check(ctx context.Context, installed *cluster.Cluster, pull bool, found fun
 	run("rbac", c.checkRBAC)
 	run("keys", c.checkKeys)
 	run("profiles", c.checkProfiles)
-	if c.Config.Webhook() {
+	if c.Config.Webhook {
+		run("image", c.checkImages)
 		run("certificate", c.checkCertificate)
 		run("webhook order", c.checkWebhookOrder)
 		run("injection", c.checkInjection)

@@ -19,31 +19,6 @@ func (c *checker) patchesPods() bool {
 	return (c.Config.Injector.AnnotationRoute || c.Config.Injector.CanReplace) && !c.Config.DryRun
 }
 
-func (c *checker) checkReplicas(ctx context.Context) CheckResult {
-	deployment, err := c.AppsV1().Deployments(c.Home).Get(ctx, installation.Controlplane, metav1.GetOptions{})
-	if err != nil {
-		return failure(err, reapply)
-	}
-	wanted, ready := *deployment.Spec.Replicas, deployment.Status.ReadyReplicas
-	message := fmt.Sprintf("%d of %d ready", ready, wanted)
-	scale := fmt.Sprintf("kubectl -n %s scale deployment/%s --replicas 2", c.Home, installation.Controlplane)
-	look := fmt.Sprintf("find out why with kubectl -n %s describe pods, and kubectl -n %[1]s logs deployment/%s",
-		c.Home, installation.Controlplane)
-	switch {
-	case wanted == 0:
-		return fail(message, scale)
-	case ready == 0:
-		return fail(message, look).mayBeTransient()
-	case ready < wanted:
-		return caution(message, look)
-	case wanted == 1:
-		return caution(message+"; pods created while it restarts get no initd", scale)
-	case c.Config.DryRun:
-		return caution(message+", in a dry run", "set the chart value dryRun to false")
-	}
-	return pass(message)
-}
-
 func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 	var needs []authorizationv1.ResourceAttributes
 	need := func(resource authorizationv1.ResourceAttributes, verbs ...string) {
@@ -65,7 +40,7 @@ func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 		need(authorizationv1.ResourceAttributes{Resource: "namespaces", Name: namespace}, "list", "watch")
 		need(authorizationv1.ResourceAttributes{Resource: "pods", Namespace: namespace}, "list", "watch")
 		need(authorizationv1.ResourceAttributes{Resource: "events", Namespace: namespace}, "create")
-		if c.Config.Injector.CanReplace || c.Config.Webhook() {
+		if c.Config.Injector.CanReplace || c.Config.Webhook {
 			need(authorizationv1.ResourceAttributes{Group: "batch", Resource: "jobs", Namespace: namespace}, "get")
 		}
 		if c.patchesPods() {
@@ -76,7 +51,10 @@ func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 		"get", "list", "watch", "create", "patch", "update")
 	need(authorizationv1.ResourceAttributes{Resource: "configmaps", Namespace: c.Home, Name: installation.PublicKeysConfigMap},
 		"get", "create", "patch")
-	if c.Config.Webhook() && c.Config.CertificateDir == "" {
+	if c.Config.ReplicaSet != "" {
+		need(authorizationv1.ResourceAttributes{Group: "apps", Resource: "replicasets", Namespace: c.Home}, "get")
+	}
+	if c.Config.Webhook && c.Config.CertificateDir == "" {
 		need(authorizationv1.ResourceAttributes{
 			Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations", Name: installation.WebhookConfiguration,
 		}, "get", "list", "watch", "patch")

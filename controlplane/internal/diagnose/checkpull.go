@@ -29,7 +29,8 @@ const (
 
 // checkPull is the one check that stores something: only a kubelet can try a pull.
 func (c *checker) checkPull(ctx context.Context) CheckResult {
-	const fix = "put a pull Secret in the namespace, and name it in the chart value webhook.imagePullSecrets"
+	const fix = "if the registry has that image, put a pull Secret in the namespace, and name it in the chart value " +
+		"webhook.imagePullSecrets"
 	pods, exit := c.CoreV1().Pods(c.Namespace), c.Config.Replacer().Image
 	trial, err := c.pullTrial(ctx)
 	if err == nil {

@@ -3,11 +3,14 @@ package diagnose
 import (
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/net"
 
+	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -33,8 +36,14 @@ func (c *checker) trialNamespace(ctx context.Context) (string, *CheckResult) {
 		}
 	}
 	defaults, _ := c.DefaultsIn(ctx, namespace) // if the namespace has opted out unseen, the trial says so
-	if c.Config.DryRun || !c.Watches(namespace) || namespace == c.Home || namespace == metav1.NamespaceSystem || defaults.LeftOut {
-		return "", &CheckResult{Result: skipped, Message: "the webhook changes nothing in namespace " + namespace + "; try another with -n"}
+	skip := func(why string) (string, *CheckResult) {
+		return "", &CheckResult{Result: skipped, Message: "the webhook leaves " + namespace + " alone, because " + why + "; try another with -n"}
+	}
+	switch {
+	case defaults.LeftOut():
+		return skip(defaults.OptOut.String())
+	case !c.Watches(namespace), c.Config.Replacer().Excludes(namespace), namespace == c.Home, namespace == metav1.NamespaceSystem:
+		return skip("the namespace is excluded")
 	}
 	return namespace, nil
 }
@@ -43,14 +52,14 @@ func (c *checker) trialNamespace(ctx context.Context) (string, *CheckResult) {
 func newTrialPod(annotations map[string]string) *corev1.Pod {
 	seccomp := &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-check-", Annotations: annotations},
+		ObjectMeta: metav1.ObjectMeta{GenerateName: installation.TrialPrefix, Annotations: annotations},
 		Spec: corev1.PodSpec{
 			RestartPolicy: corev1.RestartPolicyNever, SecurityContext: &corev1.PodSecurityContext{SeccompProfile: seccomp},
 		},
 	}
 }
 
-func (c *checker) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, error) {
+func (c *checker) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, []net.WarningHeader, error) {
 	trial := newTrialPod(map[string]string{
 		names.Enabled: "true", names.Workload: "workload", names.Method: string(method),
 		names.Sidecars: trialSidecar, // for a controlplane that is older than we are
@@ -60,7 +69,9 @@ func (c *checker) admitTrial(ctx context.Context, namespace string, method polic
 			Name: name, Image: c.Image, Command: []string{"/" + name}, SecurityContext: installation.Restricted(trial),
 		})
 	}
-	return c.CoreV1().Pods(namespace).Create(ctx, trial, dryRun)
+	admitted := &corev1.Pod{}
+	answer := c.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Param("dryRun", metav1.DryRunAll).Body(trial).Do(ctx)
+	return admitted, answer.Warnings(), answer.Into(admitted)
 }
 
 func (c *checker) checkInjection(ctx context.Context) CheckResult {
@@ -68,9 +79,15 @@ func (c *checker) checkInjection(ctx context.Context) CheckResult {
 	if skip != nil {
 		return *skip
 	}
-	admitted, err := c.admitTrial(ctx, namespace, policy.MethodInitd)
+	admitted, warnings, err := c.admitTrial(ctx, namespace, policy.MethodInitd)
 	if err != nil {
 		return failure(err, reachWebhook).mayBeTransient()
+	}
+	if c.Config.DryRun {
+		if !slices.ContainsFunc(warnings, func(w net.WarningHeader) bool { return strings.Contains(w.Text, events.WouldInject) }) {
+			return fail("the webhook said nothing of a trial pod in namespace "+namespace, reachWebhook).mayBeTransient()
+		}
+		return pass("a trial pod in namespace " + namespace + " would get initd, were this not a dry run")
 	}
 	if !slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return policy.InitdIn(&c) == policy.InjectedInitd }) {
 		return fail("a trial pod in namespace "+namespace+" got no initd", reachWebhook).mayBeTransient()
@@ -85,12 +102,15 @@ func (c *checker) checkNativeSidecars(ctx context.Context) CheckResult {
 	} else if !on {
 		return pass("not used; a sidecar needs a known entrypoint")
 	}
+	if c.Config.DryRun {
+		return CheckResult{Result: skipped, Message: "a dry run makes no sidecar native, so check again once dryRun is false"}
+	}
 	namespace, skip := c.trialNamespace(ctx)
 	if skip != nil {
 		return *skip
 	}
 	const stripped = "update the webhook that drops restartPolicy from init containers, or " + turnOff
-	admitted, err := c.admitTrial(ctx, namespace, policy.MethodNative)
+	admitted, _, err := c.admitTrial(ctx, namespace, policy.MethodNative)
 	if apierrors.IsInvalid(err) { // such as a probe on what is no longer a sidecar
 		return fail(err.Error(), stripped)
 	} else if err != nil {

@@ -101,7 +101,7 @@ func (c *checker) checkAdmissionPolicy(ctx context.Context) CheckResult {
 	if _, err := admission.ValidatingAdmissionPolicies().List(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsNotFound(err) {
 		return pass("this cluster has no ValidatingAdmissionPolicy")
 	}
-	_, err := admission.ValidatingAdmissionPolicies().Get(ctx, installation.AdmissionPolicy, metav1.GetOptions{})
+	policy, err := admission.ValidatingAdmissionPolicies().Get(ctx, installation.AdmissionPolicy, metav1.GetOptions{})
 	if err == nil {
 		_, err = admission.ValidatingAdmissionPolicyBindings().Get(ctx, installation.AdmissionPolicy, metav1.GetOptions{})
 	}
@@ -110,6 +110,12 @@ func (c *checker) checkAdmissionPolicy(ctx context.Context) CheckResult {
 		return caution("nothing limits what the controlplane may patch in a pod", fix)
 	} else if err != nil {
 		return failure(err, fix)
+	}
+	for _, variable := range policy.Spec.Variables {
+		if named := strings.Trim(variable.Expression, "'"); variable.Name == "image" && named != c.Image {
+			return fail(fmt.Sprintf("the policy is for the image %s, so it refuses the exit image of %s", named, c.Image),
+				"put the controlplane's image in the policy's variable image; with kustomize, add policy-image.yaml to replacements")
+		}
 	}
 	return pass("the controlplane may set only its annotations and the exit image")
 }

@@ -4,14 +4,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kballard/go-shellquote"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -27,7 +24,7 @@ func (f Facts) explainDelay(d Diagnosis, due []policy.Container) Diagnosis {
 		}
 	}
 	if d.Stuck {
-		d.Fix, d.Rescuable = f.howToEnd()
+		d.Fix = f.howToEnd()
 	}
 	return d
 }
@@ -118,42 +115,9 @@ func (f Facts) lacksInitd(sidecar policy.Container) bool {
 }
 
 func (f Facts) mayLackInitd(sidecar policy.Container) bool {
-	answeredDryRun := func(event corev1.Event) bool { return event.Reason == string(events.DryRun) }
-	return sidecar.Sidecar.Initd == policy.UnknownInitd && f.Initds[sidecar.Name] == nil &&
-		!slices.ContainsFunc(f.eventsAbout(sidecar), answeredDryRun)
+	return sidecar.Sidecar.Initd == policy.UnknownInitd && f.Initds[sidecar.Name] == nil && !f.said(events.WouldStop(sidecar.Name))
 }
 
-// anyImage stands for the image that a person must name when Lastcall is not installed.
-const anyImage = "LASTCALL_IMAGE"
-
-// howToEnd covers every running sidecar, and not only those that are due first.
-func (f Facts) howToEnd() (fix string, rescuable bool) {
-	running := f.Summary.RunningSidecars()
-	bare := policy.Filter(running, f.mayLackInitd)
-	if f.Pod.Spec.HostNetwork && len(bare) < len(running) {
-		return "initd takes no manual stop on the host network; " + f.deleteInstead(), false
-	}
-	if len(bare) == 0 {
-		return f.command("lastcall stop"), true
-	}
-	rescuer := f.Rescuer
-	if f.Controller == NotInstalled {
-		rescuer.Image = anyImage
-	}
-	replaces := rescuer.Route(f.Summary, bare[0], f.Around, f.Now).Way != policy.NoWay
-	if risk := manualstop.Risk(f.Pod, f.Summary, bare); risk != "" && !replaces {
-		return f.deleteInstead() + " (rescue skips it without --force or --set-phase: " + risk + ")", false
-	}
-	if f.Controller == NotInstalled {
-		return f.command("lastcall rescue", "--image", anyImage), true
-	}
-	return f.command("lastcall rescue"), true
-}
-
-// deleteInstead names the Job, which would replace a pod that was deleted.
-func (f Facts) deleteInstead() string {
-	if owner := metav1.GetControllerOf(f.Pod); owner != nil && owner.Kind == "Job" {
-		return "once all of its work is done, delete the Job: kubectl delete job -n " + f.Pod.Namespace + " " + shellquote.Join(owner.Name)
-	}
-	return "its work is done, so delete it: " + f.command("delete pod")
+func (f Facts) said(message string) bool {
+	return slices.ContainsFunc(f.Events, func(event corev1.Event) bool { return event.Message == message })
 }

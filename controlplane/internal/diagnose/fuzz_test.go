@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
@@ -54,17 +55,17 @@ func judge(t failer, pod *corev1.Pod, injector inject.Injector) {
 	for _, sidecar := range policy.Decide(summary, now).ToEnd() {
 		summary.ReplacedRecord(sidecar)
 		route := replacer.Route(summary, sidecar, around, now)
-		if atWork || route.Way == policy.NoWay && (route.Why == "" || route.Fix == "") {
+		if atWork || route.Way == policy.NoWay && route.Why == "" {
 			t.Fatalf("the route of %s is %+v", sidecar.Name, route)
 		}
 	}
 	for _, controller := range []Controller{Working, NotInstalled} {
 		facts := Facts{Pod: pod, Summary: summary, Profiles: builtin, Now: now, Controller: controller, Replacer: replacer, Around: around}
-		if Pod(facts).Message == "" {
+		if d := Pod(facts); d.Message == "" || d.Hangs() && facts.ending(d).Message == "" {
 			t.Fatalf("there is no diagnosis")
 		}
 	}
-	Template(pod, pod, summary)
+	Lastcall{Injector: injector, Admits: true, Replacer: replacer}.Template(&batchv1.JobSpec{}, pod)
 }
 
 func patched(t failer, pod *corev1.Pod, operations []inject.Operation) *corev1.Pod {

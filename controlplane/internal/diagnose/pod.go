@@ -2,6 +2,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
@@ -47,9 +49,11 @@ type Facts struct {
 	Profiles   profile.Set
 	Now        time.Time
 	Controller Controller
-	// Replacer is the controlplane's, and Rescuer the one that `rescue` would use.
-	Replacer, Rescuer policy.Replacer
-	Around            policy.Surroundings
+	// Image and Replacer are the controlplane's.
+	Image    string
+	Replacer policy.Replacer
+	Rescue   manualstop.Means
+	Around   policy.Surroundings
 	// Events are Lastcall's own, about this pod.
 	Events []corev1.Event
 	// Initds has an answer for each sidecar that could be asked: nil if no initd is there.
@@ -64,10 +68,18 @@ type Diagnosis struct {
 	Fix string `json:"fix,omitempty"`
 	// Details are the controller's Warning Event, and any annotations that it did not understand.
 	Details []string `json:"details,omitempty"`
-	Stuck   bool     `json:"stuck"`
-	// Rescuable is set if `rescue` would end the pod, and not skip it.
-	Rescuable bool `json:"-"`
+	// At most one of these is set. A pod that is only Suspected may be doing its work.
+	Stuck      bool `json:"stuck"`
+	Suspected  bool `json:"suspected,omitempty"`
+	OutOfScope bool `json:"outOfScope,omitempty"`
+	// WaitingSince is set with any of them.
+	WaitingSince time.Time `json:"waitingSince,omitzero"`
+	// Rescuable is set if `rescue` would end the pod, and RescuableWithImage if it would with --image.
+	Rescuable, RescuableWithImage bool `json:"-"`
 }
+
+// Hangs reports whether the pod is in any of the counts.
+func (d Diagnosis) Hangs() bool { return d.Stuck || d.Suspected || d.OutOfScope }
 
 // Pod is a pure function, like the verdict that it explains.
 func Pod(f Facts) Diagnosis {
@@ -87,12 +99,33 @@ func Pod(f Facts) Diagnosis {
 			d = f.explainDelay(d, verdict.Stop())
 		}
 	case policy.KeptOnFailure:
-		d.Fix = "when you have finished with it: " + f.command("lastcall stop")
+		d.Fix = "when you have finished with it: " + f.howToEnd()
 	case policy.SidecarNotRunning:
 		d.Fix = "see why it does not start: " + f.command("describe pod")
 		d, _ = f.explainReplacement(d, verdict)
 	}
 	d.Details = slices.Concat(f.Summary.Annotations.Warnings, d.Details)
+	if plan := f.rescuePlan(); manualstop.Needs(verdict) && plan.Hindrance() == "" {
+		d.Rescuable, d.RescuableWithImage = !plan.LacksImage, true
+	}
+	return f.classify(d)
+}
+
+// classify counts a pod as the controller's metrics do.
+func (f Facts) classify(d Diagnosis) Diagnosis {
+	switch {
+	case d.Stuck:
+		d.OutOfScope = f.Controller == NotWatching || f.Controller != NotInstalled && f.Replacer.Excludes(f.Pod.Namespace)
+		d.Stuck = !d.OutOfScope
+	case f.Summary.IsSuspected(f.Now):
+		d.Suspected = true
+	case f.Summary.HangsOutOfScope(f.Now):
+		d.OutOfScope, d.Fix = true, f.howToEnd()
+		d.Message += ". Its work is done, and " + list(f.Summary.SidecarsLeft()) + " keeps it running"
+	default:
+		return d
+	}
+	d.WaitingSince = cmp.Or(f.Summary.LastExit(), f.Pod.CreationTimestamp.Time).UTC()
 	return d
 }
 

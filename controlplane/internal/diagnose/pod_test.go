@@ -33,7 +33,10 @@ func factsAfter(steps ...step) Facts {
 	for _, apply := range append([]step{with("app")}, steps...) {
 		apply(&f)
 	}
-	f.Summary = policy.Summarize(f.Pod, f.Profiles)
+	f.Summary = policy.Summarize(f.Pod, f.Profiles).WithDefaults(policy.Cluster{OptIn: f.Pod.Namespace == "new"}.DefaultsIn(&corev1.Namespace{}))
+	if f.Controller != NotInstalled {
+		f.Rescue.Image = "lastcall"
+	}
 	return f
 }
 
@@ -85,6 +88,10 @@ func event(reason, container string) step {
 	}
 }
 
+func dryRunSays(message string) step {
+	return func(f *Facts) { f.Events = append(f.Events, corev1.Event{Reason: "DryRun", Message: message}) }
+}
+
 func proxyAnswers(response *initdv1.StatusResponse) step {
 	return func(f *Facts) { f.Initds[proxy] = response }
 }
@@ -114,6 +121,7 @@ var (
 	native   = annotated(names.Injected, `{"method": {"name": "native"}, "native": [{"container": "db"}]}`)
 )
 
+func notOptedIn(f *Facts)  { f.Pod.Namespace = "new" }
 func later(f *Facts)       { f.Now = now.Add(time.Hour) }
 func onFailure(f *Facts)   { f.Pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure }
 func hostNetwork(f *Facts) { f.Pod.Spec.HostNetwork = true }
@@ -167,7 +175,7 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 		},
 		"our image": {
 			[]step{injected, initContainer(corev1.Container{Name: "lastcall-install"}, "ImagePullBackOff")}, "CannotPullInitd",
-			"our/image", "imagePullSecrets",
+			"our/image", "check -n jobs --pull",
 		},
 		"the hold":            {[]step{injected, awaits, notReady}, WorkloadHeld, "held until istio-proxy is ready", log},
 		"a hold that is over": {[]step{injected, awaits, notReady, later}, "WorkloadRunning", "istio-proxy is not ready", log},
@@ -240,7 +248,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"no ready replicas":          {[]step{injected, under(NotReady)}, NoController, "is ready", stop},
 		"a replica that still works": {[]step{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
 		"another namespace":          {[]step{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
-		"a dry run":                  {[]step{bare, under(DryRun), event("DryRun", proxy)}, "DryRun", "would be stopping", stop},
+		"a dry run":                  {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy)), swapped}, "DryRun", "would be stopping", stop},
 		"a dry run that could not":   {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
 		"a firewall":                 {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
 		"the host network":           {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
@@ -256,7 +264,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 	} {
 		want.steps = append(want.steps, done)
 		got := want.check(t, name)
-		if got.Stuck != (want.fix != "") || got.Rescuable != (got.Stuck && want.fix != deleteJob) {
+		if got.Hangs() != (want.fix != "") || got.RescuableWithImage != (want.fix != deleteJob) {
 			t.Errorf("%s: stuck is %v, and rescuable %v", name, got.Stuck, got.Rescuable)
 		}
 	}
@@ -265,29 +273,5 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 func TestTheWebhooksReasonIsGivenOnce(t *testing.T) {
 	if got := Pod(factsAfter(bare, done, noInitd, event("NotWrapped", ""), proxyAnswers(nil))); len(got.Details) != 2 {
 		t.Errorf("want the two Events: %q", got.Details)
-	}
-}
-
-func TestWhichTemplatesDepend(t *testing.T) {
-	madeNative := []step{native, initContainer(corev1.Container{Name: "db"}, "")}
-	for name, tc := range map[string]struct {
-		written, admitted []step
-		depends           Dependence
-		method            policy.Method
-	}{
-		"no sidecar": {nil, nil, Independent, ""},
-		"injected": {
-			nil, []step{injected, annotated(names.Injected, `{"method": {"name": "initd"}}`)}, Depends, policy.MethodInitd,
-		},
-		"perhaps a swapped image":   {nil, []step{bare}, Depends, policy.MethodInitd},
-		"made native":               {nil, madeNative, Depends, policy.MethodNative},
-		"made native in a manifest": {madeNative, madeNative, Independent, ""},
-		"opted out":                 {nil, []step{bare, annotated(names.Enabled, "false")}, Independent, ""},
-	} {
-		admitted := factsAfter(tc.admitted...)
-		got := Template(factsAfter(tc.written...).Pod, admitted.Pod, admitted.Summary)
-		if got.Depends != tc.depends || got.Method != tc.method {
-			t.Errorf("%s: got %+v", name, got)
-		}
 	}
 }

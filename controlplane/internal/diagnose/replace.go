@@ -37,8 +37,8 @@ func (f Facts) explainReplacement(d Diagnosis, verdict policy.Verdict) (Diagnosi
 		}
 		refused := Diagnosis{Reason: Reason(delivery.CannotReplace), Stuck: true}
 		if route := f.Replacer.Route(f.Summary, sidecar, f.Around, f.Now); route.Way == policy.NoWay {
-			refused.Message, refused.Fix = "the image of "+sidecar.Name+" is not replaced, because "+route.Why, route.Fix
-			_, refused.Rescuable = f.howToEnd()
+			refused.Message = "the image of " + sidecar.Name + " is not replaced, because " + route.String()
+			refused.Fix = f.howToEnd()
 			return refused, true
 		}
 		// Only the controlplane knows of a failed pull or patch.

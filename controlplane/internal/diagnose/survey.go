@@ -4,73 +4,28 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall/lastcall/controlplane/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 )
 
 const (
-	// maxAsked bounds the pods with one verdict that get a port-forward, unless they were named.
+	// Unless pods are named, maxAsked bounds both the port-forwards that fail, and those to pods that may be held.
 	maxAsked = 10
 	// askTimeout keeps a node that does not answer from holding the survey up.
 	askTimeout = 10 * time.Second
 )
-
-// Report is the output of `status`.
-type Report struct {
-	Items []PodReport `json:"items"`
-	// Jobs are those that were named, and have no unfinished pod.
-	Jobs []JobReport `json:"jobs,omitempty"`
-	// Stuck totals the stuck pods.
-	Stuck struct {
-		Pods int `json:"pods"`
-		Requests
-	} `json:"stuck"`
-	// Warnings name what could not be read, without which a verdict may be wrong.
-	Warnings []string `json:"warnings,omitempty"`
-}
-
-// PodReport is one pod of a Report.
-type PodReport struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	UID       types.UID `json:"-"`
-	Node      string    `json:"node,omitempty"`
-	Created   time.Time `json:"created"`
-	Sidecars  []string  `json:"sidecars"`
-	Diagnosis
-	// Method is nil for a pod that was not injected.
-	Method *MethodReport `json:"method,omitempty"`
-	Requests
-}
-
-// MethodReport is the webhook's choice for a pod.
-type MethodReport struct {
-	Name    policy.Method       `json:"name"`
-	Reason  inject.ChoiceReason `json:"reason"`
-	Message string              `json:"message"`
-}
-
-// Requests are what a pod's containers keep reserved on its node, even those that have exited.
-type Requests struct {
-	CPU    resource.Quantity `json:"cpu"`
-	Memory resource.Quantity `json:"memory"`
-}
-
-func (r *Requests) add(cpu, memory resource.Quantity) {
-	r.CPU.Add(cpu)
-	r.Memory.Add(memory)
-}
 
 // survey gathers the Facts about each pod.
 type survey struct {
@@ -79,16 +34,33 @@ type survey struct {
 	report    Report
 	// events is nil until a pod needs them.
 	events map[types.UID][]corev1.Event
-	asked  map[policy.Reason]int
 	jobs   map[types.NamespacedName]*policy.Job
+	// initds has the answer, or nil, for each program that was asked.
+	initds                   map[string]*initdv1.StatusResponse
+	askedOfHolds, unanswered int
+}
+
+func newSurvey(c *cluster.Cluster, selection cluster.Selection) *survey {
+	return &survey{
+		Cluster: c, selection: selection, report: Report{Items: []PodReport{}},
+		jobs: map[types.NamespacedName]*policy.Job{}, initds: map[string]*initdv1.StatusResponse{},
+	}
+}
+
+// InsteadOfStop is the end of an error message, for a pod in which `stop` has found no initd. It may be empty.
+func InsteadOfStop(ctx context.Context, c *cluster.Cluster, name string) (advice string) {
+	s := newSurvey(c, cluster.Selection{Pods: []string{name}})
+	_ = c.EachPod(ctx, s.selection, func(pod *corev1.Pod) { // the error that we add to will do
+		if summary, _ := c.Summarize(ctx, pod); summary.WorkIsDone() {
+			advice = "; " + s.gather(ctx, pod, summary).insteadOfStop()
+		}
+	})
+	return advice
 }
 
 // Survey diagnoses each selected pod.
 func Survey(ctx context.Context, c *cluster.Cluster, selection cluster.Selection) (Report, error) {
-	s := &survey{
-		Cluster: c, selection: selection, report: Report{Items: []PodReport{}},
-		asked: map[policy.Reason]int{}, jobs: map[types.NamespacedName]*policy.Job{},
-	}
+	s := newSurvey(c, selection)
 	if err := c.EachPod(ctx, selection, func(pod *corev1.Pod) { s.addPod(ctx, pod) }); err != nil {
 		return Report{}, err
 	}
@@ -108,53 +80,70 @@ func (s *survey) addPod(ctx context.Context, pod *corev1.Pod) {
 	if err != nil && len(s.report.Warnings) == 0 {
 		s.report.Warnings = []string{"these verdicts may differ from the controller's: " + err.Error()}
 	}
+	facts := s.gather(ctx, pod, summary)
 	row := PodReport{
 		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Node: pod.Spec.NodeName, Created: pod.CreationTimestamp.UTC(),
-		Sidecars: policy.Names(summary.Sidecars()), Diagnosis: s.diagnose(ctx, pod, summary),
+		Sidecars: policy.Names(summary.Sidecars()), Diagnosis: Pod(facts), Requests: quantitiesOf(policy.RequestsOf(pod)),
 	}
 	if choice, native, injected := inject.ChoiceOf(pod); injected {
 		row.Method = &MethodReport{Name: choice.Method, Reason: choice.Reason, Message: choice.String()}
 		row.Sidecars = append(row.Sidecars, native...)
 	}
-	for _, container := range pod.Spec.Containers {
-		row.add(*container.Resources.Requests.Cpu(), *container.Resources.Requests.Memory())
+	if row.Hangs() {
+		row.Ending = facts.ending(row.Diagnosis)
 	}
-	if row.Stuck {
-		s.report.Stuck.Pods++
-		s.report.Stuck.add(row.CPU, row.Memory)
-	}
-	s.report.Items = append(s.report.Items, row)
+	s.report.add(row)
 }
 
-// diagnose fetches Events, and asks the pod itself, only where that can change the answer.
-func (s *survey) diagnose(ctx context.Context, pod *corev1.Pod, summary *policy.Pod) Diagnosis {
-	facts := Facts{Pod: pod, Summary: summary, Profiles: s.Profiles, Now: time.Now(), Controller: s.controllerIn(pod.Namespace)}
-	verdict := policy.Decide(summary, facts.Now)
-	var toAsk []policy.Container
-	switch verdict.Reason {
-	case policy.WorkloadEnded, policy.SidecarNotRunning:
+// gather fetches Events, and asks the pod itself, only where that can change the answer.
+func (s *survey) gather(ctx context.Context, pod *corev1.Pod, summary *policy.Pod) Facts {
+	facts := Facts{
+		Pod: pod, Summary: summary, Profiles: s.Profiles, Now: time.Now(), Controller: s.controllerIn(pod.Namespace),
+		Image: s.Image, Rescue: manualstop.MeansIn(s.Cluster, ""),
+	}
+	if s.Config != nil || s.NotInstalled() {
+		facts.Replacer = s.Settings().Replacer()
+	}
+	switch verdict := policy.Decide(summary, facts.Now); {
+	case verdict.WorkloadHasEnded() || summary.HangsOutOfScope(facts.Now):
 		facts.Events = s.eventsOf(ctx, pod)
-		facts.Rescuer = s.ReplacerForRescue("")
-		if s.Config != nil {
-			facts.Replacer = s.Config.Replacer()
-		}
 		if summary.RestartingJob() != "" {
 			facts.Around.Job = s.jobOf(ctx, summary)
 		}
-		if Pod(facts).Stuck {
-			toAsk = policy.Filter(summary.RunningSidecars(), facts.mayLackInitd)
+		if !manualstop.Needs(verdict) || Pod(facts).Hangs() { // an initd that is stopping would pass for none
+			facts.Initds = s.findInitds(ctx, facts)
 		}
-	case policy.WorkloadRunning, policy.WorkloadRetrying:
-		toAsk = facts.mayHold()
+	case verdict.Reason == policy.WorkloadRunning || verdict.Reason == policy.WorkloadRetrying:
+		toAsk := facts.mayHold()
 		if s.selection.Named() { // only initd knows that it is restarting its child
 			toAsk = policy.Filter(summary.RunningSidecars(), func(c policy.Container) bool { return !facts.mayLackInitd(c) })
 		}
+		if len(toAsk) > 0 && (s.selection.Named() || s.askedOfHolds < maxAsked) {
+			s.askedOfHolds++
+			facts.Initds = s.ask(ctx, summary, toAsk)
+		}
 	}
-	if len(toAsk) > 0 && (s.selection.Named() || s.asked[verdict.Reason] < maxAsked) {
-		s.asked[verdict.Reason]++
-		facts.Initds = s.ask(ctx, summary, toAsk)
+	return facts
+}
+
+// findInitds asks once for each image and command, so that a backlog of one Job's pods takes one port-forward.
+func (s *survey) findInitds(ctx context.Context, f Facts) map[string]*initdv1.StatusResponse {
+	answers := map[string]*initdv1.StatusResponse{}
+	for _, sidecar := range policy.Filter(f.bare(), func(c policy.Container) bool { return c.State == policy.Running }) {
+		spec := f.spec(sidecar.Name)
+		program := fmt.Sprint(spec.Image, spec.Command, f.Pod.Spec.HostNetwork)
+		answer, known := s.initds[program]
+		if s.selection.Named() || !known && s.unanswered < maxAsked {
+			answer, known = s.ask(ctx, f.Summary, []policy.Container{sidecar})[sidecar.Name]
+			if !known {
+				s.unanswered++
+			}
+		}
+		if known {
+			s.initds[program], answers[sidecar.Name] = answer, answer
+		}
 	}
-	return Pod(facts)
+	return answers
 }
 
 // ask leaves out the sidecars that it cannot ask, as when the caller may not port-forward.

@@ -11,25 +11,12 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// partlyEnded splits a workload that has begun to end. It returns nothing if somebody has said what the work is.
-func (f Facts) partlyEnded() (ended, running []policy.Container) {
-	ended = policy.Filter(f.Summary.Workload(), policy.Container.Ended)
-	running = policy.Filter(f.Summary.Workload(), func(c policy.Container) bool { return c.State == policy.Running })
-	if len(ended) == 0 || len(running) == 0 || len(f.Summary.Annotations.Workload) > 0 {
-		return nil, nil
-	}
-	return ended, running
-}
-
-// askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named. People
-// follow the advice, and it stops a container, so outliving another is not enough.
+// askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named.
 func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
-	ended, running := f.partlyEnded()
+	ended, _ := f.Summary.PartlyEnded()
 	var suspects, signs []string
-	for _, c := range running {
-		if sign := f.signOfSidecar(c.Name, ended); sign != "" {
-			suspects, signs = append(suspects, c.Name), append(signs, c.Name+" may be one, because "+sign)
-		}
+	for _, c := range f.Summary.Suspects() {
+		suspects, signs = append(suspects, c.Name), append(signs, c.Name+" may be one, because "+f.signOfSidecar(c))
 	}
 	if len(suspects) == 0 {
 		return d, false
@@ -42,28 +29,19 @@ func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
 	return d, true
 }
 
-func (f Facts) signOfSidecar(name string, ended []policy.Container) string {
-	c := f.spec(name)
-	if sign := f.Profiles.Resemblance(c); sign != "" {
-		return sign
-	}
-	if slices.Contains(strings.Split(name, "-"), "sidecar") {
+func (f Facts) signOfSidecar(c policy.Container) string {
+	switch f.Summary.SignOf(c) {
+	case policy.ByProgram:
+		return f.Profiles.Resemblance(f.spec(c.Name))
+	case policy.ByName:
 		return "its name says so"
 	}
-	// Work may serve its metrics too. So this counts only if what has ended looks like the work, and went well.
-	first := f.Summary.Workload()[0]
-	failed := slices.ContainsFunc(ended, func(c policy.Container) bool { return c.ExitCode != 0 })
-	if serves(c) && first.Ended() && !failed && !serves(f.spec(first.Name)) {
-		return "it has a port or a readiness probe, and the first container, " + first.Name + ", has succeeded"
-	}
-	return ""
+	return "it has a port or a readiness probe, and the first container, " + f.Summary.Workload()[0].Name + ", has succeeded"
 }
-
-func serves(c *corev1.Container) bool { return len(c.Ports) > 0 || c.ReadinessProbe != nil }
 
 // workGoesOn is what is left to say when nothing points to a sidecar.
 func (f Facts) workGoesOn(d Diagnosis) (Diagnosis, bool) {
-	ended, running := f.partlyEnded()
+	ended, running := f.Summary.PartlyEnded()
 	if len(running) == 0 {
 		return d, false
 	}

@@ -25,11 +25,15 @@ func (f Facts) explainWait(d Diagnosis) Diagnosis {
 
 func (f Facts) cannotPullInitd(Diagnosis) (Diagnosis, bool) {
 	image, failed := inject.CannotPullInitd(f.Pod)
-	return Diagnosis{
+	d := Diagnosis{
 		Reason: Reason(inject.NoteCannotPullInitd), Stuck: true,
 		Message: fmt.Sprintf("cannot start: the node cannot pull %.200q, which holds initd", image),
-		Fix:     "put a pull Secret in " + f.Pod.Namespace + ", name it in the chart value webhook.imagePullSecrets, and delete the pod",
-	}, failed
+		Fix:     "find out why with `kubectl lastcall check -n " + f.Pod.Namespace + " --pull`, mend that, and delete the pod",
+	}
+	if f.Image != "" && image != f.Image {
+		d.Message += fmt.Sprintf(", and is not the controlplane's %.200q", f.Image)
+	}
+	return d, failed
 }
 
 func (f Facts) sidecarIsDown(Diagnosis) (Diagnosis, bool) {

@@ -46,6 +46,17 @@ const (
 	CannotPullExitImage Reason = "CannotPullExitImage"
 )
 
+// WouldInject starts what the webhook says in a dry run, by which `check` knows that it has answered.
+const WouldInject = "would inject the pod, by "
+
+// WouldStop is the message of a DryRun Event, by which `status` knows that an initd has answered.
+func WouldStop(sidecar string) string { return "would stop " + sidecar + ": the workload has ended" }
+
+// WouldReplace is the message when none has.
+func WouldReplace(sidecar string) string {
+	return "would give " + sidecar + " the exit image: the workload has ended"
+}
+
 // What initd's exit code of 0 would hide.
 const (
 	SidecarRestarted Reason = "SidecarRestarted"
@@ -56,6 +67,8 @@ const (
 // Event is something that happened to a pod.
 type Event struct {
 	Pod *policy.Pod
+	// Owner, if set, gets the Event, for a pod that does not exist yet.
+	Owner *metav1.OwnerReference
 	// Container is empty for an Event about the whole pod.
 	Container string
 	Reason    Reason
@@ -87,6 +100,9 @@ func (r *Recorder) Record(event Event) {
 	entry := r.log.Info()
 	if event.Warning {
 		entry = r.log.Warn()
+	}
+	if event.Owner != nil {
+		entry.Str("owner", event.Owner.Kind+"/"+event.Owner.Name)
 	}
 	entry.Str("pod", event.Pod.Namespace+"/"+event.Pod.Name).Str("reason", string(event.Reason)).Msg(event.Message)
 
@@ -151,11 +167,15 @@ func (e *Event) count() {
 func FieldPath(container string) string { return "spec.containers{" + container + "}" }
 
 func (e *Event) object() *corev1.Event {
-	digest := sha256.Sum256(fmt.Appendln(nil, e.Pod.UID, e.Container, e.Reason, e.Occasion))
-	prefix := strings.TrimRight(e.Pod.Name[:min(len(e.Pod.Name), 200)], "-.")
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: e.Pod.Namespace, Name: e.Pod.Name, UID: e.Pod.UID}
+	if e.Owner != nil {
+		about.APIVersion, about.Kind, about.Name, about.UID = e.Owner.APIVersion, e.Owner.Kind, e.Owner.Name, e.Owner.UID
+	}
+	digest := sha256.Sum256(fmt.Appendln(nil, about.UID, e.Container, e.Reason, e.Occasion))
+	prefix := strings.TrimRight(about.Name[:min(len(about.Name), 200)], "-.")
 	object := &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", prefix, digest[:8])},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: e.Pod.Namespace, Name: e.Pod.Name, UID: e.Pod.UID},
+		InvolvedObject: about,
 		Type:           corev1.EventTypeNormal,
 		Reason:         string(e.Reason),
 		Message:        strings.ToValidUTF8(e.Message[:min(len(e.Message), maxMessage)], ""),

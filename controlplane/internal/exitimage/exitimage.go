@@ -21,13 +21,19 @@ const (
 	Program = "/lastcall-exit"
 	// Path is the image's PATH.
 	Path = "/usr/local/bin:/usr/bin:/bin"
+	// DigestVariable is set in Lastcall's image, to the digest of the exit image that was built with it.
+	DigestVariable = "LASTCALL_EXIT_DIGEST"
 )
 
-// Beside returns the name of the exit image that goes with Lastcall's. It returns "" for a digest, which tells nothing of it.
-func Beside(image string) string {
+// Beside returns the name of the exit image that goes with Lastcall's. If that is pinned to a digest, so is
+// the exit image, and the name is "" unless its digest is given.
+func Beside(image, digest string) string {
+	name, _, pinned := strings.Cut(image, "@")
 	switch {
-	case strings.Contains(image, "@"):
+	case pinned && digest == "":
 		return ""
+	case pinned:
+		return name + "@" + digest
 	case !strings.Contains(path.Base(image), ":"):
 		return image + ":latest-exit"
 	}

@@ -60,3 +60,16 @@ func TestItHasEveryBuiltInProfilesProgram(t *testing.T) {
 		}
 	}
 }
+
+func TestTheExitImageFollowsOurs(t *testing.T) {
+	for _, tc := range [][3]string{
+		{"host:5000/lastcall:v1", "sha256:e", "host:5000/lastcall:v1-exit"},
+		{"host:5000/lastcall", "", "host:5000/lastcall:latest-exit"},
+		{"host/lastcall@sha256:a", "sha256:e", "host/lastcall@sha256:e"},
+		{"host/lastcall@sha256:a", "", ""},
+	} {
+		if got := Beside(tc[0], tc[1]); got != tc[2] {
+			t.Errorf("%q: got %q", tc, got)
+		}
+	}
+}

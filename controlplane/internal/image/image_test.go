@@ -149,7 +149,7 @@ func TestBadInput(t *testing.T) {
 func TestBuildIsReproducible(t *testing.T) {
 	build := func() string {
 		archive := filepath.Join(t.TempDir(), "image.tar")
-		artifact := must(Build(map[string]map[string][]byte{"amd64": {"/initd": {1}, "/controlplane": {2}}}))
+		artifact := must(Build(map[string]map[string][]byte{"amd64": {"/initd": {1}, "/controlplane": {2}}}, v1.Hash{}))
 		artifact.Name = "localhost/lastcall:dev"
 		must(Store{Scratch: t.TempDir(), Progress: io.Discard}.Write(t.Context(), archive, artifact))
 		return string(must(os.ReadFile(archive)))

@@ -57,8 +57,11 @@ func (s Store) Write(ctx context.Context, location string, artifact Artifact) (d
 	if err != nil {
 		return v1.Hash{}, fmt.Errorf("writing %s: %w", location, err)
 	}
-	return artifact.root().Digest()
+	return artifact.Digest()
 }
+
+// Digest is the one that a registry knows the artifact by.
+func (a Artifact) Digest() (v1.Hash, error) { return a.root().Digest() }
 
 type manifest interface {
 	partial.Describable

@@ -100,7 +100,7 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 	if summary.LongRunning {
 		return clean, Result{Decision: LongRunning}
 	}
-	if in.Defaults.LeftOut {
+	if in.Defaults.LeftOut() {
 		return clean, Result{Decision: OptedOut}
 	}
 	result := Result{BadAnnotations: summary.Annotations.Warnings}

@@ -97,7 +97,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		warning  string
 	}{
 		"spec: {containers: [{name: main}, {name: istio-proxy, image: auto}]}": {decision: Decision(policy.LongRunning)},
-		finishes + "containers: [{name: main}]}":                  {decision: Decision(policy.NoSidecar)},
+		finishes + "containers: [{name: main}]}":                               {decision: Decision(policy.NoSidecar)},
 		finishes + "containers: [{name: istio-proxy, image: auto}]}":           {decision: Decision(policy.NoWorkload)},
 		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}": {
 			decision: Decision(policy.NoSidecar),

@@ -17,8 +17,11 @@ const (
 
 	PublicKeysConfigMap = "lastcall-public-keys"
 	PublicKeysField     = "keys"
-	ProfilesConfigMap   = "lastcall-profiles"
-	ProfilesField       = "profiles.yaml"
+	// ExitDigestField is there too, if Lastcall's image is pinned to a digest.
+	ExitDigestField = "exitDigest"
+
+	ProfilesConfigMap = "lastcall-profiles"
+	ProfilesField     = "profiles.yaml"
 )
 
 // Cluster-wide objects.
@@ -28,6 +31,9 @@ const (
 	ClusterRoleBinding   = "lastcall"
 	AdmissionPolicy      = "lastcall-stop-annotation-only"
 )
+
+// TrialPrefix starts the names of the pods of `kubectl lastcall check`, which count in no metric.
+const TrialPrefix = "lastcall-check-"
 
 // JobWebhook is the second webhook of WebhookConfiguration, which only warns.
 const JobWebhook = "warn.lastcall.dev"

@@ -23,16 +23,22 @@ const PhaseRisk = "--set-phase frees a pod's room and address before its sidecar
 // quietTime lets the kubelet finish a status of its own, with which it would write the old phase back.
 const quietTime = 3 * time.Second
 
-// SetPhase ends a pod that no route can. The kubelet then stops every sidecar at once.
-func (r *Rescuer) SetPhase(ctx context.Context, rescue *Rescue) (phase corev1.PodPhase, err error) {
-	if len(rescue.Pod.Spec.ResourceClaims) > 0 || rescue.Pod.Status.ExtendedResourceClaimStatus != nil {
-		return "", refuse("its phase is not set, because it has device claims, which another pod would get while its sidecars still run")
-	}
-	phase = corev1.PodSucceeded
+// HasDeviceClaims reports whether to write the pod's phase would hand its devices on too early.
+func HasDeviceClaims(pod *corev1.Pod) bool {
+	return len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil
+}
+
+// setPhase ends a pod that no route can. The kubelet then stops every sidecar at once.
+func (r *Rescuer) setPhase(ctx context.Context, rescue *Rescue, say func(string)) error {
+	phase := corev1.PodSucceeded
 	if slices.ContainsFunc(rescue.Summary.Workload(), func(c policy.Container) bool { return c.ExitCode != 0 }) {
 		phase = corev1.PodFailed
 	}
-	return phase, retry.RetryOnConflict(retry.DefaultRetry, func() error { return r.writePhase(ctx, rescue, phase) })
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return r.writePhase(ctx, rescue, phase) })
+	if err == nil {
+		say("its phase is now " + string(phase))
+	}
+	return err
 }
 
 // writePhase fails with a conflict unless the pod stays as it is for quietTime.

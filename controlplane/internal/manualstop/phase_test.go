@@ -1,7 +1,6 @@
 package manualstop
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 )
@@ -9,8 +8,9 @@ import (
 func TestThePhaseOfAPodWithDeviceClaimsIsNotSet(t *testing.T) {
 	pod, summary := decode(t, "name: job",
 		"restartPolicy: Never, resourceClaims: [{name: gpu}], containers: [{name: app}, {name: istio-proxy}]", "terminated: {}")
-	_, err := new(Rescuer).SetPhase(t.Context(), &Rescue{Pod: pod, Summary: summary})
-	if !strings.Contains(fmt.Sprint(err), "device claims") {
-		t.Errorf("got %v", err)
+	rescue := &Rescue{Pod: pod, Summary: summary, Plan: Plan{Risk: "it exits 143"}}
+	(&Rescuer{MaySetPhase: true}).choose(rescue)
+	if rescue.SetsPhase || !strings.Contains(rescue.Skipped, "device claims") {
+		t.Errorf("got %+v", rescue)
 	}
 }

@@ -87,23 +87,25 @@ func (r *Rescuer) patchImage(ctx context.Context, rescue *Rescue, name string) e
 	if i < 0 {
 		return nil
 	}
-	if route := r.routeOf(ctx, summary, verdict.ToEnd()[i]); route.Way == policy.NoWay {
+	around, err := r.surroundings(ctx, summary)
+	if err != nil {
+		return err
+	}
+	if route := r.Replacer.Route(summary, verdict.ToEnd()[i], around, time.Now()); route.Way == policy.NoWay {
 		return errors.New(route.String())
 	}
 	images := delivery.NewImages(r.Cluster.CoreV1(), r.Cluster.BatchV1())
 	return images.Replace(ctx, summary, pod.ResourceVersion, verdict.ToEnd()[i], r.Replacer.Image)
 }
 
-func (r *Rescuer) routeOf(ctx context.Context, pod *policy.Pod, sidecar policy.Container) policy.Route {
-	var around policy.Surroundings
+func (r *Rescuer) surroundings(ctx context.Context, pod *policy.Pod) (around policy.Surroundings, err error) {
 	if name := pod.RestartingJob(); name != "" {
-		job, err := r.Cluster.ReadJob(ctx, pod.Namespace, name)
-		if err != nil {
-			return policy.Route{Why: "its Job cannot be read: " + err.Error(), Fix: "ask for the roles lastcall-reader"}
-		}
-		around.Job = job
+		around.Job, err = r.Cluster.ReadJob(ctx, pod.Namespace, name)
 	}
-	return r.Replacer.Route(pod, sidecar, around, time.Now())
+	if err != nil {
+		return around, fmt.Errorf("its Job cannot be read: %w", err)
+	}
+	return around, nil
 }
 
 func (r *Rescuer) reread(ctx context.Context, rescue *Rescue) (*corev1.Pod, *policy.Pod, error) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,12 +20,11 @@ const pullTimeout = 2 * time.Minute
 // Rescuer ends stuck pods, whether or not their sidecars have initd.
 type Rescuer struct {
 	Cluster *cluster.Cluster
-	// Image is Lastcall's. UID is the sidecars' user where the pod does not say, or -1.
-	Image string
-	UID   int64
-	// Force allows SIGKILL after the grace, which fails the pod.
-	Force    bool
-	Replacer policy.Replacer
+	Means
+	// UID is the sidecars' user where the pod does not say, or -1.
+	UID int64
+	// Force takes a Risk, and allows SIGKILL after the grace. MaySetPhase ends what a Hindrance keeps from other ways.
+	Force, MaySetPhase bool
 
 	trials turns[pullTrial]
 	jobs   turns[sync.Mutex]
@@ -36,10 +34,10 @@ type Rescuer struct {
 type Rescue struct {
 	Pod     *corev1.Pod
 	Summary *policy.Pod
-	// The sidecars in which no initd answers are all ToReplace or, if a guard forbids that, all ToSignal.
-	ToReplace, ToSignal []policy.Container
-	// Risk is what Risk says of signalling them.
-	Risk string
+	Plan
+	// Skipped is why nothing is done, or "".
+	Skipped   string
+	SetsPhase bool
 }
 
 // FindStuck returns the pods whose workload has ended for good, and a Refusal for each other pod that was named.
@@ -50,7 +48,7 @@ func (r *Rescuer) FindStuck(ctx context.Context, pods cluster.Selection) (stuck 
 		summary, err := r.Cluster.Summarize(ctx, pod)
 		unread = cmp.Or(unread, err)
 		verdict := policy.Decide(summary, time.Now())
-		if verdict.Reason == policy.WorkloadEnded {
+		if Needs(verdict) {
 			stuck = append(stuck, &Rescue{Pod: pod, Summary: summary})
 		} else if pods.Named() && verdict.Reason != policy.Finished {
 			refusals = append(refusals, refuse("pod/%s is not stuck: %s", pod.Name, verdict))
@@ -70,38 +68,50 @@ func Unsure(unread error) error {
 	return fmt.Errorf("stopped nothing, because it is not certain which containers may be stopped: %w", unread)
 }
 
-// Assess looks for each sidecar's initd, which a swapped image does not show in the spec. It changes nothing.
+// Assess decides what to do, and changes nothing. It looks for each sidecar's initd, which a swapped image does not show in the spec.
 func (r *Rescuer) Assess(ctx context.Context, rescue *Rescue) {
-	for _, sidecar := range rescue.Summary.RunningSidecars() {
+	bare := policy.Filter(rescue.Summary.SidecarsLeft(), func(sidecar policy.Container) bool {
 		if sidecar.Sidecar.Initd == policy.InjectedInitd {
-			continue
+			return false
 		}
-		if _, err := r.Cluster.AskInitd(ctx, rescue.Summary, sidecar); err != nil {
-			rescue.ToSignal = append(rescue.ToSignal, sidecar)
-		}
-	}
-	if len(rescue.ToSignal) == 0 {
+		_, err := r.Cluster.AskInitd(ctx, rescue.Summary, sidecar)
+		return err != nil
+	})
+	around, err := r.surroundings(ctx, rescue.Summary)
+	if err != nil && len(bare) > 0 {
+		rescue.Skipped = err.Error()
 		return
 	}
-	route := r.routeOf(ctx, rescue.Summary, rescue.ToSignal[0])
-	if route.Way != policy.NoWay {
-		rescue.ToReplace, rescue.ToSignal = rescue.ToSignal, nil
-	}
-	rescue.Risk = Risk(rescue.Pod, rescue.Summary, rescue.ToSignal)
-	if rescue.Risk != "" && r.Replacer.Image != "" {
-		rescue.Risk += ". The exit image cannot end it, because " + route.Why
+	rescue.Plan = r.Plan(rescue.Pod, rescue.Summary, bare, around, time.Now())
+	r.choose(rescue)
+}
+
+func (r *Rescuer) choose(rescue *Rescue) {
+	hindered := rescue.Obstacle != "" || rescue.Risk != "" && !r.Force
+	switch {
+	case hindered && !r.MaySetPhase:
+		rescue.Skipped = rescue.Hindrance()
+	case hindered && HasDeviceClaims(rescue.Pod):
+		rescue.Skipped = "it has device claims, which another pod would get while its sidecars still run; delete it"
+	case hindered:
+		rescue.SetsPhase = true
+	case rescue.LacksImage:
+		rescue.Skipped = "it needs Lastcall's image, which cannot be looked up; give that with --image"
 	}
 }
 
 // Run stops the sidecars in order, and tells say how each one ended.
 func (r *Rescuer) Run(ctx context.Context, rescue *Rescue, say func(string)) error {
+	if rescue.SetsPhase {
+		return r.setPhase(ctx, rescue, say)
+	}
 	// The Job's limit may have room for only one pod's restarts.
 	if name := rescue.Summary.RestartingJob(); name != "" && len(rescue.ToReplace) > 0 {
 		turn := r.jobs.of(rescue.Pod.Namespace, name)
 		turn.Lock()
 		defer turn.Unlock()
 	}
-	for _, sidecar := range rescue.Summary.RunningSidecars() {
+	for _, sidecar := range rescue.Summary.SidecarsLeft() {
 		outcome, err := r.stop(ctx, rescue, sidecar)
 		if err != nil {
 			return err
@@ -115,10 +125,10 @@ func (r *Rescuer) Run(ctx context.Context, rescue *Rescue, say func(string)) err
 }
 
 func (r *Rescuer) stop(ctx context.Context, rescue *Rescue, sidecar policy.Container) (string, error) {
-	if slices.Contains(policy.Names(rescue.ToReplace), sidecar.Name) {
+	if has(rescue.ToReplace, sidecar) {
 		return r.replace(ctx, rescue, sidecar)
 	}
-	if !slices.Contains(policy.Names(rescue.ToSignal), sidecar.Name) {
+	if !has(rescue.ToSignal, sidecar) {
 		return Stop(ctx, r.Cluster, rescue.Summary, sidecar, "kubectl lastcall rescue")
 	}
 	grace := rescue.Summary.GraceFor(sidecar)

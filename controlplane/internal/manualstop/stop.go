@@ -3,7 +3,6 @@ package manualstop
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -31,7 +30,7 @@ func MayStop(pod policy.Pod, force bool) error {
 			pod.Name, names.Sidecars)
 	}
 	asked := *pod.Annotations
-	asked.Disabled, asked.KeepOnFailure, asked.Linger = false, false, 0
+	asked.OptOut, asked.KeepOnFailure, asked.Linger = policy.NoOptOut, false, 0
 	pod.Annotations, pod.Deleting, pod.Manager = &asked, false, nil
 	verdict := policy.Decide(&pod, time.Now())
 	if force || verdict.WorkloadHasEnded() || verdict.Reason == policy.Finished {
@@ -49,9 +48,6 @@ func Stop(ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar poli
 	// The controller may have got there first. Its initd is then gone, and the API has yet to say so.
 	if outcome, waitErr := awaitExit(ctx, c, pod, sidecar, statusLag, nil); waitErr == nil {
 		return outcome, nil
-	}
-	if errors.Is(err, cluster.ErrNoInitd) {
-		return "", fmt.Errorf("%w; use `kubectl lastcall rescue -n %s %s`", err, pod.Namespace, pod.Name)
 	}
 	return "", err
 }

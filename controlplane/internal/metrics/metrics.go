@@ -2,8 +2,6 @@
 package metrics
 
 import (
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -27,6 +25,7 @@ const (
 type Metrics struct {
 	Registry          *prometheus.Registry
 	Stops             *prometheus.CounterVec
+	PodsEnded         *prometheus.CounterVec
 	StopDelay         prometheus.Histogram
 	SidecarRestarts   prometheus.Counter
 	SidecarKills      prometheus.Counter
@@ -45,11 +44,14 @@ func New() *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	in := promauto.With(registry)
-	return &Metrics{
+	m := &Metrics{
 		Registry: registry,
 		Stops: in.NewCounterVec(prometheus.CounterOpts{
 			Name: "lastcall_stops_total", Help: "Attempts to stop a sidecar.",
 		}, []string{"route", "result"}),
+		PodsEnded: in.NewCounterVec(prometheus.CounterOpts{
+			Name: "lastcall_pods_ended_total", Help: "Pods that Lastcall has ended, by the route that stopped their last sidecar.",
+		}, []string{"route"}),
 		StopDelay: in.NewHistogram(prometheus.HistogramOpts{
 			Name: "lastcall_stop_delay_seconds", Help: "Time from the workload's end, plus any linger, to the stop of a sidecar.",
 			Buckets: []float64{0.5, 1, 1.5, 2, 3, 5, 10, 30, 60, 300},
@@ -87,40 +89,9 @@ func New() *Metrics {
 			Name: "lastcall_panics_total", Help: "Times that a bug cut short the work on one pod.",
 		}),
 	}
-}
-
-// Controller is asked for its state at each scrape.
-type Controller interface {
-	PodsListed() bool
-	QueueDepth() int
-	Unwatched() int
-	// Overdue has a count for every reason, even if it is 0.
-	Overdue(now time.Time) map[string]int
-}
-
-// Observe adds the controller's gauges.
-func (m *Metrics) Observe(controller Controller) {
-	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "lastcall_pods_listed", Help: "1 once the replica has listed the pods, and can stop their sidecars.",
-	}, func() float64 {
-		if controller.PodsListed() {
-			return 1
-		}
-		return 0
-	}))
-
-	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "lastcall_queue_depth", Help: "Sidecars that wait for a worker.",
-	}, func() float64 { return float64(controller.QueueDepth()) }))
-
-	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "lastcall_namespaces_unwatched", Help: "Listed namespaces that are gone, or that the controlplane may not read.",
-	}, func() float64 { return float64(controller.Unwatched()) }))
-
-	overdue := prometheus.NewDesc("lastcall_pods_overdue", "Pods that should have ended by now.", []string{"reason"}, nil)
-	m.Registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
-		for reason, count := range controller.Overdue(time.Now()) {
-			out <- prometheus.MustNewConstMetric(overdue, prometheus.GaugeValue, float64(count), reason)
-		}
-	}))
+	// Prometheus misses the first step of a series that does not start at 0.
+	for _, route := range []string{RouteCall, RouteAnnotation, RouteTombstone, RouteReplace} {
+		m.PodsEnded.WithLabelValues(route)
+	}
+	return m
 }

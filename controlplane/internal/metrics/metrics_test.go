@@ -14,10 +14,10 @@ import (
 
 type idle struct{}
 
-func (idle) PodsListed() bool                 { return true }
-func (idle) Unwatched() int                   { return 0 }
-func (idle) QueueDepth() int                  { return 0 }
-func (idle) Overdue(time.Time) map[string]int { return map[string]int{"NoInitd": 0} }
+func (idle) PodsListed() bool          { return true }
+func (idle) Unwatched() int            { return 0 }
+func (idle) QueueDepth() int           { return 0 }
+func (idle) Overdue(time.Time) Overdue { return Overdue{ByReason: map[string]int{"NoInitd": 0}} }
 
 // exported maps each metric of ours to its labels.
 func exported(t *testing.T) map[string][]string {
@@ -57,7 +57,7 @@ func TestQueriesUseOnlyWhatWeExport(t *testing.T) {
 		}
 		for _, query := range queries {
 			text, _, _ := strings.Cut(query[1], `", "legendFormat"`)
-			known := []string{"le", "__rate_interval", "by", "sum", "max", "min", "rate", "time", "absent", "histogram_quantile"}
+			known := []string{"le", "__rate_interval", "by", "sum", "max", "min", "rate", "increase", "time", "absent", "histogram_quantile"}
 			for name, labels := range metrics {
 				if strings.Contains(text, name) {
 					known = append(append(known, name, name+"_bucket"), labels...)

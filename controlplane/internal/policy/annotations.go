@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -35,7 +36,7 @@ const (
 
 // Annotations are what a pod's annotations ask for, and the defaults behind them.
 type Annotations struct {
-	Disabled      bool
+	OptOut        OptOut
 	KeepOnFailure bool
 	WrapWorkload  bool
 	// These two are true by default.
@@ -69,7 +70,7 @@ func (p *Pod) readAnnotations(defaults Defaults) *Annotations {
 	a.readAll("default", defaults.Cluster)
 	a.readAll("namespace annotation", defaults.Namespace)
 	a.readAll("annotation", p.written)
-	a.Disabled = a.Disabled || defaults.LeftOut
+	a.OptOut = cmp.Or(defaults.OptOut, a.OptOut)
 	p.checkNames(&a)
 	return &a
 }
@@ -134,7 +135,10 @@ func set[T bool | *bool | int | time.Duration | Method](field *T, read func(stri
 
 func (a *Annotations) readEnabled(text string) error {
 	enabled, err := human.Bool(text)
-	a.Disabled = !enabled
+	a.OptOut = NoOptOut
+	if !enabled {
+		a.OptOut = TurnedOff
+	}
 	if err != nil {
 		return fmt.Errorf("%w, so the pod is left alone", err)
 	}

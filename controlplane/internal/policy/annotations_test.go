@@ -67,7 +67,7 @@ func TestAnnotationsAreDocumented(t *testing.T) {
 		defaults[key] = ""
 	}
 	maps.Copy(defaults, doctable.Defaults{
-		names.Enabled:         strconv.FormatBool(!a.Disabled),
+		names.Enabled:         strconv.FormatBool(a.OptOut == NoOptOut),
 		names.Method:          string(a.Method),
 		names.Grace:           a.Grace.String(),
 		names.Linger:          a.Linger.String(),

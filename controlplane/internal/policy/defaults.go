@@ -39,20 +39,46 @@ func (c *Cluster) SetDefault(assignment string) error {
 // Defaults are what a pod is told from outside. Its own annotations win over them.
 type Defaults struct {
 	Cluster, Namespace map[string]string
-	// LeftOut is set if the namespace's label keeps Lastcall away, whatever its pods say.
-	LeftOut bool
+	// OptOut is set if the namespace's label keeps Lastcall away, whatever its pods say.
+	OptOut OptOut
+}
+
+// OptOut is what keeps Lastcall away from a pod.
+type OptOut uint8
+
+// TurnedOff is by the pod, or by a default that it has not overruled.
+const (
+	NoOptOut OptOut = iota
+	TurnedOff
+	NamespaceOptedOut
+	NamespaceNotOptedIn
+)
+
+func (o OptOut) String() string {
+	switch o {
+	case NamespaceOptedOut:
+		return "the namespace has opted out"
+	case NamespaceNotOptedIn:
+		return "the namespace has not opted in"
+	}
+	return names.Enabled + " is off"
 }
 
 // DefaultsIn returns the defaults of a namespace's pods.
 func (c Cluster) DefaultsIn(namespace *corev1.Namespace) Defaults {
-	_, labelled := namespace.Labels[names.Enabled]
-	return Defaults{
-		Cluster: c.Defaults, Namespace: Ours(&namespace.ObjectMeta),
-		LeftOut: optsOut(namespace.Labels) || c.OptIn && !labelled,
+	defaults := Defaults{Cluster: c.Defaults, Namespace: Ours(&namespace.ObjectMeta)}
+	if _, labelled := namespace.Labels[names.Enabled]; c.OptIn && !labelled {
+		defaults.OptOut = NamespaceNotOptedIn
+	} else if optsOut(namespace.Labels) {
+		defaults.OptOut = NamespaceOptedOut
 	}
+	return defaults
 }
 
-func (d Defaults) isZero() bool { return len(d.Cluster)+len(d.Namespace) == 0 && !d.LeftOut }
+// LeftOut reports whether Lastcall keeps out of the namespace.
+func (d Defaults) LeftOut() bool { return d.OptOut != NoOptOut }
+
+func (d Defaults) isZero() bool { return len(d.Cluster)+len(d.Namespace) == 0 && !d.LeftOut() }
 
 // Ours returns the annotations that somebody meant for Lastcall, rightly spelt or not. The label
 // lastcall.dev/enabled counts as one.

@@ -63,7 +63,7 @@ func TestWhoIsLeftOut(t *testing.T) {
 		{optIn: true, label: "enabled=maybe"}: true,
 		{optIn: true, label: "enabled=true"}:  false,
 	} {
-		if got := l.summarize(done, proxy).Annotations.Disabled; got != want {
+		if got := l.summarize(done, proxy).Annotations.OptOut != NoOptOut; got != want {
 			t.Errorf("%+v: disabled is %v", l, got)
 		}
 	}

@@ -62,6 +62,25 @@ type Container struct {
 	State       State
 	Ignored     bool
 	Replacement Replacement
+	looks       looks
+}
+
+// looks are what a container has in common with a sidecar.
+type looks uint8
+
+const (
+	resembles looks = 1 << iota
+	serves
+)
+
+func looksOf(spec *corev1.Container, profiles profile.Set) (found looks) {
+	if profiles.Resemblance(spec) != "" {
+		found |= resembles
+	}
+	if len(spec.Ports) > 0 || spec.ReadinessProbe != nil {
+		found |= serves
+	}
+	return found
 }
 
 // RunID stands for a container's ID, in a tenth of the space. Every replica works out the same one.
@@ -141,11 +160,19 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		if record, found := replaced[spec.Name]; found {
 			c.Replacement, sidecar.Profile = record.progress(pod, spec), cmp.Or(profiles.Named(record.Profile), sidecar.Profile)
 		}
+		if hasExit(pod) {
+			c.looks = looksOf(spec, profiles)
+		}
 		c.asSidecar = unique.Make(sidecar) // nearly every container is like many others
 		summary.Containers[i] = c
 	}
 	summary.assignRoles(Defaults{})
 	return summary
+}
+
+// hasExit spares most pods the work on facts that matter only to one that may hang.
+func hasExit(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil })
 }
 
 // intern lets pods share a name that many of them have.

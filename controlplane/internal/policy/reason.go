@@ -50,7 +50,7 @@ func (v Verdict) String() string {
 	case LongRunning:
 		return "never finishes: its restartPolicy is Always"
 	case OptedOut:
-		return "left alone: lastcall.dev/enabled is off"
+		return "left alone: " + v.OptOut.String()
 	case ManagedElsewhere:
 		return "left alone: the profile " + v.Manager + " says so"
 	case NoSidecar:

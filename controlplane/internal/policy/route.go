@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
@@ -32,13 +33,13 @@ const (
 	ByReplacingLater
 )
 
-// Route is how a sidecar ends when it is due to. Under NoWay it says why there is none, and what would end the pod.
+// Route is how a sidecar ends when it is due to. Under NoWay it says why there is none, and any way to mend that.
 type Route struct {
 	Way      Way
 	Why, Fix string
 }
 
-func (r Route) String() string { return r.Why + "; " + r.Fix }
+func (r Route) String() string { return strings.TrimSuffix(r.Why+"; "+r.Fix, "; ") }
 
 // Job is what the route needs of a pod's Job.
 type Job struct {
@@ -55,11 +56,14 @@ type Surroundings struct {
 	PullFailed bool
 }
 
-const endByHand = "to end this pod, run `kubectl lastcall rescue`, if need be with --set-phase"
+// Excludes reports whether neither the webhook nor the route acts in a namespace.
+func (r Replacer) Excludes(namespace string) bool {
+	return slices.Contains(r.ExcludedNamespaces, namespace)
+}
 
 // Covers reports whether the route is on for the pod.
 func (r Replacer) Covers(pod *Pod) bool {
-	return r.Image != "" && !slices.Contains(r.ExcludedNamespaces, pod.Namespace) && pod.Manager == nil
+	return r.Image != "" && !r.Excludes(pod.Namespace) && pod.Manager == nil
 }
 
 // Route never replaces unless the pod can only gain by it.
@@ -87,26 +91,26 @@ func (r Replacer) obstacle(pod *Pod) (refusal Route, refused bool) {
 	lacks := slices.IndexFunc(r.PullSecrets, func(secret string) bool { return !pod.hasPullSecret(secret) })
 	switch {
 	case !r.Covers(pod):
-		return Route{Why: "the replace route does not cover this pod", Fix: endByHand}, true
+		return Route{Why: "the replace route does not cover this pod"}, true
 	case pod.MayRunOnWindows:
 		return Route{
-			Why: "the exit image runs only on Linux, and the pod may be on Windows", Fix: "for new pods, set spec.os.name; " + endByHand,
+			Why: "the exit image runs only on Linux, and the pod may be on Windows", Fix: "for new pods, set spec.os.name",
 		}, true
 	case pod.CanRestartAll:
 		return Route{
-			Why: "a restart rule could run the whole pod again", Fix: "for new pods, make the sidecar native; " + endByHand,
+			Why: "a restart rule could run the whole pod again", Fix: "for new pods, make the sidecar native",
 		}, true
 	case lacks >= 0:
 		return Route{
 			Why: fmt.Sprintf("the pod lacks the pull Secret %s, which the exit image needs", r.PullSecrets[lacks]),
-			Fix: "for new pods, add it to their ServiceAccount; " + endByHand,
+			Fix: "for new pods, add it to their ServiceAccount",
 		}, true
 	}
 	for _, c := range pod.toReplace() {
 		if why := misfits[c.Sidecar.ExitFit]; why != "" && c.Sidecar.Initd == UnknownInitd {
 			return Route{
 				Why: fmt.Sprintf(why, c.Name),
-				Fix: "for new pods, start it with /bin/sh, or let the webhook give it initd; " + endByHand,
+				Fix: "for new pods, start it with /bin/sh, or let the webhook give it initd",
 			}, true
 		}
 	}

@@ -62,7 +62,7 @@ func TestTheRoute(t *testing.T) {
 		r := replacer
 		r.PullSecrets = strings.Fields(tc.secret)
 		got := routeOf(r, Summarize(newPod(append(tc.edits, done)...), profiles), Surroundings{PullFailed: tc.pullFailed})
-		if got.Way != tc.want || !strings.Contains(got.Why, tc.why) || (got.Fix != "") != (tc.want == NoWay) {
+		if got.Way != tc.want || !strings.Contains(got.Why, tc.why) || (got.Why != "") != (tc.want == NoWay) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

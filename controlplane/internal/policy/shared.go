@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/resource"
 )
 
 // sharedFacts are what the pods of one Job have in common.
@@ -13,7 +14,20 @@ type sharedFacts struct {
 	restartingJob string
 	// pullSecrets are joined by commas.
 	pullSecrets string
+	requests    Requests
 }
+
+// Requests are what a pod keeps reserved on its node, although some of its containers have exited.
+type Requests struct{ MilliCPU, Memory int64 }
+
+// RequestsOf adds them up as the scheduler does.
+func RequestsOf(pod *corev1.Pod) Requests {
+	list := resource.PodRequests(pod, resource.PodResourcesOptions{})
+	return Requests{list.Cpu().MilliValue(), list.Memory().Value()}
+}
+
+// Requests are known only once a container has exited.
+func (p *Pod) Requests() Requests { return p.shared.Value().requests }
 
 // RestartingJob names the pod's Job if restarts count against it, which they do under OnFailure.
 func (p *Pod) RestartingJob() string { return p.shared.Value().restartingJob }
@@ -36,6 +50,9 @@ func sharedFactsOf(pod *corev1.Pod) (facts sharedFacts) {
 	}
 	for _, secret := range pod.Spec.ImagePullSecrets {
 		facts.pullSecrets += secret.Name + ","
+	}
+	if hasExit(pod) {
+		facts.requests = RequestsOf(pod)
 	}
 	return facts
 }

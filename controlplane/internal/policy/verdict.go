@@ -15,6 +15,8 @@ type Verdict struct {
 	Due time.Time
 	// Manager names the profile behind ManagedElsewhere.
 	Manager string
+	// OptOut is the one behind OptedOut.
+	OptOut OptOut
 }
 
 // Stop returns the sidecars to stop now.
@@ -44,8 +46,8 @@ func Exempt(pod *Pod) (Verdict, bool) {
 	switch {
 	case pod.LongRunning:
 		return Verdict{Reason: LongRunning}, true
-	case pod.Annotations.Disabled:
-		return Verdict{Reason: OptedOut}, true
+	case pod.Annotations.OptOut != NoOptOut:
+		return Verdict{Reason: OptedOut, OptOut: pod.Annotations.OptOut}, true
 	case len(sidecars) == 0:
 		return Verdict{Reason: NoSidecar}, true
 	case !slices.ContainsFunc(pod.Containers, Container.IsWorkload):
@@ -100,12 +102,8 @@ func Decide(pod *Pod, now time.Time) Verdict {
 }
 
 // Due is when the sidecars should stop, given that the workload has ended.
-func (p *Pod) Due() (due time.Time) {
-	for _, c := range p.Workload() {
-		if finished := time.Unix(c.finishedAt, 0); c.State == Exited && finished.After(due) {
-			due = finished
-		}
-	}
+func (p *Pod) Due() time.Time {
+	due := p.LastExit()
 	if linger := p.Annotations.Linger; linger > 0 {
 		due = due.Add(linger + time.Second) // the API rounds finishedAt down to a second
 	}

@@ -15,6 +15,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/panics"
@@ -34,6 +35,7 @@ type Planner func(ctx context.Context, namespace string, pod *corev1.Pod) inject
 type Handler struct {
 	plan             Planner
 	dryRun           bool
+	record           func(events.Event)
 	metrics          *metrics.Metrics
 	log              zerolog.Logger
 	guard            panics.Guard
@@ -41,9 +43,9 @@ type Handler struct {
 }
 
 // New returns a handler that applies plan. In a dry run it only says what it would do.
-func New(plan Planner, dryRun bool, m *metrics.Metrics, log zerolog.Logger) *Handler {
+func New(plan Planner, dryRun bool, record func(events.Event), m *metrics.Metrics, log zerolog.Logger) *Handler {
 	return &Handler{
-		plan: plan, dryRun: dryRun, metrics: m, log: log, guard: panics.Guard{Count: m.Panics, Log: log},
+		plan: plan, dryRun: dryRun, record: record, metrics: m, log: log, guard: panics.Guard{Count: m.Panics, Log: log},
 		largeRequestSlot: make(chan struct{}, 1),
 	}
 }
@@ -80,8 +82,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		review.Response = allow(review.Request, nil)
 		h.guard.Run(review.Request.Namespace, review.Request.Name, func() { review.Response = reviewJob(review.Request) })
 	} else {
-		review.Response = h.reviewPod(r.Context(), review.Request)
-		h.metrics.AdmissionDuration.Observe(time.Since(start).Seconds())
+		review.Response = h.reviewPod(r.Context(), review.Request, start)
 	}
 	review.Request = nil
 	w.Header().Set("Content-Type", "application/json")

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -31,16 +32,20 @@ func newHandler(dryRun bool) *Handler {
 		if pod.Name == "trips-a-bug" {
 			panic("oops")
 		}
-		return injector.With(policy.Defaults{LeftOut: namespace == "opted-out"}).Plan(pod, nil)
-	}, dryRun, metrics.New(), zerolog.Nop())
+		if namespace == "opted-out" {
+			return injector.With(policy.Defaults{OptOut: policy.NamespaceOptedOut}).Plan(pod, nil)
+		}
+		return injector.Plan(pod, nil)
+	}, dryRun, nil, metrics.New(), zerolog.Nop())
 }
 
-func admit(t *testing.T, h *Handler, namespace, pod string) *admissionv1.AdmissionResponse {
+func admit(t *testing.T, h *Handler, namespace, pod string, fields ...string) *admissionv1.AdmissionResponse {
 	t.Helper()
 	recorder := httptest.NewRecorder()
 	h.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/",
 		strings.NewReader(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
-		"request": {"uid": "42", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": "`+namespace+`", "object": `+pod+`}}`)))
+		"request": {`+strings.Join(fields, "")+`"uid": "42", "kind": {"kind": "Pod"}, "operation": "CREATE",
+		"namespace": "`+namespace+`", "object": `+pod+`}}`)))
 	var review admissionv1.AdmissionReview
 	err := json.Unmarshal(recorder.Body.Bytes(), &review)
 	if err != nil || review.Kind != "AdmissionReview" || review.Response.UID != "42" || !review.Response.Allowed {
@@ -195,4 +200,32 @@ func FuzzReview(f *testing.F) {
 			t.Fatalf("the API server would reject the pod, because %s does not apply: %v", response.Patch, err)
 		}
 	})
+}
+
+func withMetadata(metadata string) string { return strings.Replace(meshedPod, "{}", metadata, 1) }
+
+func TestADryRunTellsThePodsOwner(t *testing.T) {
+	var recorded []events.Event
+	var log strings.Builder
+	h := newHandler(true)
+	h.record, h.log = func(event events.Event) { recorded = append(recorded, event) }, zerolog.New(&log)
+	owned := withMetadata(`{"generateName": "migrate-", "ownerReferences": [{"kind": "Job", "name": "migrate", "controller": true}]}`)
+	admit(t, h, "jobs", owned)
+	admit(t, h, "jobs", owned, `"dryRun": true,`)
+	admit(t, h, "jobs", withMetadata(`{"name": "bare"}`))
+	if len(recorded) != 1 || recorded[0].Owner.Name != "migrate" || !strings.Contains(recorded[0].Message, "by method initd") {
+		t.Errorf("recorded %+v", recorded)
+	}
+	if !strings.Contains(log.String(), `"pod":"jobs/bare"`) {
+		t.Errorf("the log has %s", &log)
+	}
+}
+
+func TestTrialsCountInNoMetric(t *testing.T) {
+	h := newHandler(false)
+	admit(t, h, "jobs", meshedPod, `"dryRun": true,`)
+	admit(t, h, "jobs", withMetadata(`{"generateName": "lastcall-check-"}`))
+	if series := testutil.CollectAndCount(h.metrics.Admissions) + testutil.CollectAndCount(h.metrics.Methods); series > 0 {
+		t.Errorf("there are %d series", series)
+	}
 }

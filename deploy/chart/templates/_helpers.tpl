@@ -1,15 +1,15 @@
 {{/* Names are fixed, not derived from the release: a cluster has one Lastcall, and the CLI must find it. */}}
 
-{{- define "lastcall.labels" -}}
+{{- define "lastcall.selector" -}}
 app.kubernetes.io/name: lastcall
 {{- end }}
 
-{{- define "lastcall.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- define "lastcall.labels" -}}
+{{ merge (include "lastcall.selector" . | fromYaml) (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
-{{- define "lastcall.exitImage" -}}
-{{ include "lastcall.image" . }}-exit
+{{- define "lastcall.image" -}}
+{{ .Values.image.repository }}{{ with .Values.image.digest }}@{{ . }}{{ else }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ end }}
 {{- end }}
 
 {{/* The ports have a default here too, because `helm upgrade --reuse-values` does not read values.yaml. */}}

@@ -17,6 +17,10 @@ spec:
     - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
     - {name: after, expression: "object.metadata.?annotations.orValue({})"}
     - {name: ours, expression: "['lastcall.dev/stop', 'lastcall.dev/replaced']"}
+    {{- if include "lastcall.replaceRoute" . }}
+    # This must be the controlplane's image.
+    - {name: image, expression: {{ include "lastcall.image" . | squote | quote }}}
+    {{- end }}
   validations:
     - message: Lastcall may change only the annotations lastcall.dev/stop and lastcall.dev/replaced
       expression: >-
@@ -40,7 +44,8 @@ spec:
         object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
         object.spec.?nodeSelector == oldObject.spec.?nodeSelector &&
         object.spec.?affinity == oldObject.spec.?affinity &&
-        object.spec.containers.all(c, c.image == {{ include "lastcall.exitImage" . | quote }} || c in oldObject.spec.containers)
+        object.spec.containers.all(c, c in oldObject.spec.containers || (variables.image.contains('@') ?
+          c.image.startsWith(variables.image.split('@')[0] + '@') : c.image == variables.image + '-exit'))
     {{- else }}
     - message: Lastcall may change only annotations
       expression: object.spec == oldObject.spec

@@ -14,7 +14,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "lastcall.labels" . | nindent 4 }}
 spec:
-  selector: {{- include "lastcall.labels" . | nindent 4 }}
+  selector: {{- include "lastcall.selector" . | nindent 4 }}
   ports:
     - {name: http-metrics, port: 8080, targetPort: http-metrics, appProtocol: http}
     {{- if .Values.webhook.enabled }}
@@ -30,7 +30,7 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {{- include "lastcall.labels" . | nindent 6 }}
+    matchLabels: {{- include "lastcall.selector" . | nindent 6 }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -48,7 +48,7 @@ spec:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
     {{- end }}
   selector:
-    matchLabels: {{- include "lastcall.labels" . | nindent 6 }}
+    matchLabels: {{- include "lastcall.selector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- merge (include "lastcall.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
@@ -71,6 +71,8 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --namespace={{ .Release.Namespace }}
+            {{- /* The image is named once, so that one override moves the other uses of it too. */}}
+            - --replica-set=controlplane-$(TEMPLATE_HASH)
             - --profiles=/etc/lastcall/profiles.yaml
             - --log-level={{ .Values.logLevel }}
             {{- with .Values.namespaces }}
@@ -92,17 +94,17 @@ spec:
             {{- if include "lastcall.annotationRoute" . }}
             - --annotation-route
             {{- end }}
-            {{- /* kubectl lastcall rescue reads this too. */}}
-            - {{ printf "--exit-image=%s" (include "lastcall.exitImage" .) | quote }}
             {{- if include "lastcall.replaceRoute" . }}
             - --replace-route
+            {{- end }}
+            {{- if or .Values.webhook.enabled (include "lastcall.replaceRoute" .) }}
             - --exclude-namespaces={{ prepend .Values.webhook.excludeNamespaces .Release.Namespace | uniq | join "," }}
             {{- end }}
             {{- with .Values.webhook.imagePullSecrets }}
             - --inject-pull-secrets={{ join "," . }}
             {{- end }}
             {{- if .Values.webhook.enabled }}
-            - {{ printf "--inject-image=%s" (include "lastcall.image" .) | quote }}
+            - --webhook
             - --inject-pull-policy={{ .Values.image.pullPolicy }}
             {{- if has (toString .Values.nativeSidecars) (list "true" "false") }}
             - --native-sidecars={{ .Values.nativeSidecars }}
@@ -120,7 +122,11 @@ spec:
             - --certificate-lifetime={{ .Values.webhook.certificateLifetime }}
             {{- end }}
             {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
+            - name: TEMPLATE_HASH
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['pod-template-hash']"}
             - name: GOMEMLIMIT
               valueFrom:
                 resourceFieldRef: {resource: limits.memory, divisor: "1"}
@@ -155,11 +161,11 @@ spec:
           secret: {secretName: lastcall-webhook-tls, optional: true}
         {{- end }}
       topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "lastcall.labels" . | nindent 14 }}
+        {{- $byNode := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" }}
+        {{- $ours := dict "labelSelector" (dict "matchLabels" (include "lastcall.selector" . | fromYaml)) }}
+        {{- range .Values.topologySpreadConstraints | default (list $byNode) }}
+        {{- list (hasKey . "labelSelector" | ternary . (merge (deepCopy .) $ours)) | toYaml | nindent 8 }}
+        {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- range . }}

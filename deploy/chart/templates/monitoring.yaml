@@ -9,7 +9,7 @@ metadata:
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "lastcall.labels" . | nindent 6 }}
+    matchLabels: {{- include "lastcall.selector" . | nindent 6 }}
   endpoints:
     - port: http-metrics
 {{- end }}

@@ -6,4 +6,7 @@ metadata:
   name: {{ .Release.Namespace | quote }}
   labels:
     pod-security.kubernetes.io/enforce: {{ if .Values.webhook.hostNetwork }}privileged{{ else }}restricted{{ end }}
+    {{- with omit (.Values.commonLabels | default dict) "app.kubernetes.io/name" }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
 {{- end }}

@@ -50,6 +50,9 @@ rules:
     resources: [configmaps]
     resourceNames: [lastcall-public-keys]
     verbs: [get, create, patch]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

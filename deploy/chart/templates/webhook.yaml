@@ -12,7 +12,7 @@ metadata:
 webhooks:
   - name: inject.lastcall.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     reinvocationPolicy: IfNeeded
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}

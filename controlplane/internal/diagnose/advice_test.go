@@ -1,0 +1,122 @@
+package diagnose
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+func withExitImage(f *Facts) {
+	f.Replacer = policy.Replacer{Image: "lastcall:exit", ExcludedNamespaces: []string{"kube-system"}}
+	f.Rescue.Replacer.Image = f.Replacer.Image
+}
+
+func inKubeSystem(f *Facts) { f.Pod.Namespace = "kube-system" }
+
+func labelled(text string) step {
+	return func(f *Facts) { f.Pod.Labels = map[string]string{names.Enabled: text} }
+}
+
+func TestEachHungPodIsInOneCount(t *testing.T) {
+	for name, tc := range map[string]struct {
+		steps          []step
+		count, message string
+		route          Route
+	}{
+		"with initd":      {[]step{injected, under(NotInstalled)}, "stuck", "not installed", ByInitd},
+		"with none":       {[]step{bare, under(NotInstalled)}, "stuck", "no initd", ByReplacing},
+		"swapped":         {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", ByInitd},
+		"but not trusted": {[]step{bare, holding(false), under(DryRun), dryRunSays(events.WouldReplace(proxy))}, "stuck", "", ByReplacing},
+		"refused":         {[]step{with(proxy, "/odd")}, "stuck", "lacks the command", NoRoute},
+		"unnamed":         {[]step{with("log-sidecar")}, "suspected", "Is that a sidecar?", NoRoute},
+		"opted out":       {[]step{bare, annotated(names.Enabled, "false")}, "outside", "enabled is off", NoRoute},
+		"not opted in":    {[]step{bare, notOptedIn}, "outside", "the namespace has not opted in", NoRoute},
+		"not watched":     {[]step{injected, under(NotWatching)}, "outside", "does not watch", NoRoute},
+		"excluded":        {[]step{bare, inKubeSystem}, "outside", "no initd", NoRoute},
+		"at work":         {[]step{bare, with("upload")}, "", "counts as work", ""},
+	} {
+		f := factsAfter(append(tc.steps, withExitImage, done, later)...)
+		got, counts := Pod(f), ""
+		for count, in := range map[string]bool{"stuck": got.Stuck, "suspected": got.Suspected, "outside": got.OutOfScope} {
+			if in {
+				counts += count
+			}
+		}
+		if counts != tc.count || !strings.Contains(got.Message, tc.message) || got.WaitingSince.Equal(now) != got.Hangs() {
+			t.Errorf("%s: got %+v", name, got)
+		}
+		if got.Hangs() && f.ending(got).Route != tc.route {
+			t.Errorf("%s: got %+v", name, f.ending(got))
+		}
+	}
+}
+
+// Every mix of a sidecar, what holds Lastcall back, and an installation. Each piece of advice is followed.
+func TestAdviceNeverGoesInACircle(t *testing.T) {
+	nothing := func(*Facts) {}
+	sidecars := []step{injected, bare, with(proxy, "/odd"), with("cloud-sql-proxy", "/odd"), with("log-sidecar", "/odd")}
+	holds := []step{
+		nothing, hostNetwork, notOptedIn, labelled("no"), annotated(names.Enabled, "no"),
+		annotated(names.Linger, "24h"), annotated(names.KeepOnFailure, "yes"),
+	}
+	for s, sidecar := range sidecars {
+		for h, hold := range holds {
+			for _, controller := range []Controller{Working, NotInstalled, NotWatching, DryRun} {
+				for _, code := range []int32{0, 1} {
+					steps := []step{sidecar, hold, under(controller), exited("app", code), withExitImage, later}
+					if err := follow(steps); err != "" {
+						t.Errorf("sidecar %d, hold %d, controller %d, exit code %d: %s", s, h, controller, code, err)
+					}
+				}
+			}
+		}
+	}
+}
+
+func follow(steps []step) (problem string) {
+	var seen []string
+	for {
+		f := factsAfter(steps...)
+		advice, verdict := f.howToEnd(), policy.Decide(f.Summary, f.Now)
+		if verdict.Reason == policy.NoSidecar {
+			advice = Pod(f).Fix
+		}
+		if slices.Contains(seen, advice) {
+			return "it says again: " + advice
+		}
+		seen = append(seen, advice)
+		setting := regexp.MustCompile(`kubectl (annotate pod|label pod|label namespace) .* --overwrite ([^=]+)=([\w,-]+)`).FindStringSubmatch(advice)
+		switch {
+		case setting == nil:
+			return tryToEnd(f, advice, manualstop.Needs(verdict))
+		case setting[1] == "annotate pod":
+			steps = append(steps, annotated(setting[2], setting[3]))
+		case setting[1] == "label pod":
+			steps = append(steps, labelled(setting[3]))
+		default:
+			steps = append(steps, func(f *Facts) { f.Pod.Namespace = "jobs" })
+		}
+	}
+}
+
+func tryToEnd(f Facts, advice string, rescueTakesIt bool) (problem string) {
+	works := strings.Contains(advice, "kubectl delete")
+	switch {
+	case strings.Contains(advice, "lastcall stop"):
+		works = len(f.bare()) == 0 && !f.Pod.Spec.HostNetwork
+	case strings.Contains(advice, "--set-phase"):
+		works = rescueTakesIt
+	case strings.Contains(advice, "lastcall rescue"):
+		works = rescueTakesIt && f.rescuePlan().Hindrance() == "" && f.rescuePlan().LacksImage == strings.Contains(advice, "--image")
+	}
+	if !works {
+		return "this would not end it: " + advice
+	}
+	return ""
+}

@@ -1,0 +1,65 @@
+package diagnose
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+func TestWhatBecomesOfATemplate(t *testing.T) {
+	lastcall := Lastcall{
+		Injector: inject.Injector{Profiles: profile.Builtin(), Image: "lastcall", NativeSidecars: true, CanReplace: true},
+		Admits:   true, Replacer: policy.Replacer{Image: "lastcall:exit"},
+	}
+	meshed, db := annotated("sidecar.istio.io/status", ""), []step{with("db"), serving("db"), annotated(names.Sidecars, "db")}
+	hasCommand := func(f *Facts) { f.Pod.Spec.Containers[0].Command = []string{"/app"} }
+	anyCode := func(job *batchv1.JobSpec) { job.PodFailurePolicy = inject.AnyExitCode }
+	noRetries := func(job *batchv1.JobSpec) { job.BackoffLimit = new(int32(0)) }
+	ownedByJob := func(f *Facts) { f.Pod.OwnerReferences[0].APIVersion = "batch/v1" }
+	replace := annotated(names.Method, "replace")
+	for name, tc := range map[string]struct {
+		steps         []step
+		job           func(*batchv1.JobSpec)
+		want, warning string
+	}{
+		"no sidecar":    {nil, nil, "no  [] []", ""},
+		"opted out":     {[]step{bare, annotated(names.Enabled, "false")}, nil, "no  [] []", ""},
+		"a wrapper":     {[]step{bare, meshed, hasCommand}, nil, "yes initd [{istio-proxy wrapper}] []", ""},
+		"a hook":        {[]step{bare, meshed}, nil, "yes initd [{istio-proxy hook}] [istio-proxy app]", ""},
+		"native":        {db, nil, "yes native [] [app]", ""},
+		"a policy":      {db, anyCode, "yes replace [] []", ""},
+		"a typing slip": {[]step{bare, replace, annotated(names.Grace, "soon")}, nil, "yes replace [] []", "not a duration"},
+		"a guard":       {[]step{with(proxy, "/odd"), replace}, nil, "yes replace [] []", "its pods hang"},
+		"a low limit":   {[]step{bare, replace, onFailure, ownedByJob}, noRetries, "yes replace [] []", "backoffLimit of 0"},
+	} {
+		job := &batchv1.JobSpec{}
+		if tc.job != nil {
+			tc.job(job)
+		}
+		pod := factsAfter(tc.steps...).Pod
+		pod.Status = corev1.PodStatus{}
+		// An installation that works has injected the trial pod already.
+		for _, admitted := range []*corev1.Pod{pod, lastcall.Preview(pod).Pod} {
+			got := lastcall.Template(job, admitted)
+			warnings := strings.Join(got.Warnings, "")
+			if fmt.Sprintf("%s %s %v %v", got.Depends, got.Method, got.Holds, got.Order) != tc.want ||
+				!strings.Contains(warnings, tc.warning) || tc.warning == "" && warnings != "" {
+				t.Errorf("%s: got %+v", name, got)
+			}
+		}
+	}
+
+	madeNative := lastcall.Preview(factsAfter(db...).Pod).Pod
+	manifest := &batchv1.JobSpec{Template: corev1.PodTemplateSpec{ObjectMeta: madeNative.ObjectMeta, Spec: madeNative.Spec}}
+	if got := lastcall.Template(manifest, madeNative); got.Depends != Independent {
+		t.Errorf("made native in a manifest: got %+v", got)
+	}
+}
