@@ -94,14 +94,15 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	s.lastcall("status").printed("no initd in vault-agent, custom, and Lastcall is not installed", "waiting for container main",
 		"2 stuck pods, holding 100m CPU and 128Mi")
 	advice := s.lastcall("status", "job/sql").succeeds()
-	if !strings.Contains(advice, "kubectl delete job") || strings.Contains(advice, "would end") {
+	if !strings.Contains(advice, "--set-phase") || strings.Contains(advice, "would end") {
 		t.Error("status suggests a rescue that would be skipped")
 	}
 	s.lastcall("status", "--exit-code").fails(3, "2 stuck pods")
 	s.lastcall("check").fails(3, "not installed")
 	s.lastcall("stop", stuck.Name).fails(1, "no initd in vault-agent")
-	s.lastcall("rescue", "--force").fails(1, "--image")
-	s.lastcall("rescue", "--dry-run", "--force").printed("would stop istio-proxy", "cloud-sql-proxy exits 143 when it is signalled")
+	s.lastcall("rescue", "--force").fails(3, "skipped 2 pods").printed("give that with --image")
+	s.lastcall("rescue", "--dry-run", "--force", "--image=localhost/lastcall:dev").
+		printed("would stop istio-proxy", "cloud-sql-proxy exits 143 when it is signalled")
 	if pod := s.exited("stuck", "main"); len(pod.Spec.EphemeralContainers) > 0 {
 		t.Error("the dry run changed the pod")
 	}
@@ -112,7 +113,7 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	other.jobWith("retried", backoffLimit(2), pods.OnFailure, pods.Work("main", ""), failingShipper())
 	other.exited("never", "main")
 	other.exited("retried", "main")
-	other.lastcall("status").printed("would end 2")
+	other.lastcall("status").printed("would end 0, or 2 with --image")
 	contains(t, other.lastcall("rescue", "--image", "localhost/lastcall:dev").succeeds(), "shipper stopped with exit code 0, by the exit image")
 	contains(t, other.result("never")+other.result("retried"), "Complete with 1 podsComplete with 1 pods")
 

@@ -34,14 +34,14 @@ func (s *scenario) inherits(key, value string, options ...pods.Option) {
 	eventually(s.T, func() error { return has(s.admitted(options...).Annotations[names.Injected], want) })
 }
 
-// privateRegistry serves images of an archive on the node's loopback, to those who have the password.
-func privateRegistry(t *testing.T, archive string, inArchive ...string) (host string) {
+// serveRegistry listens on the node's loopback. The password may be empty.
+func serveRegistry(t *testing.T, password string) (host string) {
 	if os.Getenv("E2E_NODE") == "" {
 		t.Skip("only our own node can pull from this process")
 	}
 	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, password, _ := r.BasicAuth(); password != "secret" {
+		if _, given, _ := r.BasicAuth(); given != password {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
 			return
@@ -49,7 +49,12 @@ func privateRegistry(t *testing.T, archive string, inArchive ...string) (host st
 		images.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	host = strings.TrimPrefix(server.URL, "http://")
+	return strings.TrimPrefix(server.URL, "http://")
+}
+
+// privateRegistry serves images of an archive to those who have the password.
+func privateRegistry(t *testing.T, archive string, inArchive ...string) (host string) {
+	host = serveRegistry(t, "secret")
 	for _, one := range inArchive {
 		local, err := name.NewTag(one)
 		must(t, err)

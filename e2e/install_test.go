@@ -74,6 +74,8 @@ func TestShippedManifests(t *testing.T) {
 		}
 	})
 
+	t.Run("check sees a rollout that has failed", failedRollout)
+
 	t.Run("a replica outside the cluster does the work", func(t *testing.T) {
 		s := injectedIstio.newScenario(t)
 		s.job("job", s.work("main", "-until-released"))
@@ -201,7 +203,7 @@ func TestDryRun(t *testing.T) {
 	eventually(t, func() error {
 		result := kube.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Param("dryRun", "All").Body(
 			s.spec("trial", s.work("main", ""))).Do(t.Context())
-		if !strings.Contains(fmt.Sprint(result.Warnings()), "would inject this pod, by method initd") {
+		if !strings.Contains(fmt.Sprint(result.Warnings()), "would inject the pod, by method initd") {
 			return fmt.Errorf("no warning from the webhook: %w", result.Error())
 		}
 		return nil
@@ -212,7 +214,7 @@ func TestDryRun(t *testing.T) {
 	pod := s.exited("job", "main")
 	contains(t, s.event(pod, "DryRun").Message, "would stop istio-proxy")
 	bare := s.exited("bare", "main")
-	contains(t, s.event(bare, "NoInitd").Message, "dry run: no initd in agent")
+	s.event(bare, "CannotReplace")
 	if promises := s.events(bare, "DryRun"); len(promises) > 0 {
 		t.Errorf("of a pod with no initd it says: %s", promises[0].Message)
 	}

@@ -184,7 +184,7 @@ func replaceGuards(t *testing.T) {
 	unmeshed.scenario(t, "a command that the exit image lacks is left as it is", func(s *scenario) {
 		s.job("job", pods.Work("main", ""), helper(""))
 		pod := s.exited("job", "main")
-		contains(s.T, s.event(pod, "CannotReplace").Message, "the exit image lacks the command of helper", "kubectl lastcall rescue")
+		contains(s.T, s.event(pod, "CannotReplace").Message, "the exit image lacks the command of helper", "kubectl lastcall status")
 		contains(s.T, s.status("job", "CannotReplace"), "the exit image lacks the command of helper")
 		s.undisturbed("job", "helper")
 	})

@@ -57,6 +57,11 @@ func (r route) newScenario(t *testing.T) *scenario {
 	}
 	namespace, err := kube.Namespace(t.Context(), "scenario", labels)
 	must(t, err)
+	return r.in(t, namespace)
+}
+
+// in takes over a namespace that has just been made.
+func (r route) in(t *testing.T, namespace string) *scenario {
 	t.Cleanup(func() {
 		if t.Failed() {
 			events, _ := cluster.Run(nil, "kubectl", "-n", namespace, "get", "pods,events")

@@ -26,7 +26,7 @@ func (s *scenario) status(job, want string) (said string) {
 }
 
 // follow runs the first command in the CLI's advice that starts so.
-func (s *scenario) follow(advice, start string) {
+func (s *scenario) follow(advice, start string) (said result) {
 	s.Helper()
 	_, rest, found := strings.Cut(advice, start)
 	if !found {
@@ -34,10 +34,12 @@ func (s *scenario) follow(advice, start string) {
 	}
 	words := strings.Fields(start + rest[:strings.IndexAny(rest, "`\n")])
 	if words[1] == "lastcall" {
-		s.lastcall(words[2:]...).succeeds()
+		said = s.lastcall(words[2:]...)
+		said.succeeds()
 	} else {
 		run(s.T, words...)
 	}
+	return said
 }
 
 func diagnoses(t *testing.T) {
@@ -74,7 +76,7 @@ func diagnoses(t *testing.T) {
 		pod := s.admitted(pods.Work("main", ""), helper(""))
 		pod.Spec.InitContainers[0].Image, pod.Spec.InitContainers[0].ImagePullPolicy = "localhost/absent:dev", corev1.PullNever
 		s.job("job", copyOf(pod))
-		contains(s.T, s.status("job", "CannotPullInitd"), "localhost/absent:dev", "webhook.imagePullSecrets")
+		contains(s.T, s.status("job", "CannotPullInitd"), "localhost/absent:dev", "is not the controlplane's", "--pull")
 	})
 
 	unmeshed.scenario(t, "status leads from an unnamed sidecar to the end of its Job", func(s *scenario) {
@@ -116,12 +118,21 @@ func manualStops(t *testing.T) {
 	unmeshed.scenario(t, "--set-phase ends what no route can", func(s *scenario) {
 		s.job("job", pods.Work("main", ""), helper("-exit=143"), leftAsItIs)
 		s.exited("job", "main")
-		s.lastcall("rescue").fails(3, "--set-phase").printed("the exit image lacks the command of helper")
-		s.lastcall("rescue", "--set-phase").printed("may be rejected", "its phase is now Succeeded")
+		s.lastcall("rescue").fails(3, "skipped 1 pod").printed("the exit image lacks the command of helper")
+		s.lastcall("stop", "job/job").fails(1, "--set-phase")
+		s.follow(s.status("job", "CannotReplace"), "kubectl lastcall rescue").printed("may be rejected", "its phase is now Succeeded")
 		contains(s.T, s.result("job"), "Complete with 1 pods")
 		if phase := s.exited("job", "helper").Status.Phase; phase != corev1.PodSucceeded {
 			s.Errorf("the kubelet has made it %s", phase)
 		}
+	})
+
+	unmeshed.scenario(t, "advice leads to the end of a kept pod that has no initd", func(s *scenario) {
+		s.job("job", pods.Work("main", "-exit=3"), failingShipper(), leftAsItIs, pods.Annotate(names.KeepOnFailure, "true"))
+		advice := s.status("job", "KeptOnFailure")
+		s.lastcall("stop", "job/job").fails(1, "kubectl annotate pod")
+		s.follow(advice, "kubectl annotate pod")
+		s.ends("job", corev1.PodFailed, codes{"main": 3})
 	})
 
 	unmeshed.scenario(t, "rescue waits for a sidecar that outlasts its grace", func(s *scenario) {

@@ -122,7 +122,7 @@ func (c *Cluster) Install(ctx context.Context, values ...string) error {
 		return err
 	}
 	has := func(flag string) bool { return bytes.Contains(manifests, []byte(flag)) }
-	return c.AwaitLastcall(ctx, has("--inject-image") && !has("--dry-run") && !has("--watch-namespaces") && !has("--opt-in"))
+	return c.AwaitLastcall(ctx, has("https-webhook") && !has("--dry-run") && !has("--watch-namespaces") && !has("--opt-in"))
 }
 
 // Apply replaces the installation with manifests, and does not wait for it.
