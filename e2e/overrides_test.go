@@ -122,7 +122,7 @@ func TestTheChartsValuesReachItsObjects(t *testing.T) {
 			t.Errorf("the labels are wrong in:\n%s", document)
 		}
 		if pod := object.Spec.Template; object.Kind == "Deployment" {
-			contains(t, pod.String(), "localhost/lastcall@"+digest, "team: platform", "TopologyKey:zone")
+			contains(t, pod.String(), "localhost/lastcall@"+digest, "team:platform", "TopologyKey:zone")
 			contains(t, pod.Spec.TopologySpreadConstraints[0].LabelSelector.String(), "app.kubernetes.io/name: lastcall")
 		}
 	}

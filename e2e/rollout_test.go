@@ -92,7 +92,7 @@ func TestRollOut(t *testing.T) {
 	p := openPage(t, "roll-out.md")
 
 	t.Log("1. look")
-	eventually(t, func() error { return has(batch.lastcall("status").stdout, "outside Lastcall's scope") })
+	batch.status("optedout", "outside Lastcall's scope")
 	p.next("status -A").printed("5 stuck pods, holding 10m CPU and 16Mi", "1 pod that may hang", "1 hung pod outside", "WAITING")
 	p.next("--templates").printed("Lastcall is not installed", "spec.containers becomes istio-proxy, main", "would get the exit image")
 	before := batch.lastcall("status", "-A", "--templates", "-o", "json").preview()

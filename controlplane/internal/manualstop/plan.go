@@ -55,7 +55,7 @@ func (m Means) Plan(pod *corev1.Pod, summary *policy.Pod, bare []policy.Containe
 		} else {
 			plan.ToSignal, plan.Risk = bare, Risk(pod, summary, bare)
 			if plan.Risk != "" && m.Replacer.Image != "" {
-				plan.Risk += ". The exit image cannot end it, because " + route.Why
+				plan.Risk += ". Its image cannot be replaced, because " + route.Why
 			}
 		}
 	}
