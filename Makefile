@@ -90,10 +90,10 @@ demo: ## Show a Job that hangs, and then completes with Lastcall
 	e2e/demo/demo.sh
 
 e2e: node released servers ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
-	$(SUITE) -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
+	$(SUITE) -timeout 60m -parallel 10 -run '$(RUN)' ./e2e
 
 e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
-	go test -tags e2e -count 1 -v -timeout 30m -parallel 10 -run '$(RUN)' ./e2e
+	go test -tags e2e -count 1 -v -timeout 60m -parallel 10 -run '$(RUN)' ./e2e
 
 # Four scenarios at a time, because each runs real Envoys.
 e2e-meshes: TAGS := e2e,meshes

@@ -114,7 +114,8 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	other.exited("never", "main")
 	other.exited("retried", "main")
 	other.lastcall("status").printed("would end 0, or 2 with --image")
-	contains(t, other.lastcall("rescue", "--image", "localhost/lastcall:dev").succeeds(), "shipper stopped with exit code 0, by the exit image")
+	contains(t, other.lastcall("rescue", "--image", "localhost/lastcall:dev").succeeds(),
+		"shipper stopped with exit code 0, by the exit image")
 	contains(t, other.result("never")+other.result("retried"), "Complete with 1 podsComplete with 1 pods")
 
 	install(t)

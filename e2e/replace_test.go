@@ -100,7 +100,8 @@ func TestControllerOnly(t *testing.T) {
 	})
 
 	t.Run("the CronJob that its hung Job had blocked runs again", func(t *testing.T) {
-		(&scenario{T: t, namespace: s.namespace}).await("nightly", "to run again", func(pod *corev1.Pod) bool { return pod.UID != first.UID })
+		(&scenario{T: t, namespace: s.namespace}).await("nightly", "to run again",
+			func(pod *corev1.Pod) bool { return pod.UID != first.UID })
 	})
 	t.Run("a kubelet that restarts during the stop still runs the exit image", replaceAcrossAKubeletRestart)
 }
@@ -131,7 +132,8 @@ func asWithNoSidecar(t *testing.T) {
 		must(s.T, err)
 		most := quantities(fmt.Sprint("memory=", nodes.Items[0].Status.Allocatable.Memory().Value()*2/3))
 		s.jobWith("job", func(job *batchv1.JobSpec) { job.Parallelism, job.Completions = new(int32(3)), new(int32(3)) },
-			pods.Work("main", ""), failingShipper(func(c *corev1.Container) { c.Args, c.Resources.Requests = append(c.Args, "-drain=2s"), most }))
+			pods.Work("main", ""),
+			failingShipper(func(c *corev1.Container) { c.Args, c.Resources.Requests = append(c.Args, "-drain=2s"), most }))
 		contains(s.T, s.result("job"), "Complete with 3 pods")
 	})
 }
@@ -245,7 +247,9 @@ func replaceGuards(t *testing.T) {
 		}
 		eventually(s.T, func() error { return patch("pod", withImage(exitImage, "")) })
 		for _, refused := range [][2]string{
-			{"server", withImage(exitImage, "")}, {"pod", withImage("other", "")}, {"pod", withImage(exitImage, `"activeDeadlineSeconds": 1, `)},
+			{"server", withImage(exitImage, "")},
+			{"pod", withImage("other", "")},
+			{"pod", withImage(exitImage, `"activeDeadlineSeconds": 1, `)},
 		} {
 			contains(s.T, fmt.Sprint(patch(refused[0], refused[1])), "to the exit image")
 		}

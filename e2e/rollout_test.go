@@ -230,7 +230,8 @@ func (s *scenario) endsAsPredicted(predicted preview) {
 func (s *scenario) runsAsPredicted(predicted preview) {
 	const byCall = `lastcall_pods_ended_total{route="grpc"}`
 	want := sumOverReplicas(s.T, byCall)
-	cronJobs := slices.DeleteFunc(slices.Clone(predicted.Items), func(p prediction) bool { return p.Kind != "CronJob" || p.Namespace != s.namespace })
+	cronJobs := slices.DeleteFunc(slices.Clone(predicted.Items),
+		func(p prediction) bool { return p.Kind != "CronJob" || p.Namespace != s.namespace })
 	for _, p := range cronJobs {
 		s.kubectl("create", "job", p.Name, "--from=cronjob/"+p.Name)
 	}
@@ -247,13 +248,13 @@ func (s *scenario) runsAsPredicted(predicted preview) {
 		if route := s.routeOf(p.Name); route != p.Method {
 			s.Errorf("%s was to end by %s, and ended by %s", p.Name, p.Method, route)
 		}
-		var said string
+		var said []string
 		for _, event := range s.events(pod, "") {
 			if event.Type == corev1.EventTypeWarning {
-				said += event.Message
+				said = append(said, event.Message)
 			}
 		}
-		if said != warnings {
+		if strings.Join(said, "") != warnings {
 			s.Errorf("%s was to get the warnings %q, and got %q", p.Name, warnings, said)
 		}
 		if p.Method == "initd" {

@@ -69,7 +69,8 @@ func (env *inMemory) runJob(ctx context.Context, condition func(*corev1.Pod) boo
 		}
 		env.running = append(env.running, cmd)
 		env.pod.Status.ContainerStatuses = append(env.pod.Status.ContainerStatuses, corev1.ContainerStatus{
-			Name: c.Name, ContainerID: strconv.Itoa(cmd.Process.Pid), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
+			Name: c.Name, ContainerID: strconv.Itoa(cmd.Process.Pid),
+			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
 		})
 		go func() {
 			_ = cmd.Wait()

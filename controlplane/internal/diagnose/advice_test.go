@@ -91,7 +91,8 @@ func follow(steps []step) (problem string) {
 			return "it says again: " + advice
 		}
 		seen = append(seen, advice)
-		setting := regexp.MustCompile(`kubectl (annotate pod|label pod|label namespace) .* --overwrite ([^=]+)=([\w,-]+)`).FindStringSubmatch(advice)
+		command := regexp.MustCompile(`kubectl (annotate pod|label pod|label namespace) .* --overwrite ([^=]+)=([\w,-]+)`)
+		setting := command.FindStringSubmatch(advice)
 		switch {
 		case setting == nil:
 			return tryToEnd(f, advice, manualstop.Needs(verdict))

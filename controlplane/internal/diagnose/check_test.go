@@ -54,7 +54,9 @@ func TestOnlyARolloutGetsTimeToSettle(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
-			deployment := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}, Replicas: new(int32(2))}}
+			deployment := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{
+				Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}, Replicas: new(int32(2)),
+			}}
 			deployment.Status.Conditions = []appsv1.DeploymentCondition{{LastUpdateTime: metav1.NewTime(start.Add(-tc.rolledOut))}}
 			client := fake.NewSimpleClientset()
 			client.PrependReactor("get", "deployments", func(clienttesting.Action) (bool, runtime.Object, error) {

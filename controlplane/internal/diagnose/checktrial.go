@@ -37,7 +37,8 @@ func (c *checker) trialNamespace(ctx context.Context) (string, *CheckResult) {
 	}
 	defaults, _ := c.DefaultsIn(ctx, namespace) // if the namespace has opted out unseen, the trial says so
 	skip := func(why string) (string, *CheckResult) {
-		return "", &CheckResult{Result: skipped, Message: "the webhook leaves " + namespace + " alone, because " + why + "; try another with -n"}
+		message := "the webhook leaves " + namespace + " alone, because " + why + "; try another with -n"
+		return "", &CheckResult{Result: skipped, Message: message}
 	}
 	switch {
 	case defaults.LeftOut():

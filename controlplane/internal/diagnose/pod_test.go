@@ -33,7 +33,8 @@ func factsAfter(steps ...step) Facts {
 	for _, apply := range append([]step{with("app")}, steps...) {
 		apply(&f)
 	}
-	f.Summary = policy.Summarize(f.Pod, f.Profiles).WithDefaults(policy.Cluster{OptIn: f.Pod.Namespace == "new"}.DefaultsIn(&corev1.Namespace{}))
+	defaults := policy.Cluster{OptIn: f.Pod.Namespace == "new"}.DefaultsIn(&corev1.Namespace{})
+	f.Summary = policy.Summarize(f.Pod, f.Profiles).WithDefaults(defaults)
 	if f.Controller != NotInstalled {
 		f.Rescue.Image = "lastcall"
 	}
@@ -248,10 +249,11 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"no ready replicas":          {[]step{injected, under(NotReady)}, NoController, "is ready", stop},
 		"a replica that still works": {[]step{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
 		"another namespace":          {[]step{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
-		"a dry run":                  {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy)), swapped}, "DryRun", "would be stopping", stop},
-		"a dry run that could not":   {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
-		"a firewall":                 {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
-		"the host network":           {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
+		"a dry run": {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy)), swapped}, "DryRun",
+			"would be stopping", stop},
+		"a dry run that could not": {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
+		"a firewall":               {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
+		"the host network":         {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
 
 		"no initd":                  {[]step{bare, noInitd, none}, "NoInitd", "no initd in istio-proxy", rescue},
 		"strict mTLS":               {[]step{bare, noInitd, swapped}, "Unreachable", "the mesh turns the controlplane's call away", stop},

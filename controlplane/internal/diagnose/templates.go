@@ -112,7 +112,8 @@ func tryTemplate(
 	lastcall.Admits = settings.Webhook && !lastcall.Replacer.Excludes(owner.Namespace)
 	row := lastcall.Template(job, admitted)
 	if _, _, injected := inject.ChoiceOf(admitted); row.Reason != "" && !injected && c.Config != nil && !settings.DryRun {
-		row.Warnings = append(row.Warnings, "but the webhook did not inject a trial pod; run `kubectl lastcall check -n "+owner.Namespace+"`")
+		row.Warnings = append(row.Warnings,
+			"but the webhook did not inject a trial pod; run `kubectl lastcall check -n "+owner.Namespace+"`")
 	}
 	return row
 }

@@ -50,7 +50,10 @@ func Architecture(program []byte) (string, error) {
 // Build makes the Lastcall image from nothing but programs, which are keyed by architecture and
 // then by path. The same programs give the same digest.
 func Build(programs map[string]map[string][]byte, exit v1.Hash) (Artifact, error) {
-	config := v1.Config{Entrypoint: []string{"/" + installation.Controlplane}, Env: []string{exitimage.DigestVariable + "=" + exit.String()}}
+	config := v1.Config{
+		Entrypoint: []string{"/" + installation.Controlplane},
+		Env:        []string{exitimage.DigestVariable + "=" + exit.String()},
+	}
 	return build(programs, config, nil)
 }
 

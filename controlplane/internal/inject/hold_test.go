@@ -51,8 +51,9 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 		},
 		"a proxy that is not ours starts before a hook": {
 			annotation: holdAll,
-			containers: "{name: main},{name: daprd, image: daprio/daprd, args: [/daprd]},{name: istio-proxy, command: [/initd, --, pilot-agent]}",
-			want:       "istio-proxy daprd! main",
+			containers: "{name: main},{name: daprd, image: daprio/daprd, args: [/daprd]}," +
+				"{name: istio-proxy, command: [/initd, --, pilot-agent]}",
+			want: "istio-proxy daprd! main",
 		},
 
 		"the mesh holds": {containers: "{name: istio-proxy, image: auto, " + theirs + "}," + main, want: "istio-proxy main"},
@@ -74,12 +75,15 @@ func TestHowTheWorkloadIsHeld(t *testing.T) {
 		},
 		"we were told no": {annotation: "lastcall.dev/hold-workload: 'no'", containers: "{name: main}," + proxy, want: "main istio-proxy"},
 		"our annotation wins": {
-			annotation: "config.linkerd.io/proxy-await: disabled, " + holdAll, containers: main + ",{name: linkerd-proxy, image: linkerd/proxy}",
-			want: "main<linkerd-proxy linkerd-proxy",
+			annotation: "config.linkerd.io/proxy-await: disabled, " + holdAll,
+			containers: main + ",{name: linkerd-proxy, image: linkerd/proxy}", want: "main<linkerd-proxy linkerd-proxy",
 		},
-		"its hook comes late": {containers: main + ",{name: istio-proxy, image: auto, " + theirs + "}", want: "main<istio-proxy istio-proxy"},
+		"its hook comes late": {
+			containers: main + ",{name: istio-proxy, image: auto, " + theirs + "}", want: "main<istio-proxy istio-proxy",
+		},
 		"and ours cannot join": {
-			containers: "{name: main},{name: istio-proxy, image: auto, " + theirs + "}", want: "main istio-proxy", warning: "hook of its own",
+			containers: "{name: main},{name: istio-proxy, image: auto, " + theirs + "}",
+			want:       "main istio-proxy", warning: "hook of its own",
 		},
 		"nothing says when": {
 			annotation: holdAll, containers: main + ",{name: vault-agent, command: [vault]}", want: "main vault-agent",

@@ -106,7 +106,8 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {
 			decision: Decision(policy.OptedOut),
 		},
-		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\nmetadata: {annotations: {lastcall.dev/method: replace}}": {
+		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\n" +
+			"metadata: {annotations: {lastcall.dev/method: replace}}": {
 			decision: LeftToReplace,
 		},
 		finishes + "containers: [{name: main}, {name: vault-agent}]}": {
@@ -124,7 +125,9 @@ func TestWhatIsLeftAlone(t *testing.T) {
 			", volumes: [{name: lastcall-bin}]}": {NotWrapped, "volume name"},
 		finishes + meshed +
 			", initContainers: [{name: lastcall-install}]}": {NotWrapped, "container name"},
-		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy, image: auto}]}": {NotWrapped, "/.lastcall"},
+		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy, image: auto}]}": {
+			NotWrapped, "/.lastcall",
+		},
 	} {
 		result := injector.Plan(decode([]byte(text)), keys)
 		warnings := strings.Join(result.NotWrapped, "\n")
@@ -144,7 +147,8 @@ func TestASecondPassCatchesUpWithOtherInjectors(t *testing.T) {
 metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
 spec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: daprd, image: daprio/daprd, args: [/daprd]}]}`))
 	pod := decode(first)
-	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "uploader"}, corev1.Container{Name: "istio-proxy", Image: "auto"})
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "uploader"},
+		corev1.Container{Name: "istio-proxy", Image: "auto"})
 	pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{Name: "istio-init", Args: []string{"-d", "15020"}})
 	second, _ := injector.apply(must(json.Marshal(pod)))
 	pod = decode(second)
@@ -174,7 +178,8 @@ spec: {restartPolicy: OnFailure, containers: [{name: istio-proxy, image: auto}, 
 func TestImageVolumeReplacesTheInitContainer(t *testing.T) {
 	mounting := injector
 	mounting.ImageVolume = true
-	patched, _ := mounting.apply([]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main}, {name: istio-proxy, image: auto}]}"))
+	patched, _ := mounting.apply([]byte(`metadata: {}
+spec: {restartPolicy: Never, containers: [{name: main}, {name: istio-proxy, image: auto}]}`))
 	pod := decode(patched)
 	if len(pod.Spec.InitContainers) > 0 || cmp.Or(pod.Spec.Volumes[0].Image, &corev1.ImageVolumeSource{}).Reference != "lastcall:test" {
 		t.Errorf("got %s", patched)

@@ -149,7 +149,8 @@ func TestASidecarThatAFailurePolicySeesIsNotMadeNative(t *testing.T) {
 		}
 		pod, result := in.inject(onlyMainWorks+", "+tc.annotations, withSidecar("name: db"))
 		_, moved, _ := ChoiceOf(pod)
-		if warned := strings.Contains(fmt.Sprint(result.Warnings()), "podFailurePolicy"); warned != tc.warned || len(moved) > 0 != tc.native {
+		if warned := strings.Contains(fmt.Sprint(result.Warnings()), "podFailurePolicy"); warned != tc.warned ||
+			len(moved) > 0 != tc.native {
 			t.Errorf("%+v: %q are native, with the warnings %q", tc, moved, result.Warnings())
 		}
 	}

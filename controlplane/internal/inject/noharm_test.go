@@ -68,7 +68,8 @@ func TestTheInstallerCostsThePodNothing(t *testing.T) {
 			main: "{limits: {ephemeral-storage: 50Mi, memory: 16Mi}}", proxy: "{limits: {memory: 8Mi}}", want: "{limits: {memory: 8Mi}}",
 		},
 	} {
-		pod, _ := injected("", "containers: [{name: main, resources: "+tc.main+"}, {name: istio-proxy, image: auto, resources: "+tc.proxy+"}]")
+		pod, _ := injected("",
+			"containers: [{name: main, resources: "+tc.main+"}, {name: istio-proxy, image: auto, resources: "+tc.proxy+"}]")
 		want := decode([]byte("spec: {resources: " + tc.want + "}")).Spec.Resources
 		got, medium := pod.Spec.InitContainers[0].Resources, pod.Spec.Volumes[0].EmptyDir.Medium
 		if !equality.Semantic.DeepEqual(&got, want) || medium != tc.medium {
@@ -110,7 +111,8 @@ func TestWhatIsWrittenToAnnotations(t *testing.T) {
 			"", "containers: [{name: main, readinessProbe: {grpc: {port: 4290}}}, {name: istio-proxy, image: auto}]", istioSkip, "4291",
 		},
 		"a native proxy": {
-			"", "containers: [{name: main}, {name: daprd, image: daprio/daprd, args: [/daprd]}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]",
+			"", "containers: [{name: main}, {name: daprd, image: daprio/daprd, args: [/daprd]}], " +
+				"initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]",
 			istioSkip, "4290",
 		},
 	} {

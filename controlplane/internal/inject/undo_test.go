@@ -62,7 +62,8 @@ func TestAProxyThatWasMadeNativeIsUnwrapped(t *testing.T) {
 	pod, result := injector.reinject(pod)
 	want := decode([]byte(`
 metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
-spec: {restartPolicy: Never, containers: [{name: main, command: [run]}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}`))
+spec: {restartPolicy: Never, containers: [{name: main, command: [run]}],
+  initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}`))
 	if result.Decision != Decision(policy.NoSidecar) || !equality.Semantic.DeepEqual(pod, want) {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(pod)))
 	}
@@ -90,7 +91,8 @@ func TestWorkThatAReleaseTookForASidecarIsWorkAgain(t *testing.T) {
 }
 
 func TestAContainerThatIsNoLongerNamedIsWorkloadAgain(t *testing.T) {
-	pod, _ := injected("lastcall.dev/sidecars: logs", "containers: [{name: main}, {name: logs, command: [ship]}, {name: istio-proxy, image: auto}]")
+	pod, _ := injected("lastcall.dev/sidecars: logs",
+		"containers: [{name: main}, {name: logs, command: [ship]}, {name: istio-proxy, image: auto}]")
 	delete(pod.Annotations, names.Sidecars)
 	pod, _ = injector.reinject(pod)
 	if workload := policy.Names(policy.Summarize(pod, injector.Profiles).Workload()); !slices.Equal(workload, []string{"main", "logs"}) {

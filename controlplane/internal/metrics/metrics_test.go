@@ -57,7 +57,8 @@ func TestQueriesUseOnlyWhatWeExport(t *testing.T) {
 		}
 		for _, query := range queries {
 			text, _, _ := strings.Cut(query[1], `", "legendFormat"`)
-			known := []string{"le", "__rate_interval", "by", "sum", "max", "min", "rate", "increase", "time", "absent", "histogram_quantile"}
+			known := []string{"le", "__rate_interval", "by", "sum", "max", "min", "rate", "increase", "time", "absent",
+				"histogram_quantile"}
 			for name, labels := range metrics {
 				if strings.Contains(text, name) {
 					known = append(append(known, name, name+"_bucket"), labels...)

@@ -30,11 +30,12 @@ func TestTheRoute(t *testing.T) {
 		want       Way
 		why        string
 	}{
-		"no command":      {edits: []edit{proxy}, want: ByReplacing},
-		"a shell":         {edits: []edit{container("istio-proxy", running, command("/bin/sh"))}, want: ByReplacing},
-		"a crash loop":    {edits: []edit{container("istio-proxy", backingOff)}, want: ByReplacing},
-		"our initd":       {edits: []edit{container("istio-proxy", running, command(InjectedPath, "--"))}, want: ByInitd},
-		"another command": {edits: []edit{container("istio-proxy", running, command("/envoy-wrapper"))}, why: "lacks the command of istio-proxy"},
+		"no command":   {edits: []edit{proxy}, want: ByReplacing},
+		"a shell":      {edits: []edit{container("istio-proxy", running, command("/bin/sh"))}, want: ByReplacing},
+		"a crash loop": {edits: []edit{container("istio-proxy", backingOff)}, want: ByReplacing},
+		"our initd":    {edits: []edit{container("istio-proxy", running, command(InjectedPath, "--"))}, want: ByInitd},
+		"another command": {edits: []edit{container("istio-proxy", running, command("/envoy-wrapper"))},
+			why: "lacks the command of istio-proxy"},
 		"a later sidecar's": {
 			edits: []edit{agent, container("istio-proxy", running, command("/envoy-wrapper"))}, why: "lacks the command of istio-proxy",
 		},
@@ -49,8 +50,9 @@ func TestTheRoute(t *testing.T) {
 			edits:  []edit{proxy, func(pod *corev1.Pod) { pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}} }},
 			secret: "pull", want: ByReplacing,
 		},
-		"a failed pull":         {edits: []edit{proxy}, pullFailed: true, why: "could not pull"},
-		"Windows":               {edits: []edit{proxy, func(pod *corev1.Pod) { pod.Spec.OS = &corev1.PodOS{Name: corev1.Windows} }}, why: "Linux"},
+		"a failed pull": {edits: []edit{proxy}, pullFailed: true, why: "could not pull"},
+		"Windows": {edits: []edit{proxy, func(pod *corev1.Pod) { pod.Spec.OS = &corev1.PodOS{Name: corev1.Windows} }},
+			why: "Linux"},
 		"an excluded namespace": {edits: []edit{proxy, func(pod *corev1.Pod) { pod.Namespace = "kube-system" }}, why: "does not cover"},
 		"Tekton's, beside an initd": {
 			edits: []edit{agent, container("istio-proxy", running, command("/initd", "--")), func(pod *corev1.Pod) {
@@ -150,7 +152,8 @@ func TestHowAReplacementWent(t *testing.T) {
 		"its own image was missing": {state: pulling("istio/proxyv2"), want: ReplacePending},
 		"ours is":                   {state: pulling(replacer.Image), want: ExitImageMissing},
 		"its own code stands":       {state: exited(143).State, pod: failed, want: ExitImageMissing},
-		"an eviction":               {state: exited(143).State, pod: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted"}, want: ReplacePending},
+		"an eviction": {state: exited(143).State, pod: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted"},
+			want: ReplacePending},
 	} {
 		pod := newPod(done, proxy)
 		replace(pod, "istio-proxy")

@@ -176,7 +176,8 @@ func FuzzReview(f *testing.F) {
 	f.Add(meshedPod)
 	f.Add(`{"metadata": {"annotations": {"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "db"}},
 		"spec": {"restartPolicy": "OnFailure", "initContainers": [{"name": "istio-init", "args": ["-d", "22"]}],
-		"containers": [{"name": "main", "command": ["a"]}, {"name": "istio-proxy", "image": "auto", "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}},
+		"containers": [{"name": "main", "command": ["a"]},
+			{"name": "istio-proxy", "image": "auto", "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}},
 		{"name": "db", "command": ["b"], "ports": [{"name": "p", "containerPort": 1}], "readinessProbe": {"tcpSocket": {"port": "p"}}}]}}`)
 	handler := newHandler(false)
 	f.Fuzz(func(t *testing.T, text string) {
