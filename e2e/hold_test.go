@@ -118,7 +118,7 @@ func hold(t *testing.T) {
 	})
 
 	for mesh, annotation := range map[pods.Mesh][2]string{
-		pods.Linkerd: {"config.linkerd.io/proxy-await", "disabled"},
+		pods.Linkerd: {pods.LinkerdAwaitAnnotation, "disabled"},
 		pods.Istio:   {"proxy.istio.io/config", "holdApplicationUntilProxyStarts: false"},
 	} {
 		route{mesh: mesh, order: cluster.MeshFirst}.eachMethod(t,

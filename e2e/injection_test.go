@@ -52,7 +52,8 @@ func meshed(t *testing.T, r route) {
 		s.job("job", s.work("main", "-print=hello"), pods.Proxy("-ready-after=2s"))
 		pod := s.succeeds("job")
 		contains(s.T, s.log(pod, r.mesh.Proxy()), "Kill from")
-		if log := s.kubectl("logs", pod.Name); log != "hello" {
+		// Linkerd puts its proxy first, with or without Lastcall.
+		if log := s.kubectl("logs", pod.Name); log != "hello" && r.mesh != pods.Linkerd {
 			s.Errorf("kubectl logs shows %q, not the workload's log", log)
 		}
 	})

@@ -76,7 +76,7 @@ func k6(s *scenario) {
 	s.job("opted-out", s.work("k6", "-await-proxy"), pods.Annotate(names.Enabled, "False"))
 
 	initializer := s.succeeds("initializer")
-	if log := s.kubectl("logs", initializer.Name); log != inspection {
+	if log := s.log(initializer, "k6"); log != inspection {
 		s.Errorf("the initializer's log is %q", log)
 	}
 	contains(s.T, s.log(initializer, "daprd"), "stopped cleanly")

@@ -101,8 +101,8 @@ func additions(t *testing.T) {
 		}
 	})
 
-	injectedLinkerd.scenario(t, "our volumes may be evicted", func(s *scenario) {
-		pod, _ := s.podAndTwin("drained", s.work("main", "-await-proxy -until-released"))
+	unmeshed.scenario(t, "our volumes may be evicted", func(s *scenario) {
+		pod, _ := s.podAndTwin("drained", pods.Work("main", "-until-released"), helper(""))
 		safe := strings.Split(pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"], ",")
 		for _, volume := range pod.Spec.Volumes {
 			if volume.EmptyDir != nil && !slices.Contains(safe, volume.Name) {

@@ -35,7 +35,7 @@ func (c *Cluster) LoadImages() error {
 		files: map[string]string{"/standin": Path("dist/standin/standin")},
 		links: map[string]string{
 			pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin",
-			"/daprd": "/standin", "/cloud_sql_proxy": "/standin",
+			pods.LinkerdAwait: "/standin", pods.LinkerdInit: "/standin", "/daprd": "/standin", "/cloud_sql_proxy": "/standin",
 		},
 	}
 	standin.borrow("/bin/xtables-multi", "iptables")

@@ -38,12 +38,21 @@ const (
 	Unmeshed = "standin/skip"
 )
 
+// Linkerd's own annotation, and the programs in its image.
+const (
+	LinkerdAwaitAnnotation = "config.linkerd.io/proxy-await"
+	LinkerdAwait           = "/usr/lib/linkerd/linkerd-await"
+	LinkerdInit            = "/usr/lib/linkerd/linkerd2-proxy-init"
+)
+
 type shape struct {
 	proxy, init, entrypoint  string
 	uid                      int64
 	adminPort                int32
 	readyPath                string
 	skipAnnotation, ownPorts string
+	// defaultSkip gives way to the annotation.
+	defaultSkip string
 	// mark is the annotation that the real injector leaves.
 	mark string
 }
@@ -53,7 +62,7 @@ func (m Mesh) shape() shape {
 		return shape{
 			proxy: "linkerd-proxy", init: "linkerd-init", entrypoint: "/usr/lib/linkerd/linkerd2-proxy-identity", uid: 2102,
 			adminPort: 4191, readyPath: "/ready", skipAnnotation: "config.linkerd.io/skip-inbound-ports", ownPorts: "4190,4191",
-			mark: "linkerd.io/proxy-version",
+			defaultSkip: "4567,4568", mark: "linkerd.io/proxy-version",
 		}
 	}
 	return shape{
@@ -104,15 +113,13 @@ func (m Mesh) Inject(pod *corev1.Pod) {
 	proxy := pod.Spec.Containers[at]
 	pod.Spec.Containers = slices.Delete(pod.Spec.Containers, at, at+1)
 
-	switch {
+	switch hook := m.hold(pod); {
 	case pod.Annotations[Native] == "true":
 		proxy.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 		pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, init, proxy)
 		return
-	case pod.Annotations[MeshHolds] == "true":
-		proxy.Lifecycle = &corev1.Lifecycle{
-			PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"pilot-agent", "wait"}}},
-		}
+	case hook != nil:
+		proxy.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: hook}}}
 		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, proxy)
 	default:
 		pod.Spec.Containers = append(pod.Spec.Containers, proxy)
@@ -120,6 +127,17 @@ func (m Mesh) Inject(pod *corev1.Pod) {
 	if !injected {
 		pod.Spec.InitContainers = append(pod.Spec.InitContainers, init)
 	}
+}
+
+// hold is the postStart hook by which the mesh itself keeps the workload back, if it does.
+func (m Mesh) hold(pod *corev1.Pod) []string {
+	switch {
+	case m == Linkerd && pod.Annotations[LinkerdAwaitAnnotation] != "disabled":
+		return []string{LinkerdAwait, "--timeout=2m", "--port=4191"}
+	case m == Istio && pod.Annotations[MeshHolds] == "true":
+		return []string{"pilot-agent", "wait"}
+	}
+	return nil
 }
 
 // Declare adds the proxy alone, as an author does who wants to customise it.
@@ -136,6 +154,11 @@ func (m Mesh) Declare(pod *corev1.Pod) {
 		proxy.Args = []string{"proxy", "sidecar"}
 		proxy.VolumeMounts = []corev1.VolumeMount{{Name: "istio-podinfo", MountPath: "/etc/istio/pod"}}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, annotationsVolume("istio-podinfo"))
+	} else {
+		proxy.ReadinessProbe.InitialDelaySeconds = 2
+		proxy.LivenessProbe = &corev1.Probe{InitialDelaySeconds: 10, ProbeHandler: corev1.ProbeHandler{
+			HTTPGet: &corev1.HTTPGetAction{Path: "/live", Port: intstr.FromInt32(s.adminPort)},
+		}}
 	}
 	pod.Spec.Containers = append(pod.Spec.Containers, proxy)
 	m.Mark(pod)
@@ -157,11 +180,11 @@ func (m Mesh) initContainer(pod *corev1.Pod) corev1.Container {
 	case pod.Annotations[CNI] == "true":
 		// Like the plugin, it reads the annotation when the pod starts, and no webhook knows it by name.
 		init.Name, init.Env = "standin-cni", append(init.Env, s.skipVariable())
-		script := `exec /standin proxy-init "$@" --inbound-ports-to-ignore "${STANDIN_SKIP_ANNOTATION:-` + s.ownPorts + `}"`
+		script := `exec ` + LinkerdInit + ` "$@" --inbound-ports-to-ignore "${STANDIN_SKIP_ANNOTATION:-` + s.ownPorts + `}"`
 		init.Command = append([]string{"sh", "-c", script, "sh"}, rules...)
 	default:
-		init.Command, init.Args = []string{"/standin", "proxy-init"}, slices.Concat(rules,
-			[]string{"--inbound-ports-to-ignore", s.skipList(pod)})
+		init.Image, init.Command = cmp.Or(pod.Annotations[ProxyImage], m.Image()), []string{LinkerdInit}
+		init.Args = slices.Concat(rules, []string{"--inbound-ports-to-ignore", s.skipList(pod)})
 	}
 	return init
 }
@@ -173,7 +196,7 @@ func (s shape) skipVariable() corev1.EnvVar {
 // skipList includes the ports of named probes, for which the real meshes have other means.
 func (s shape) skipList(pod *corev1.Pod) string {
 	ports := []string{s.ownPorts}
-	if asked := pod.Annotations[s.skipAnnotation]; asked != "" {
+	if asked := cmp.Or(pod.Annotations[s.skipAnnotation], s.defaultSkip); asked != "" {
 		ports = append(ports, asked)
 	}
 	for _, c := range pod.Spec.Containers {

@@ -165,6 +165,9 @@ func (j job) pod() *corev1.Pod {
 	if j.OnFailure {
 		pods.OnFailure(pod)
 	}
+	if j.mesh == pods.Linkerd { // the hold under test is ours: Linkerd's own gives way to a restart of the kubelet
+		pod.Annotations[pods.LinkerdAwaitAnnotation], pod.Annotations[names.HoldWorkload] = "disabled", "true"
+	}
 	switch {
 	case j.isTwin:
 		pod.Annotations[names.Enabled] = "false"

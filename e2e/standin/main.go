@@ -30,7 +30,9 @@ func main() {
 		}
 	case "linkerd2-proxy-identity":
 		runProxy(linkerd)
-	case "proxy-init":
+	case "linkerd-await":
+		awaitReady("http://127.0.0.1:4191")
+	case "linkerd2-proxy-init":
 		redirect(args, "inbound-ports-to-ignore")
 	case "firewall":
 		firewall(args)

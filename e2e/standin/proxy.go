@@ -46,6 +46,7 @@ func runProxy(mesh flavour) {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}
+	admin.HandleFunc("/live", func(http.ResponseWriter, *http.Request) {})
 	admin.HandleFunc("/ready", isReady)
 	admin.HandleFunc("/healthz/ready", isReady)
 	// A workload holds this request open, and so learns of a stop however brief the drain.
