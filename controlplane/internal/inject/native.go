@@ -47,6 +47,9 @@ func (p *plan) makeNative() {
 		}
 		previous = c.Name
 	}
+	if p.containers[0].Sidecar != nil {
+		p.record.Native[0].WasBefore = staying[0].Name
+	}
 	p.pod.Spec.Containers = staying
 }
 
@@ -110,7 +113,8 @@ func undoNative(pod *corev1.Pod, r record) {
 		if slices.Contains(r.StartupProbes, sidecar.Name) {
 			sidecar.StartupProbe = nil
 		}
-		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, indexOf(pod.Spec.Containers, moved.WasAfter)+1, sidecar)
+		to := max(indexOf(pod.Spec.Containers, moved.WasAfter)+1, indexOf(pod.Spec.Containers, moved.WasBefore))
+		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, to, sidecar)
 	}
 }
 

@@ -33,9 +33,11 @@ type record struct {
 }
 
 // move is a container that we moved. WasAfter is empty for one that was first.
+// That one has WasBefore, because a later webhook may put a proxy ahead of them all.
 type move struct {
 	Container string `json:"container"`
 	WasAfter  string `json:"wasAfter"`
+	WasBefore string `json:"wasBefore,omitempty"`
 }
 
 // edit is a change to an annotation, or to one word of an init container's command line.

@@ -69,6 +69,16 @@ spec: {restartPolicy: Never, containers: [{name: main, command: [run]}],
 	}
 }
 
+func TestAProxyThatALaterWebhookPutFirstStaysFirst(t *testing.T) {
+	pod, _ := onNewCluster.inject("lastcall.dev/workload: main", "containers: [{name: db}, {name: cache}, {name: main}]")
+	pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, corev1.Container{Name: "linkerd-proxy"})
+	pod.Labels = map[string]string{names.Enabled: "false"}
+	pod, _ = onNewCluster.reinject(pod)
+	if order := namesOf(pod.Spec.Containers); !slices.Equal(order, []string{"linkerd-proxy", "db", "cache", "main"}) {
+		t.Errorf("got %q", order)
+	}
+}
+
 func TestASidecarFromAnotherProfileFileStaysOne(t *testing.T) {
 	offline := injector
 	offline.Profiles, _ = profile.Load(strings.NewReader(`
