@@ -56,6 +56,8 @@ network() {
   ip link add cni0 address 02:00:00:00:00:01 type bridge
   ip addr add $node_ip/$pod_bits dev cni0 ${IPV6:+nodad}
   ip link set cni0 up
+  # The bridge plugin does not announce a reused address, so the kubelet would probe the last pod's MAC for up to a minute.
+  sysctl -qw net.ipv4.neigh.cni0.{base_reachable_time_ms=500,delay_first_probe_time=0,retrans_time_ms=100,locktime=0}
   ip route add $services dev cni0
 }
 
