@@ -91,14 +91,12 @@ func (r *run) runOne(j job) {
 	if j.fromRelease {
 		r.awaitUpgrade(ctx, j)
 	}
-	if first.Unmanaged && !j.isTwin && j.Fault == CrashSidecar {
-		release(ctx, first.pod) // nothing would restart its proxy
+	if first.Unmanaged && !j.isTwin && (j.Fault == CrashSidecar || j.Fault == KillSandbox && j.OnFailure) {
+		release(ctx, first.pod) // nothing would restart its proxy, so its work would never be done
 	} else {
 		r.injectFault(ctx, j)
 	}
-	r.await(ctx, j, func(v podVersion) bool {
-		return slices.Contains(r.refusals(), v.UID) || r.giveUpOn != nil && r.giveUpOn(v.Observation)
-	})
+	r.await(ctx, j, func(v podVersion) bool { return r.giveUpOn != nil && r.giveUpOn(v.Observation) })
 	if ctx.Err() != nil {
 		r.ranOutOfTime(j)
 		return
@@ -146,14 +144,15 @@ func (r *run) awaitUpgrade(ctx context.Context, j job) {
 	}
 }
 
-// await returns the Job's pod once it meets condition. It reports false if the pod comes to its end first, or time runs out.
+// await returns the Job's pod once it meets condition. It reports false if the pod comes to its end first,
+// a guard refuses it, or time runs out.
 func (r *run) await(ctx context.Context, j job, condition func(podVersion) bool) (last podVersion, met bool) {
 	_ = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
 		version, seen := r.latestOf(j.Name)
 		if !seen {
 			return false, nil
 		}
-		ended := version.Over() || j.isTwin && j.nothingMoreToSee(version.Observation)
+		ended := version.Over() || slices.Contains(r.refusals(), version.UID) || j.isTwin && j.nothingMoreToSee(version.Observation)
 		last, met = version, !ended && condition(version)
 		return ended || met, nil
 	})
