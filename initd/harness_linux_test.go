@@ -214,6 +214,9 @@ func (p *process) start() *process {
 	check(errors.Join(stdinRead.Close(), stdoutWrite.Close(), stdout.SetReadDeadline(time.Now().Add(timeout))))
 	p.stdin, p.stdout = stdin, bufio.NewReader(stdout)
 	p.Cleanup(func() {
+		// It must be gone before its directory is removed, or it might write a tombstone there.
+		_ = p.cmd.Process.Kill()
+		_, _ = p.cmd.Process.Wait()
 		_ = stdin.Close()
 		_ = stdout.Close()
 	})
