@@ -17,7 +17,7 @@ build_initd = go build -tags grpcnotrace,nethttpomithttp2 -ldflags '$(LDFLAGS) $
 INITDS := dist/linux-amd64/initd dist/linux-arm64/initd
 TOOLS := hack/tools.sh
 NODE  := e2e/node/node.sh with
-CONTAINERD_2 := $(CURDIR)/.tools/meshes/containerd/bin
+MESH_NODE := RUNTIME='$(CURDIR)/.tools/meshes/containerd/bin' COREDNS='$(CURDIR)/.tools/meshes/coredns/bin/coredns'
 TAGS  := e2e
 SUITE = go test -tags $(TAGS) -count 1 -v -exec '$(CURDIR)/$(NODE)'
 
@@ -97,8 +97,8 @@ e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBEC
 
 # Four scenarios at a time, because each runs real Envoys.
 e2e-meshes: TAGS := e2e,meshes
-e2e-meshes: meshtools node ## Run the scenarios on real Istio, Vault, Cloud SQL and Prometheus (root; ENVOY=path, RUN=pattern)
-	RUNTIME='$(CONTAINERD_2)' $(SUITE) -timeout 40m -parallel 4 -run 'TestMeshes/$(RUN)' ./e2e
+e2e-meshes: meshtools node ## Run the scenarios on real meshes and agents (root; LINKERD=dir, ENVOY=path, RUN=pattern)
+	$(MESH_NODE) $(SUITE) -timeout 60m -parallel 4 -run '$(or $(RUN),^TestOn[A-Z])' ./e2e
 
 robustness: node released ## Run JOBS=1000 Jobs under faults (root; SEED=number, FAILURE_POLICY=Ignore or Fail)
 	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args \

@@ -17,7 +17,44 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-var istiosNativeMode = pods.Annotate(meshes.NativeAnnotation, "true")
+// istio is the real one, with STRICT mTLS everywhere.
+var istio *meshes.Istio
+
+func needsIstio(t *testing.T) {
+	if istio == nil {
+		installed, err := meshes.InstallIstio(t.Context(), kube)
+		must(t, err)
+		istio = installed
+	}
+}
+
+func realIstio(order meshes.Order) route { return route{mesh: pods.Istio, real: istio.In(order)} }
+
+func TestOnIstio(t *testing.T) {
+	needsIstio(t)
+	must(t, kube.LoadAgentImages())
+	t.Log(run(t, cluster.Envoy(), "--version"), run(t, "ctr", "version"))
+
+	t.Run("the mesh is strict", func(t *testing.T) { strictness(t, realIstio(meshes.First)) })
+	t.Run("before and after Lastcall", func(t *testing.T) { beforeAndAfter(t, realIstio(meshes.First)) })
+	t.Run("the shipped manifests", func(t *testing.T) {
+		install(t)
+		// Its alert takes ten minutes, so the other scenarios run meanwhile.
+		monitoring := startPrometheus(t)
+		t.Run("scenarios", func(t *testing.T) {
+			istioShapes(t)
+			istioOrders(t)
+			istioNativeMode(t)
+			istioEndings(t)
+			realAgents(t)
+		})
+		t.Run("Prometheus", monitoring.check)
+	})
+	t.Run("a swapped image with no webhook", swappedIstioProxy)
+	t.Run("a Job that the webhook missed", missedUnderIstio)
+	t.Run("an image volume", imageVolume)
+	t.Run("a meshed controlplane", meshedByIstio)
+}
 
 // autoProxy is how an author customises the proxy.
 func autoProxy(pod *corev1.Pod) {
@@ -45,7 +82,7 @@ func istioShapes(t *testing.T) {
 	})
 
 	r.eachMethod(t, "holdApplicationUntilProxyStarts", func(s *scenario) {
-		s.job("job", s.calls(""), pods.Annotate(meshes.ConfigAnnotation, "holdApplicationUntilProxyStarts: true"))
+		s.job("job", s.calls(""), pods.Annotate(meshes.IstioConfig, "holdApplicationUntilProxyStarts: true"))
 		pod := s.succeeds("job")
 		s.wasCalled(pod, "istio-proxy")
 		if strings.Contains(pod.Spec.String(), "--hold-for") {
@@ -55,6 +92,8 @@ func istioShapes(t *testing.T) {
 
 	r.scenario(t, "a manifest that Istio has injected already", func(s *scenario) {
 		elsewhere := unmeshed.newScenario(s.T)
+		elsewhere.real = s.real
+		must(s.T, istio.AwaitRootCertificate(s.Context(), elsewhere.namespace))
 		for _, where := range []*scenario{s, elsewhere} {
 			injected := s.admitted(where.calls(""), optOut)
 			delete(injected.Annotations, names.Enabled)
@@ -125,18 +164,18 @@ func istioNativeMode(t *testing.T) {
 	r := realIstio(meshes.First)
 
 	r.scenario(t, "Istio's native proxy is left alone", func(s *scenario) {
-		s.job("job", s.calls(""), istiosNativeMode)
+		s.job("job", s.calls(""), meshes.IstioNative)
 		s.untouched(s.succeeds("job"))
 	})
 
 	r.scenario(t, "an ordinary sidecar beside it is stopped by the call", func(s *scenario) {
-		s.job("job", s.calls("-for=1s"), istiosNativeMode, helper("-needs="+istio.URL(s.namespace)))
+		s.job("job", s.calls("-for=1s"), meshes.IstioNative, helper("-needs="+istio.URL(s.namespace)))
 		contains(s.T, s.log(s.succeeds("job"), "helper"), "Kill from", "stopped cleanly")
 	})
 
 	for _, order := range []meshes.Order{meshes.First, meshes.Last} {
 		realIstio(order).scenario(t, "it takes over a manifest from our inject, with the webhook "+string(order), func(s *scenario) {
-			s.job("job", copyOf(s.manifest(cluster.Program("kubectl-lastcall"), s.calls(""), autoProxy)), istiosNativeMode)
+			s.job("job", copyOf(s.manifest(cluster.Program("kubectl-lastcall"), s.calls(""), autoProxy)), meshes.IstioNative)
 			pod := s.succeeds("job")
 			if !slices.Equal(nativeSidecars(pod), []string{"istio-proxy"}) || strings.Contains(pod.Spec.String(), "lastcall") {
 				s.Errorf("the pod is %v", pod.Spec)
@@ -148,32 +187,7 @@ func istioNativeMode(t *testing.T) {
 func istioEndings(t *testing.T) {
 	r := realIstio(meshes.First)
 
-	r.eachMethod(t, "a failure keeps its code", func(s *scenario) {
-		s.job("job", s.calls("-exit=3"))
-		s.ends("job", corev1.PodFailed, codes{"main": 3})
-	})
-
-	r.eachMethod(t, "a retry has its proxy", func(s *scenario) {
-		s.job("job", pods.OnFailure, s.calls("-first-run=fail"))
-		pod := s.succeeds("job")
-		if main, proxy := pods.Status(pod, "main"), pods.Status(pod, "istio-proxy"); main.RestartCount != 1 || proxy.RestartCount != 0 {
-			s.Errorf("the workload restarted %d times, and the proxy %d", main.RestartCount, proxy.RestartCount)
-		}
-	})
-
-	r.eachMethod(t, "Envoy is killed mid-run", func(s *scenario) {
-		s.job("job", shell("main",
-			s.call()+" && echo "+pods.Working+"; until [ -e /dev/shm/killed ]; do sleep 0.1; done; until "+s.call()+"; do sleep 0.5; done"))
-		pod := s.working()
-		// The agent takes the container with it if nothing restarts it there, and then this command too.
-		_, _ = cluster.Run(nil, "kubectl", "-n", s.namespace, "exec", pod.Name, "-c", "istio-proxy", "--", "sh", "-c",
-			`for p in /proc/[0-9]*; do read -r name <$p/comm; [ "$name" != envoy ] || envoy=${p#/proc/}; done
-			kill -STOP $envoy && : >/dev/shm/killed; kill -KILL $envoy`)
-		pod = s.succeeds("job")
-		if !s.native {
-			contains(s.T, s.event(pod, "SidecarRestarted").Message, "restarts: 1")
-		}
-	})
+	realEndings(t, r, "envoy")
 
 	r.scenario(t, "a workload that quits the proxy itself raises no alarm", func(s *scenario) {
 		s.job("job", s.calls("-post=http://127.0.0.1:15020/quitquitquit"), pods.Annotate(names.WrapWorkload, "true"))
@@ -181,10 +195,53 @@ func istioEndings(t *testing.T) {
 			s.Errorf("initd reports %s", message)
 		}
 	})
+}
 
-	r.eachMethod(t, "a deleted Job's last call succeeds", func(s *scenario) {
-		// It takes longer than the five seconds for which Envoy would drain.
-		s.job("job", shell("main", "trap 'sleep 7; "+s.call()+"; exit $?' TERM; "+s.call()+" && echo "+pods.Working+"; sleep 3600 & wait"))
-		s.cutShortBy(func(s *scenario, _ *corev1.Pod) { s.kubectl("delete", "job", "job", "--wait=false") })
+func swappedIstioProxy(t *testing.T) {
+	const swapped = "localhost/istio/proxyv2:swapped"
+	install(t, "webhook.enabled=false", "annotationRoute.enabled=true")
+	must(t, kube.Wrap(cluster.IstioProxyImage, swapped))
+	r := realIstio(meshes.First)
+	r.options = []pods.Option{pods.Annotate("sidecar.istio.io/proxyImage", swapped)}
+
+	r.scenario(t, "grpcurl stops it", stoppedByHand)
+	r.scenario(t, "the annotation gets past STRICT mTLS", func(s *scenario) {
+		s.job("job", s.callsInTheEnd())
+		contains(s.T, s.log(s.succeeds("job"), "istio-proxy"), "token in lastcall.dev/stop")
 	})
+	r.scenario(t, "so does the call, to a port that is excluded", func(s *scenario) {
+		s.job("job", s.callsInTheEnd(), pods.Annotate("traffic.sidecar.istio.io/excludeInboundPorts", "4290"))
+		s.wasCalled(s.succeeds("job"), "istio-proxy")
+	})
+}
+
+func missedUnderIstio(t *testing.T) {
+	install(t)
+	must(t, kube.Scale(t.Context(), 0))
+	s := realIstio(meshes.First).newScenario(t)
+	s.job("job", s.callsInTheEnd())
+	s.exited("job", "main")
+	must(t, kube.Scale(t.Context(), 2))
+	contains(t, s.result("job"), "Complete with 1 pods")
+	contains(t, s.log(s.succeeds("job"), "istio-proxy"), "lastcall: the workload has ended")
+}
+
+func imageVolume(t *testing.T) {
+	install(t, "webhook.imageVolume=true")
+	s := realIstio(meshes.First).newScenario(t)
+	s.job("job", s.calls(""))
+	pod := s.succeeds("job")
+	s.wasCalled(pod, "istio-proxy")
+	if inits := pod.Spec.InitContainers; len(inits) != 1 || inits[0].Name != "istio-init" {
+		t.Errorf("the init containers are %v", inits)
+	}
+	s.lastcall("check").succeeds()
+}
+
+func meshedByIstio(t *testing.T) {
+	install(t)
+	meshControlplane(t, "istio-proxy", "istio-injection=enabled")
+	s := realIstio(meshes.First).newScenario(t)
+	s.job("job", s.calls(""))
+	s.wasCalled(s.succeeds("job"), "istio-proxy")
 }

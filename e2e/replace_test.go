@@ -68,6 +68,13 @@ func (s *scenario) result(name string) (result string) {
 	return result
 }
 
+func installControllerOnly(t *testing.T) {
+	manifests, err := kube.Shipped("controller-only.yaml")
+	must(t, err)
+	must(t, kube.Apply(t.Context(), manifests))
+	must(t, kube.AwaitLastcall(t.Context(), false))
+}
+
 func TestControllerOnly(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
 	s := unmeshed.newScenario(t)
@@ -76,10 +83,7 @@ func TestControllerOnly(t *testing.T) {
 	s.exited("hung", "main")
 	first := s.exited("nightly", "main")
 
-	manifests, err := kube.Shipped("controller-only.yaml")
-	must(t, err)
-	must(t, kube.Apply(t.Context(), manifests))
-	must(t, kube.AwaitLastcall(t.Context(), false))
+	installControllerOnly(t)
 
 	t.Run("Jobs that hung before the install complete, with no rerun", func(t *testing.T) {
 		s := &scenario{T: t, namespace: s.namespace}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
+	"github.com/lastcall/lastcall/e2e/meshes"
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/proto/names"
 )
@@ -27,8 +28,8 @@ type route struct {
 	// replaced has no initd at all, and ends by the exit image.
 	replaced bool
 	options  []pods.Option
-	// labels are those of a namespace in a real mesh.
-	labels map[string]string
+	// real is set in place of the stand-in's order.
+	real meshes.Mesh
 }
 
 var (
@@ -51,7 +52,12 @@ type scenario struct {
 
 func (r route) newScenario(t *testing.T) *scenario {
 	t.Helper()
-	labels := r.labels
+	if r.real != nil {
+		namespace, err := r.real.Namespace(t.Context())
+		must(t, err)
+		return r.in(t, namespace)
+	}
+	var labels map[string]string
 	if r.mesh != "" {
 		labels = cluster.Meshed(r.mesh, r.order)
 	}

@@ -48,7 +48,7 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 	check(kube.Install(ctx))
 	var (
 		alone      = newVariant("no sidecar")
-		wrapped    = newVariant("Lastcall, wrap-workload", proxy("-no-quit"), pods.Annotate(names.WrapWorkload, "true"))
+		wrapped    = newVariant("Lastcall, wrap-workload", proxy("-no-quit"), fastPath)
 		called     = newVariant("Lastcall", proxy("-no-quit"))
 		native     = newVariant("native sidecar", nativeProxy(""))
 		replaced   = newVariant("Lastcall, by the exit image", proxy("-no-quit"), pods.Annotate(names.Method, "replace"))

@@ -23,6 +23,7 @@ const (
 	// nodeWithImageVolumes runs containerd 2.
 	nodeWithImageVolumes
 	nodeForIstio
+	nodeForLinkerd
 )
 
 type suite struct {
@@ -40,6 +41,7 @@ var suites = []suite{
 	{"image-volume", nodeWithImageVolumes, measureImageVolume},
 	{"deletion", wholeNode, measureDeletion},
 	{"istio", nodeForIstio, measureIstio},
+	{"linkerd", nodeForLinkerd, measureLinkerd},
 	{"burst", apiServerOnly, measureBurst},
 	{"backlog", apiServerOnly, measureBacklog},
 	{"memory", apiServerOnly, measureMemory},
@@ -73,7 +75,7 @@ func main() {
 func (s suite) runOnNewCluster() {
 	cmd := exec.Command(cluster.Path("e2e/node/node.sh"), "with", must(os.Executable()), "-inside", "-run", "^"+s.name+"$")
 	cmd.Stdout, cmd.Stderr, cmd.Env = os.Stdout, os.Stderr, os.Environ()
-	containerd2 := "RUNTIME=" + cluster.MeshTool("containerd/bin")
+	containerd2, dns := "RUNTIME="+cluster.MeshTool("containerd/bin"), "COREDNS="+cluster.MeshTool("coredns/bin/coredns")
 	switch s.needs {
 	case apiServerOnly:
 		cmd.Env = append(cmd.Env, "NO_NODE=1")
@@ -81,8 +83,11 @@ func (s suite) runOnNewCluster() {
 		fetchMeshTools("containerd")
 		cmd.Env = append(cmd.Env, containerd2)
 	case nodeForIstio:
-		fetchMeshTools("containerd", "istio", "envoy")
-		cmd.Env = append(cmd.Env, containerd2)
+		fetchMeshTools("containerd", "coredns", "istio", "envoy")
+		cmd.Env = append(cmd.Env, containerd2, dns)
+	case nodeForLinkerd:
+		fetchMeshTools("containerd", "coredns")
+		cmd.Env = append(cmd.Env, containerd2, dns)
 	}
 	check(cmd.Run())
 }

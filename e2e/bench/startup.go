@@ -11,7 +11,6 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 func measureStartup(ctx context.Context, kube *cluster.Cluster) {
@@ -24,7 +23,7 @@ func measureStartup(ctx context.Context, kube *cluster.Cluster) {
 		nativeWithVolume = newVariant("native sidecar, and an emptyDir", nativeProxy(""), emptyDir)
 		swapped          = newVariant("swapped image", pods.With(pods.Istio.IdleSwapped()))
 		injected         = newVariant("injected", proxy(""))
-		wrapped          = newVariant("injected, wrap-workload", proxy(""), pods.Annotate(names.WrapWorkload, "true"))
+		wrapped          = newVariant("injected, wrap-workload", proxy(""), fastPath)
 	)
 	runOneAtATime(ctx, kube, alone, native, nativeWithVolume, swapped, injected, wrapped)
 	target("injected / native", injected.times.mean()/native.times.mean(), "×", 0.8)
@@ -38,7 +37,7 @@ func measureImageVolume(ctx context.Context, kube *cluster.Cluster) {
 		alone      = newVariant("no sidecar")
 		withVolume = newVariant("no sidecar, and an emptyDir", emptyDir)
 		mounted    = newVariant("image volume", proxy(""))
-		wrapped    = newVariant("image volume, wrap-workload", proxy(""), pods.Annotate(names.WrapWorkload, "true"))
+		wrapped    = newVariant("image volume, wrap-workload", proxy(""), fastPath)
 	)
 	runOneAtATime(ctx, kube, alone, withVolume, mounted, wrapped)
 	target("image volume / no sidecar", mounted.times.mean()/alone.times.mean(), "×", 1.5)

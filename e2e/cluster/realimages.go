@@ -9,12 +9,13 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// Images of the real programs that hack/meshtools.sh gets. Their names end as their makers' do, and so do their entrypoints.
+// Images of the real programs. Their names end as their makers' do, and so do their entrypoints.
 const (
-	IstiodImage     = "localhost/istio/pilot:real"
-	IstioProxyImage = "localhost/istio/proxyv2:real"
-	VaultImage      = "localhost/hashicorp/vault:real"
-	CloudSQLImage   = "localhost/cloud-sql-connectors/cloud-sql-proxy:real"
+	IstiodImage       = "localhost/istio/pilot:real"
+	IstioProxyImage   = "localhost/istio/proxyv2:real"
+	LinkerdProxyImage = "localhost/linkerd/proxy:real"
+	VaultImage        = "localhost/hashicorp/vault:real"
+	CloudSQLImage     = "localhost/cloud-sql-connectors/cloud-sql-proxy:real"
 )
 
 // MeshTool is the path of something that hack/meshtools.sh has got.
@@ -27,23 +28,44 @@ func Envoy() string { return cmp.Or(os.Getenv("ENVOY"), MeshTool("envoy/bin/envo
 func (c *Cluster) LoadIstioImages() error {
 	const discovery, agent = "/usr/local/bin/pilot-discovery", "/usr/local/bin/pilot-agent"
 	istiod := rootfs{files: map[string]string{discovery: MeshTool("istio/bin/pilot-discovery")}, config: v1.Config{User: "1337:1337"}}
-	proxy := rootfs{links: map[string]string{}, files: map[string]string{
+	proxy := rootfs{files: map[string]string{
 		agent: MeshTool("istio/bin/pilot-agent"),
 		"/var/lib/istio/envoy/envoy_bootstrap_tmpl.json": MeshTool("istio/envoy_bootstrap.json"),
 	}}
-	for _, program := range []string{"iptables", "iptables-nft", "ip6tables", "ip6tables-nft"} {
-		for _, suffix := range []string{"", "-save", "-restore"} {
-			proxy.links["/bin/"+program+suffix] = "xtables-nft-multi"
-		}
-	}
-	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
-	for _, extension := range extensions {
-		proxy.files[extension] = extension
-	}
+	proxy.borrowIptables()
 	proxy.borrow("/usr/local/bin/envoy", Envoy())
-	proxy.borrow("/bin/xtables-nft-multi", "xtables-nft-multi")
 	proxy.borrow("/bin/sh", "sh")
 	return c.loadAll([]image{{istiod, IstiodImage, []string{discovery}}, {proxy, IstioProxyImage, []string{agent}}})
+}
+
+// The programs of Linkerd's two images. The first of each is the entrypoint.
+var (
+	LinkerdProxyPrograms      = []string{"linkerd2-proxy-identity", "linkerd2-proxy", "linkerd2-proxy-init", "linkerd-await"}
+	LinkerdControllerPrograms = []string{"controller", "linkerd-policy-controller"}
+)
+
+// LoadLinkerdImages builds them of the programs in a folder. Like Linkerd's own, they have no shell.
+func (c *Cluster) LoadLinkerdImages(folder string) error {
+	build := func(name, directory string, programs []string) image {
+		root := rootfs{files: map[string]string{}}
+		for _, program := range programs {
+			root.borrow(directory+program, filepath.Join(folder, program))
+		}
+		return image{root, name, []string{directory + programs[0]}}
+	}
+	proxy := build(LinkerdProxyImage, "/usr/lib/linkerd/", LinkerdProxyPrograms)
+	proxy.root.borrowIptables()
+	return c.loadAll([]image{proxy, build("localhost/linkerd/controller:real", "/", LinkerdControllerPrograms)})
+}
+
+// LoadDaprImages builds an image of each of Dapr's programs. Like Dapr's own, they have no entrypoint.
+func (c *Cluster) LoadDaprImages() error {
+	var images []image
+	for _, program := range []string{"daprd", "injector", "operator", "sentry"} {
+		root := rootfs{files: map[string]string{"/" + program: MeshTool("dapr/bin/" + program)}, config: v1.Config{User: "65532:65532"}}
+		images = append(images, image{root, "localhost/dapr/" + program + ":real", nil})
+	}
+	return c.loadAll(images)
 }
 
 // LoadAgentImages builds the images of Vault and of the Cloud SQL proxy.

@@ -43,6 +43,21 @@ func (r *rootfs) borrow(path, program string) {
 	}
 }
 
+// borrowIptables adds this machine's iptables-nft, under each name by which a mesh calls it.
+func (r *rootfs) borrowIptables() {
+	r.borrow("/bin/xtables-nft-multi", "xtables-nft-multi")
+	r.links = map[string]string{}
+	for _, program := range []string{"iptables", "iptables-nft", "ip6tables", "ip6tables-nft"} {
+		for _, suffix := range []string{"", "-save", "-restore"} {
+			r.links["/bin/"+program+suffix] = "xtables-nft-multi"
+		}
+	}
+	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
+	for _, extension := range extensions {
+		r.files[extension] = extension
+	}
+}
+
 // borrowTree adds the regular files under a directory of unpacked.
 func (r *rootfs) borrowTree(directory string) {
 	err := filepath.WalkDir(directory, func(path string, entry fs.DirEntry, err error) error {

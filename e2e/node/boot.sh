@@ -14,10 +14,10 @@ gates=$( ((minor == 34)) && echo ContainerRestartRules=true,ContainerStopSignals
 daemon() {
   while true; do
     "$@" &
-    echo $! >"/run/lastcall-node/$1.pid"
+    echo $! >"/run/lastcall-node/${1##*/}.pid"
     wait $! || true
     sleep 1
-  done >>"log/$1.log" 2>&1 &
+  done >>"log/${1##*/}.log" 2>&1 &
 }
 
 isolate_mounts() {
@@ -64,6 +64,7 @@ network() {
 control_plane() {
   local token
   openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=cluster -keyout tls.key -out tls.crt \
+    -addext basicConstraints=CA:FALSE \
     -addext "subjectAltName=IP:$node_ip,IP:$api_service,DNS:kubernetes.default.svc" 2>/dev/null
   token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >tokens.csv
@@ -111,6 +112,19 @@ CONF
   tar -C pause -c manifest.json config.json layer.tar | ctr images import -
 }
 
+# It knows the cluster's names, and asks nobody about the rest.
+dns() {
+  cat >Corefile <<CONF
+cluster.local {
+  bind $node_ip
+  kubernetes {
+    kubeconfig $KUBECONFIG node
+  }
+}
+CONF
+  daemon "$COREDNS" -conf Corefile
+}
+
 worker() {
   daemon kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --feature-gates "$gates" \
     --service-account-private-key-file tls.key --root-ca-file tls.crt --kube-api-qps 200 --kube-api-burst 400
@@ -129,7 +143,8 @@ enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0
 resolvConf: ""
-clusterDNS: ["$node_ip"] # nothing answers there; this only silences a warning on every pod
+clusterDNS: ["$node_ip"]
+clusterDomain: cluster.local
 maxPods: 250
 volumeStatsAggPeriod: 5s # so that the scenario about ephemeral storage need not wait a minute
 kubeAPIQPS: 50 # the default since 1.27
@@ -148,5 +163,6 @@ isolate_mounts
 network
 control_plane
 [[ -n ${NO_NODE:-} ]] || worker
+[[ -z ${COREDNS:-} ]] || dns
 touch ready
 wait

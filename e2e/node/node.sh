@@ -12,6 +12,7 @@
 # K8S_BIN    the folder that holds Kubernetes and etcd
 # NO_NODE=1  start only etcd and the API server
 # RUNTIME    a folder that holds containerd 2 and its shim, to use in place of the machine's containerd
+# COREDNS    that program, if pods are to look Services up
 # IPV6=1     give the node, pods and Services IPv6 addresses
 # NODE_STATE where its data and logs go
 set -euo pipefail
@@ -66,5 +67,5 @@ run) exec nsenter --target "$(node_pid)" --net --mount --pid --uts --cgroup --ip
 with) up; trap down EXIT; "$self" run "${@:2}" ;;
 restart) kill -KILL "$(cat "/run/lastcall-node/$2.pid")" ;; # this folder exists only inside
 boot) source "$(dirname "$self")/boot.sh" ;;
-*) sed -n '2,16s/^# \{0,1\}//p' "$self"; exit 2 ;;
+*) sed -n '2,17s/^# \{0,1\}//p' "$self"; exit 2 ;;
 esac

@@ -63,9 +63,10 @@ func runAgent(args []string) {
 	os.Exit(*exit)
 }
 
-// callerIsIn reads the identity that Istio's proxy has taken from the caller's certificate.
+// callerIsIn reads the identity that Istio's or Linkerd's proxy has taken from the caller's certificate.
 func callerIsIn(r *http.Request, namespace string) bool {
-	return strings.Contains(r.Header.Get("X-Forwarded-Client-Cert"), ";URI=spiffe://cluster.local/ns/"+namespace+"/")
+	return strings.Contains(r.Header.Get("X-Forwarded-Client-Cert"), ";URI=spiffe://cluster.local/ns/"+namespace+"/") ||
+		strings.HasPrefix(r.Header.Get("L5d-Client-Id"), "default."+namespace+".serviceaccount.identity.")
 }
 
 // serveHealth answers every gRPC call with SERVING. The gRPC library would double the size of each stand-in image.

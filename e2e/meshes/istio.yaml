@@ -8,7 +8,7 @@ env:
   # An upstream Envoy lacks the extensions behind these two, and behind telemetry.
   PILOT_ENABLE_METADATA_EXCHANGE: "false"
   PILOT_ENABLE_ALPN_FILTER: "false"
-  {{- range $name, $value := .Offline }}
+  {{- range $name, $value := . }}
   {{ $name }}: "{{ $value }}"
   {{- end }}
 telemetry:
@@ -25,15 +25,6 @@ global:
 meshConfig:
   defaultConfig:
     proxyMetadata:
-      {{- range $name, $value := .Offline }}
+      {{- range $name, $value := . }}
       {{ $name }}: "{{ $value }}"
       {{- end }}
-# The node has no DNS. A second template tells the proxies where istiod is, so that the real one stays as it is.
-sidecarInjectorWebhook:
-  defaultTemplates: [sidecar, no-dns]
-  templates:
-    no-dns: |
-      spec:
-        hostAliases:
-          - ip: "{{ .IstiodIP }}"
-            hostnames: [istiod.istio-system.svc]

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -20,18 +21,31 @@ import (
 // a whole installation, so it gets a second one, and a baseline of its own.
 func measureIstio(ctx context.Context, kube *cluster.Cluster) {
 	check(kube.LoadImages())
-	istio := must(meshes.InstallIstio(ctx, kube))
-	native := func() *variant {
-		return newVariant("Istio's native mode", pods.Annotate(meshes.NativeAnnotation, "true"))
-	}
+	istio := must(meshes.InstallIstio(ctx, kube)).In(meshes.First)
+	native := func() *variant { return newVariant("Istio's native mode", meshes.IstioNative) }
 
 	check(kube.Install(ctx))
-	compareOnIstio(ctx, istio, native(), newVariant("initd"), newVariant("the fast path", pods.Annotate(names.WrapWorkload, "true")))
+	compareOn(ctx, kube, istio, native(), newVariant("initd"), newVariant("the fast path", fastPath))
 	check(kube.Install(ctx, "webhook.imageVolume=true"))
-	compareOnIstio(ctx, istio, native(), newVariant("an image volume"))
+	compareOn(ctx, kube, istio, native(), newVariant("an image volume"))
 }
 
-func compareOnIstio(ctx context.Context, istio *meshes.Istio, baseline *variant, others ...*variant) {
+func measureLinkerd(ctx context.Context, kube *cluster.Cluster) {
+	check(kube.LoadImages())
+	linkerd, err := meshes.InstallLinkerd(ctx, kube)
+	if errors.Is(err, meshes.ErrNoLinkerd) {
+		fmt.Println(err)
+		return
+	}
+	check(err)
+	check(kube.Install(ctx))
+	compareOn(ctx, kube, linkerd, newVariant("Linkerd's native mode", meshes.LinkerdNative), newVariant("initd"),
+		newVariant("the fast path", fastPath))
+}
+
+var fastPath = pods.Annotate(names.WrapWorkload, "true")
+
+func compareOn(ctx context.Context, kube *cluster.Cluster, mesh meshes.Mesh, baseline *variant, others ...*variant) {
 	all := append([]*variant{baseline}, others...)
 	random := rand.New(rand.NewPCG(1, 0))
 	compare := func(what string) {
@@ -44,21 +58,21 @@ func compareOnIstio(ctx context.Context, istio *meshes.Istio, baseline *variant,
 	}
 
 	for range 4 {
-		namespace := must(istio.MeshedNamespace(ctx, "bench", meshes.First))
-		endTogether(ctx, istio.Cluster, namespace, slices.Repeat(all, 4), random, 8*time.Second, func() {})
+		namespace := must(mesh.Namespace(ctx))
+		endTogether(ctx, kube, namespace, slices.Repeat(all, 4), random, 8*time.Second, func() {})
 	}
 	compare("workload exit to Succeeded")
 
-	namespace := must(istio.MeshedNamespace(ctx, "bench", meshes.First))
+	namespace := must(mesh.Namespace(ctx))
 	untilExit := map[*variant]samples{}
 	for _, v := range all {
 		v.times = nil
 	}
 	for i, v := range slices.Repeat(all, 8) {
 		time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // out of step with the kubelet's one-second loop
-		work := pods.Work("main", "-stamp -call="+istio.URL(namespace))
+		work := pods.Work("main", "-stamp -call="+mesh.URL(namespace))
 		start := time.Now()
-		pod := runToSuccess(ctx, istio.Cluster, namespace, pods.New(fmt.Sprint("pod-", i), append([]pods.Option{work}, v.options...)...))
+		pod := runToSuccess(ctx, kube, namespace, pods.New(fmt.Sprint("pod-", i), append([]pods.Option{work}, v.options...)...))
 		v.times, untilExit[v] = append(v.times, time.Since(start)), append(untilExit[v], stampOf(pod, "main").Sub(start))
 	}
 	compare("creation to Succeeded")
