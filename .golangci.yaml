@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, meshes]
+  build-tags: [e2e, meshes, vm]
 linters:
   default: standard
   enable: [bodyclose, depguard, errorlint, gocritic, gocyclo, lll, misspell, modernize, nilerr, nolintlint, revive,

@@ -21,7 +21,7 @@ MESH_NODE := RUNTIME='$(CURDIR)/.tools/meshes/containerd/bin' COREDNS='$(CURDIR)
 TAGS  := e2e
 SUITE = go test -tags $(TAGS) -count 1 -v -exec '$(CURDIR)/$(NODE)'
 
-.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own e2e-meshes robustness bench
+.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own e2e-meshes e2e-vm robustness bench
 .PHONY: meshtools standins node released servers clean FORCE
 .SILENT: help demo
 
@@ -67,7 +67,7 @@ fuzz: ## Fuzz each parser for FUZZTIME=10s
 
 lint: ## Lint the Go code, the API, the chart and the alert rules
 	$(TOOLS) golangci-lint buf helm promtool
-	go vet -tags e2e,meshes ./...
+	go vet -tags e2e,meshes,vm ./...
 	golangci-lint run
 	buf lint
 	buf format --diff --exit-code
@@ -99,6 +99,12 @@ e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBEC
 e2e-meshes: TAGS := e2e,meshes
 e2e-meshes: meshtools node ## Run the scenarios on real meshes and agents (root; LINKERD=dir, ENVOY=path, RUN=pattern)
 	$(MESH_NODE) $(SUITE) -timeout 60m -parallel 4 -run '$(or $(RUN),^TestOn[A-Z])' ./e2e
+
+e2e-vm: TAGS := e2e,vm
+e2e-vm: node dist/linux-arm64/initd dist/linux-arm64/lastcall-exit ## Run on cgroup v2, on two nodes and on arm64, under QEMU (root; RUN=pattern)
+	hack/vmtools.sh
+	GOARCH=arm64 go test -c -o dist/linux-arm64/ ./initd
+	$(SUITE) -timeout 2h -parallel 3 -run '$(or $(RUN),^TestVM)' ./e2e
 
 robustness: node released ## Run JOBS=1000 Jobs under faults (root; SEED=number, FAILURE_POLICY=Ignore or Fail)
 	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args \

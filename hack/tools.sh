@@ -41,10 +41,10 @@ go_tool() {
   ln -sf "$prefix/bin/$name" "$tools/bin/"
 }
 
+# Takes pairs of PROGRAM:PACKAGE.
 system_packages() {
   local missing=() need
-  for need in containerd:containerd runc:runc iptables:iptables conntrack:conntrack ip:iproute2 catatonit:catatonit \
-    openssl:openssl pgrep:procps nsenter:util-linux haproxy:haproxy curl:curl /usr/lib/cni/bridge:containernetworking-plugins; do
+  for need; do
     command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
   done
   ((${#missing[@]})) || return 0
@@ -101,7 +101,11 @@ for tool; do
   promtool) fetch_promtool ;;
   servers) servers ;;
   --) ;; # another script has sourced this one for its functions
-  node) system_packages; kubernetes ;;
+  node)
+    system_packages containerd:containerd runc:runc iptables:iptables conntrack:conntrack ip:iproute2 catatonit:catatonit \
+      openssl:openssl pgrep:procps nsenter:util-linux haproxy:haproxy curl:curl /usr/lib/cni/bridge:containernetworking-plugins
+    kubernetes
+    ;;
   *) say "unknown tool $tool"; exit 2 ;;
   esac
 done

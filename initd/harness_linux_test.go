@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,8 @@ const otherUser = 54321
 var (
 	// programs holds links to the test binary, which plays initd so that the race detector sees it.
 	programs string
+	// built is an initd of the Makefile's, to test in its place. Only that has the entry point in assembly.
+	built = os.Getenv("TEST_INITD")
 	// isolated is set if the tests have a network namespace of their own, and so may make more.
 	isolated = os.Getenv("TEST_ISOLATED") != ""
 )
@@ -76,9 +79,10 @@ func TestMain(m *testing.M) {
 	programs, err = os.MkdirTemp("", "initd-test")
 	check(err)
 	defer os.RemoveAll(programs)
-	for _, name := range []string{
-		"initd", "linkerd-await", "scuttle", "mount-proc", "mount-hosts", "drop-cap-kill", "change-user", "block-signals",
-	} {
+	for _, name := range []string{"initd", "linkerd-await", "scuttle"} {
+		check(os.Symlink(cmp.Or(built, self), program(name)))
+	}
+	for _, name := range []string{"mount-proc", "mount-hosts", "drop-cap-kill", "change-user", "block-signals"} {
 		check(os.Symlink(self, program(name)))
 	}
 	m.Run()

@@ -108,7 +108,11 @@ func TestTheChildStartsClean(t *testing.T) {
 		t.Errorf("the child ignores signals %x: %v", ignored, err)
 	}
 
-	for _, variable := range []string{"GOMAXPROCS=7", "GOMAXPROCS=1", "GOMAXPROCS=", "GOMEMLIMIT=1GiB"} {
+	variables := []string{"GOMAXPROCS=7", "GOMAXPROCS=1", "GOMAXPROCS=", "GOMEMLIMIT=1GiB"}
+	if built != "" {
+		variables = append(variables, "GOMEMLIMIT=512Mi", "GODEBUG=cgocheck=2") // Go's runtime dies of either
+	}
+	for _, variable := range variables {
 		p = prepare(t, program("initd"), "--", "env", "-0").with(variable, "LAST=one").start()
 		if got, _ := io.ReadAll(p.stdout); string(got) != strings.Join(p.cmd.Environ(), "\x00")+"\x00" {
 			t.Errorf("with %s, the environment changed", variable)
@@ -170,7 +174,9 @@ func TestInstall(t *testing.T) {
 	for range 2 {
 		prepare(t, program("initd"), "install", dir).start().exits(0)
 	}
-	prepare(t, filepath.Join(dir, "initd"), "--version").start().says("initd dev").exits(0)
+	version := prepare(t, program("initd"), "--version").start().line()
+	prepare(t, filepath.Join(dir, "initd"), "--version").start().says(version).exits(0)
+	contains(t, version, "initd ")
 	contains(t, prepare(t, program("initd"), "install", "/no/such/dir").start().exits(1), "/no/such/dir")
 }
 

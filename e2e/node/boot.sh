@@ -6,6 +6,7 @@ if [[ -n ${IPV6:-} ]]; then
 else
   node_ip=10.244.0.1 api=10.244.0.1 pod_bits=16 pods=10.244.0.0/16 services=10.96.0.0/16 api_service=10.96.0.1 anywhere=0.0.0.0/0
 fi
+name=node
 minor=$(kubelet --version | cut -d. -f2)
 # Restart rules, stop signals and image volumes are off by default in 1.34.
 gates=$( ((minor == 34)) && echo ContainerRestartRules=true,ContainerStopSignals=true,ImageVolume=true || true)
@@ -21,7 +22,7 @@ daemon() {
 }
 
 isolate_mounts() {
-  local dir options file v1
+  local dir options file v1 pid
   mount --make-rshared /
   mount -t tmpfs tmpfs /run
   mkdir /run/lastcall-node
@@ -37,7 +38,11 @@ isolate_mounts() {
     mount -t tmpfs tmpfs /sys/fs/cgroup
     while read -r dir options; do mkdir "$dir" && mount -t cgroup -o "$options" cgroup "$dir"; done <<<"$v1"
   else
-    mount -t cgroup2 cgroup2 /sys/fs/cgroup # untried: the kubelet may need controllers delegated
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    # Only a cgroup with no process in it can hand its controllers down.
+    mkdir /sys/fs/cgroup/node
+    for pid in 1 $$; do echo $pid >/sys/fs/cgroup/node/cgroup.procs; done
+    within 30 delegate /sys/fs/cgroup
   fi
   # The kubelet sets these for the whole machine. It gets plain files instead, so the host keeps its own.
   for dir in vm kernel; do mount --bind -o ro /proc/sys/$dir /proc/sys/$dir; done
@@ -50,8 +55,8 @@ isolate_mounts() {
 
 # These settings belong to the node's own network namespace.
 network() {
-  sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
-  [[ -z ${IPV6:-} ]] || sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 net.bridge.bridge-nf-call-ip6tables=1
+  sysctl -qew net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+  [[ -z ${IPV6:-} ]] || sysctl -qew net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 net.bridge.bridge-nf-call-ip6tables=1
   ip link set lo up
   ip link add cni0 address 02:00:00:00:00:01 type bridge
   ip addr add $node_ip/$pod_bits dev cni0 ${IPV6:+nodad}
@@ -79,7 +84,7 @@ control_plane() {
     --authorization-mode RBAC --allow-privileged --service-cluster-ip-range $services \
     --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
     --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP
-  within 90 kubectl get --raw /readyz
+  within 300 kubectl get --raw /readyz
 }
 
 runtime() {
@@ -102,7 +107,7 @@ root = "$PWD/containerd"
     conf_dir = "$PWD/cni"
 CONF
   daemon containerd --config containerd.toml
-  within 30 ctr version
+  within 120 ctr version
 
   tar -C "$(dirname "$(command -v catatonit)")" -chf pause/layer.tar catatonit
   printf '{"architecture":"%s","os":"linux","config":{"Entrypoint":["/catatonit","-P"]},
@@ -125,20 +130,25 @@ CONF
   daemon "$COREDNS" -conf Corefile
 }
 
-worker() {
+controllers() {
   daemon kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --feature-gates "$gates" \
     --service-account-private-key-file tls.key --root-ca-file tls.crt --kube-api-qps 200 --kube-api-burst 400
   daemon kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
-  daemon kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override node --bind-address $node_ip --cluster-cidr $pods \
+}
+
+worker() {
+  # With no br_netfilter, a pod's reply finds its way back through a Service only if the call seemed to come from the node.
+  local masquerade=
+  [[ -d /proc/sys/net/bridge ]] || masquerade=--masquerade-all
+  daemon kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override $name --bind-address $node_ip --cluster-cidr $pods $masquerade \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 --oom-score-adj 0
-  runtime
   cat >kubelet.yaml <<CONF
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 featureGates: {KubeletInUserNamespace: true} # go on when a sysctl or rlimit cannot be set
-cgroupsPerQOS: false
+cgroupsPerQOS: $(on_cgroup_v2 && echo true || echo false) # on v1 they would be left in a cgroup that is not ours
 enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0
@@ -152,17 +162,19 @@ kubeAPIBurst: 100
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 CONF
-  daemon kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --root-dir "$PWD/kubelet" --hostname-override node --node-ip $node_ip \
+  daemon kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --root-dir "$PWD/kubelet" --hostname-override $name --node-ip $node_ip \
     --container-runtime-endpoint "unix://$CONTAINERD_ADDRESS" ${gates:+--feature-gates "$gates"}
-  within 90 kubectl wait --for condition=Ready node/node --timeout 1s
-  within 30 kubectl get serviceaccount default
+  within 300 kubectl wait --for condition=Ready node/$name --timeout 10s
+  within 120 kubectl get serviceaccount default
 }
 
-cd "$NODE_STATE" || exit
-isolate_mounts
-network
-control_plane
-[[ -n ${NO_NODE:-} ]] || worker
-[[ -z ${COREDNS:-} ]] || dns
-touch ready
-wait
+boot() {
+  cd "$NODE_STATE" || exit
+  isolate_mounts
+  network
+  control_plane
+  [[ -n ${NO_NODE:-} ]] || { controllers; runtime; worker; }
+  [[ -z ${COREDNS:-} ]] || dns
+  touch ready
+  wait
+}

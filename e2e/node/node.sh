@@ -31,6 +31,12 @@ within() {
   done
 }
 
+on_cgroup_v2() { [[ -e /sys/fs/cgroup/cgroup.controllers ]]; }
+delegate() { echo +cpu +cpuset +memory +pids >"$1/cgroup.subtree_control"; }
+
+# On cgroup v2 the node gets a cgroup of its own, which it sees as the root.
+cgroup=/sys/fs/cgroup/lastcall-$(cksum <<<"$NODE_STATE" | cut -d' ' -f1)
+
 # A stale pid file must never name somebody else's process.
 node_pid() {
   local pid
@@ -42,8 +48,9 @@ up() {
   if node_pid >/dev/null 2>&1; then echo "a node is running in $NODE_STATE: run '$self down' first" >&2; exit 1; fi
   down
   mkdir -p "$NODE_STATE/log"
-  setsid unshare --net --mount --pid --cgroup --uts --ipc --fork --kill-child --mount-proc \
-    catatonit -- "$self" boot </dev/null >"$NODE_STATE/log/boot.log" 2>&1 &
+  ! on_cgroup_v2 || delegate /sys/fs/cgroup
+  setsid unshare --net --mount --pid --uts --ipc --fork --kill-child --mount-proc \
+    "$self" confine </dev/null >"$NODE_STATE/log/boot.log" 2>&1 &
   echo $! >"$NODE_STATE/pid"
   until [[ -e $NODE_STATE/ready ]]; do
     kill -0 $! 2>/dev/null || { tail -n 5 "$NODE_STATE"/log/*.log >&2; exit 1; }
@@ -58,7 +65,9 @@ down() {
     kill -KILL "$pid"
     within 30 test ! -e "/proc/$pid"
   fi
-  [[ ! -e $NODE_STATE/pid ]] || rm -rf "$NODE_STATE"
+  [[ -e $NODE_STATE/pid ]] || return 0
+  [[ ! -d $cgroup ]] || within 30 find "$cgroup" -depth -type d -delete
+  rm -rf "$NODE_STATE"
 }
 
 case ${1:-} in
@@ -66,6 +75,11 @@ up | down) "$1" ;;
 run) exec nsenter --target "$(node_pid)" --net --mount --pid --uts --cgroup --ipc --wdns="$PWD" "${@:2}" ;;
 with) up; trap down EXIT; "$self" run "${@:2}" ;;
 restart) kill -KILL "$(cat "/run/lastcall-node/$2.pid")" ;; # this folder exists only inside
-boot) source "$(dirname "$self")/boot.sh" ;;
+confine)
+  ! on_cgroup_v2 || { mkdir "$cgroup"; echo $$ >"$cgroup/cgroup.procs"; }
+  exec unshare --cgroup catatonit -- "$self" boot
+  ;;
+boot) source "$(dirname "$self")/boot.sh"; boot ;;
+--) ;; # another script has sourced this one for its functions
 *) sed -n '2,17s/^# \{0,1\}//p' "$self"; exit 2 ;;
 esac

@@ -21,6 +21,7 @@ func runAgent(args []string) {
 	needs := flags.String("needs", "", "admin URL of a proxy that must be ready when it starts")
 	startAfter := flags.Duration("start-after", 0, "how slowly it starts")
 	drain := flags.Duration("drain", 0, "how slowly it exits")
+	use := flags.Int("use", 0, "MiB of memory to hold")
 	exit := flags.Int("exit", 0, "its exit code")
 	check(flags.Parse(args))
 
@@ -29,6 +30,7 @@ func runAgent(args []string) {
 	if *needs != "" {
 		check(get(*needs + "/ready"))
 	}
+	useMemory(*use)
 	time.Sleep(*startAfter)
 	for address := range strings.FieldsFuncSeq(*addresses, func(r rune) bool { return r == ',' }) {
 		serve(address, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -45,6 +47,9 @@ func runAgent(args []string) {
 				log.Print("the hook was called")
 			}
 			answer(w)
+			if r.URL.Path == "/oom" {
+				runOutOfMemory()
+			}
 			if r.Method == http.MethodPost {
 				stop <- syscall.SIGTERM
 			}

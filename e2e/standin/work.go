@@ -32,6 +32,7 @@ func work(args []string) {
 	surviveCrash := flags.Bool("survive-crash", false, "wait for the proxy after it crashes, but not at the start")
 	address := flags.String("listen", "", "an address that it must be able to listen on")
 	fill := flags.Int("fill", 0, "MiB to write to /scratch")
+	use := flags.Int("use", 0, "MiB of memory to hold")
 	announce := flags.Bool("announce", false, "say when it has begun, since a held container shows as running too")
 	calls := flags.String("call", "", "URLs to GET at once, with no retry")
 	serveOnce := flags.String("serve-once", "", "wait for one request on this address, other than for /ready")
@@ -49,6 +50,7 @@ func work(args []string) {
 	exit := flags.Int("exit", 0, "its exit code")
 	check(flags.Parse(args))
 
+	useMemory(*use)
 	confirm := watchProxy(*proxy, *awaitProxy, *awaitProxy || *surviveCrash)
 	if *address != "" {
 		check(listen(*address).Close())
@@ -172,8 +174,10 @@ func countRun() int {
 // allocated is global, so that the garbage collector can free none of it.
 var allocated [][]byte
 
+func useMemory(mebibytes int) { allocated = append(allocated, bytes.Repeat([]byte{1}, mebibytes<<20)) }
+
 func runOutOfMemory() {
 	for {
-		allocated = append(allocated, bytes.Repeat([]byte{1}, 1<<20))
+		useMemory(1)
 	}
 }
