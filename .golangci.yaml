@@ -28,6 +28,17 @@ linters:
           files: ["**/controlplane/**", "**/proto/**", "**/internal/launch/**", "**/internal/report/**", "**/internal/stoporder/**"]
           deny:
             - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto and internal}
+        plugin:
+          files: ["**/kubectl-lastcall/**"]
+          deny:
+            - {pkg: github.com/lastcall/lastcall/controlplane/internal/controller, desc: only the server runs it}
+            - {pkg: github.com/lastcall/lastcall/controlplane/internal/keysecret, desc: only the server runs it}
+            - {pkg: github.com/lastcall/lastcall/controlplane/internal/webhook, desc: only the server runs it}
+        server:
+          files: ["**/controlplane/*.go", "**/controlplane/internal/**"]
+          deny:
+            - {pkg: github.com/spf13/cobra, desc: what only the plugin uses goes under kubectl-lastcall/internal}
+            - {pkg: k8s.io/cli-runtime, desc: what only the plugin uses goes under kubectl-lastcall/internal}
         pure:
           files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**",
             "**/internal/installation/**", "**/internal/yamldoc/**"]

@@ -11,8 +11,11 @@ import (
 func TestReasonsAreDocumented(t *testing.T) {
 	declaration := regexp.MustCompile(`Reason += "(\w+)"`)
 	var reasons []string
-	for _, file := range []string{"policy/reason.go", "delivery/failure.go", "inject/notes.go", "events/events.go", "diagnose/pod.go"} {
-		source, err := os.ReadFile("internal/" + file)
+	for _, file := range []string{
+		"internal/policy/reason.go", "internal/delivery/failure.go", "internal/inject/notes.go", "internal/events/events.go",
+		"kubectl-lastcall/internal/diagnose/pod.go",
+	} {
+		source, err := os.ReadFile(file)
 		if err != nil {
 			t.Fatal(err)
 		}

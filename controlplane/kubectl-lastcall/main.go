@@ -12,7 +12,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cli"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cli"
 )
 
 func main() {

@@ -10,17 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podlist"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
-
-// canFinish selects the pods that we watch, so long-running ones cost us nothing.
-const canFinish = "spec.restartPolicy!=Always,status.phase!=Succeeded,status.phase!=Failed"
-
-// pageSize bounds how many whole pods are in memory at once.
-const pageSize = 100
 
 // jobIndex holds only the pods whose restarts count against their Job.
 const jobIndex = "job"
@@ -69,13 +63,13 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 		// before it trimmed the first.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
 			list := &metainternal.List{}
-			list.ResourceVersion, err = ListPods(ctx, client.CoreV1().Pods(namespace), "", func(pod *corev1.Pod) {
+			list.ResourceVersion, err = podlist.Each(ctx, client.CoreV1().Pods(namespace), "", func(pod *corev1.Pod) {
 				list.Items = append(list.Items, summarize(pod))
 			})
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.FieldSelector = canFinish
+			options.FieldSelector = podlist.CanFinish
 			return client.CoreV1().Pods(namespace).Watch(ctx, options)
 		},
 	}, &corev1.Pod{}, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc, jobIndex: jobOf})
@@ -107,22 +101,4 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 		return object, nil
 	})
 	return scope{pods, namespaces}
-}
-
-// ListPods visits the pods that can finish, a page at a time, and returns the list's resource version.
-func ListPods(ctx context.Context, pods coreclient.PodInterface, labels string, visit func(*corev1.Pod)) (string, error) {
-	options := metav1.ListOptions{FieldSelector: canFinish, LabelSelector: labels, Limit: pageSize}
-	for {
-		page, err := pods.List(ctx, options)
-		if err != nil {
-			return "", err
-		}
-		for i := range page.Items {
-			visit(&page.Items[i])
-		}
-		if page.Continue == "" {
-			return page.ResourceVersion, nil
-		}
-		options.Continue = page.Continue
-	}
 }

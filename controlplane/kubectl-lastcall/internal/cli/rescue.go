@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cluster"
-	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
-	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 )
 
 const concurrentRescues = 8

@@ -12,9 +12,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cluster"
-	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 )
 
 type statusCommand struct {

@@ -6,8 +6,8 @@ import (
 	"github.com/kballard/go-shellquote"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	"github.com/lastcall/lastcall/proto/human"
 	"github.com/lastcall/lastcall/proto/names"
 )

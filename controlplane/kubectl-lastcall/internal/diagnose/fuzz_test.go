@@ -86,8 +86,8 @@ func injectorFor(newCluster bool) inject.Injector {
 
 // seeds are the pods of inject's fixtures: plain, injected today, and injected by a release.
 func seeds(t testing.TB) (pods [][]byte) {
-	current, _ := filepath.Glob("../inject/testdata/*.yaml*")
-	released, _ := filepath.Glob("../inject/testdata/released/*.yaml")
+	current, _ := filepath.Glob("../../../internal/inject/testdata/*.yaml*")
+	released, _ := filepath.Glob("../../../internal/inject/testdata/released/*.yaml")
 	for _, file := range slices.Concat(current, released) {
 		text, _ := os.ReadFile(file)
 		pod, err := yaml.YAMLToJSON(text)

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cluster"
-	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
-	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 )
 
 func (a *app) stopCommand() *cobra.Command {

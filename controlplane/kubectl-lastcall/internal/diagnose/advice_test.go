@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/lastcall/lastcall/controlplane/internal/events"
-	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	"github.com/lastcall/lastcall/proto/names"
 )
 

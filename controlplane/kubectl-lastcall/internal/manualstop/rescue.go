@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
 
 // pullTimeout allows for the node fetching our image, and for a proxy that drains.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 )
 
 // format is the value of -o.

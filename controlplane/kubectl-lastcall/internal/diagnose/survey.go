@@ -12,11 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
-	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 )
 

@@ -17,7 +17,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
-	"github.com/lastcall/lastcall/controlplane/internal/manualstop"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	"github.com/lastcall/lastcall/proto/version"
 )
 

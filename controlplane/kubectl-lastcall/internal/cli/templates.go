@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/cli-runtime/pkg/printers"
 
-	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 )
 
 func (s *statusCommand) showTemplates(ctx context.Context) error {

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
 
 func addSelectionFlags(command *cobra.Command, s *cluster.Selection) {

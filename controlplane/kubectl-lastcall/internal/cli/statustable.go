@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/cli-runtime/pkg/printers"
 
-	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 )
 
 // maxFixes is how many fixes are printed under a table that the user did not narrow down.

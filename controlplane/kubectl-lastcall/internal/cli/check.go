@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lastcall/lastcall/controlplane/internal/diagnose"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 )
 
 func (a *app) checkCommand() *cobra.Command {

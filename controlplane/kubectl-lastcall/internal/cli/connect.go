@@ -5,7 +5,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/lastcall/lastcall/controlplane/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
 
 func (a *app) connect(ctx context.Context) (*cluster.Cluster, error) {
