@@ -25,7 +25,6 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/keysecret"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/controlplane/internal/webhook"
@@ -75,21 +74,17 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	if settings.Injector.AnnotationRoute {
 		sender.Pods = client.core
 	}
-	controllerConfig := controller.Config{
+	podController := controller.New(controller.Config{
 		Client: client, Namespaces: settings.WatchNamespaces, Profiles: settings.Injector.Profiles, Cluster: settings.Cluster,
-		DryRun: settings.DryRun, Replacer: settings.Replacer(), Images: client.images,
+		DryRun: settings.DryRun, Replacer: settings.Replacer(), Images: client.images, Notes: inject.NotesOn,
 		Sender: sender, Record: recorder.Record, Metrics: m, Log: log,
-	}
+	})
 	if settings.Webhook {
 		secret.Certificate = &webhookcert.Certificate{
 			Admission: client.admission, Namespace: settings.Namespace, Dir: settings.CertificateDir,
 			Lifetime: settings.CertificateLifetime, Metrics: m,
 		}
-		controllerConfig.Notes = func(pod *corev1.Pod, defaults policy.Defaults) []inject.Note {
-			return settings.Injector.With(defaults).AdmissionNotes(pod)
-		}
 	}
-	podController := controller.New(controllerConfig)
 	m.Observe(podController)
 
 	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
@@ -122,6 +117,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	}
 	if settings.Webhook {
 		settings.Injector.NativeSidecars = client.hasNativeSidecars(ctx, settings.NativeSidecars, log)
+		settings.Injector.KeepsWarnings = !settings.DryRun
 		handler := webhook.New(func(ctx context.Context, namespace string, pod *corev1.Pod) inject.Result {
 			injector := settings.Injector.With(podController.LookUpDefaults(ctx, namespace))
 			return plan(ctx, injector, client.jobs.Jobs(namespace), pod, keys.Ring().Public())

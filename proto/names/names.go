@@ -47,6 +47,9 @@ const Stop = Prefix + "stop"
 // Injected is the annotation in which injection records what it changed, so that it can be undone.
 const Injected = Prefix + "injected"
 
+// Warnings is the annotation in which the webhook leaves what it has to say, for the controller to make Events of.
+const Warnings = Prefix + "warnings"
+
 // Replaced is the annotation in which the controller records the sidecars that it has given the exit image.
 const Replaced = Prefix + "replaced"
 

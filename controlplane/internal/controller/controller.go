@@ -62,8 +62,8 @@ type Config struct {
 	Namespaces []string
 	Profiles   profile.Set
 	Cluster    policy.Cluster
-	// Notes, if set, repeats what the webhook had to say, which had no pod yet to put an Event on.
-	Notes    func(*corev1.Pod, policy.Defaults) []inject.Note
+	// Notes reads what the webhook had to say, which had no pod yet to put an Event on.
+	Notes    func(*corev1.Pod) []inject.Note
 	DryRun   bool
 	Replacer policy.Replacer
 
@@ -171,7 +171,7 @@ func (c *Controller) addTasks(e *entry) {
 	name := cache.NewObjectName(e.pod.Namespace, e.pod.Name)
 	defaults, _ := c.defaultsIn(name.Namespace)
 	pod := e.pod.WithDefaults(defaults)
-	if len(pod.Annotations.Warnings)+len(e.notes.all()) > 0 {
+	if len(pod.Annotations.Warnings)+len(e.notes) > 0 {
 		c.queue.Add(task{pod: name})
 	}
 	verdict := policy.Decide(pod, time.Now())

@@ -50,7 +50,7 @@ func withConfiguredController(t *testing.T, configure func(*Config), test func(*
 		f := &fixture{T: t, calls: map[string]int{}}
 		config := Config{
 			Client: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), Profiles: profile.Builtin(),
-			Sender: f, Images: f, Metrics: metrics.New(), Log: zerolog.Nop(),
+			Sender: f, Images: f, Notes: inject.NotesOn, Metrics: metrics.New(), Log: zerolog.Nop(),
 			Record: func(event events.Event) {
 				f.mu.Lock()
 				defer f.mu.Unlock()
@@ -293,21 +293,6 @@ func TestWhatInitdReportsBecomesEventsAndMetrics(t *testing.T) {
 	if !slices.Equal(counts, []float64{5, 1, 1, 1, 1}) {
 		t.Errorf("restarts, kills, failures, and the stops on each route are %v", counts)
 	}
-}
-
-func TestAnInjectionIsPlannedOnceForEachPod(t *testing.T) {
-	plans := 0
-	countPlans := func(c *Config) {
-		c.Notes = func(*corev1.Pod, policy.Defaults) []inject.Note { plans++; return nil }
-	}
-	withConfiguredController(t, countPlans, func(f *fixture) {
-		f.put("job")
-		f.put("job", annotated("unrelated", "change"))
-		f.put("job", func(pod *corev1.Pod) { pod.UID = "a new pod" })
-		if plans != 2 {
-			t.Errorf("%d plans for two pods", plans)
-		}
-	})
 }
 
 func TestAPodThatIsListedAgainIsNotHeldTwice(t *testing.T) {

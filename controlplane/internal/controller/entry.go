@@ -1,8 +1,6 @@
 package controller
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -17,8 +15,7 @@ import (
 type entry struct {
 	pod             *policy.Pod
 	resourceVersion string
-	// notes is nil until they have been worked out.
-	notes *notes
+	notes           []inject.Note
 }
 
 func (e *entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
@@ -27,19 +24,6 @@ func (e *entry) DeepCopyObject() runtime.Object   { return e }
 // GetObjectMeta builds the metadata on demand, since holding it would double the entry's size.
 func (e *entry) GetObjectMeta() metav1.Object {
 	return &metav1.ObjectMeta{Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID, ResourceVersion: e.resourceVersion}
-}
-
-// notes are what the webhook had to say of a pod, and what keeps it from starting.
-type notes struct{ admission, start []inject.Note }
-
-// noNotes is what most pods have, so they share it.
-var noNotes notes
-
-func (n *notes) all() []inject.Note {
-	if n == nil {
-		return nil
-	}
-	return slices.Concat(n.admission, n.start)
 }
 
 func (c *Controller) summarize(pod *corev1.Pod) *entry {
@@ -56,26 +40,6 @@ func (c *Controller) summarize(pod *corev1.Pod) *entry {
 		// With no containers, it has none to stop.
 		e.pod = policy.Summarize(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}}, nil)
 	}
-	if !c.guard.Run(pod.Namespace, pod.Name, func() { e.notes = c.notesOn(pod, before) }) {
-		e.notes = &noNotes // the pod can be ended without them
-	}
+	c.guard.Run(pod.Namespace, pod.Name, func() { e.notes = c.Notes(pod) }) // the pod can be ended without them
 	return e
-}
-
-// notesOn plans each pod's injection only once, since its spec does not change.
-func (c *Controller) notesOn(pod *corev1.Pod, before *entry) *notes {
-	defaults, inScope := c.defaultsIn(pod.Namespace)
-	if !inScope || c.Notes == nil {
-		return nil
-	}
-	found := notes{start: inject.StartNotes(pod)}
-	if before != nil && before.notes != nil {
-		found.admission = before.notes.admission
-	} else {
-		found.admission = c.Notes(pod, defaults)
-	}
-	if len(found.admission)+len(found.start) == 0 {
-		return &noNotes
-	}
-	return &found
 }

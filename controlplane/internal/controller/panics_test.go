@@ -9,7 +9,6 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 func (f *fixture) expectPanics(want float64) {
@@ -29,10 +28,9 @@ func TestAPanicInAWorkerCostsOnlyThatPod(t *testing.T) {
 }
 
 func TestAPodWhoseNotesPanicIsEndedAllTheSame(t *testing.T) {
-	faultyNotes := func(c *Config) { c.Notes = func(*corev1.Pod, policy.Defaults) []inject.Note { panic("a bug") } }
+	faultyNotes := func(c *Config) { c.Notes = func(*corev1.Pod) []inject.Note { panic("a bug") } }
 	withConfiguredController(t, faultyNotes, func(f *fixture) {
 		f.put("job")
-		f.put("job", annotated("unrelated", "change"))
 		f.expect(time.Hour, "job", 1, events.WorkloadEnded)
 		f.expectPanics(1)
 	})

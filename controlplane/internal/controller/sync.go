@@ -24,7 +24,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 	}
 	pod := e.pod.WithDefaults(defaults)
 	if t.container == "" {
-		c.recordNotes(t, pod, e.notes.all())
+		c.recordNotes(t, pod, e.notes)
 		return
 	}
 
@@ -74,7 +74,9 @@ func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject
 	for _, warning := range pod.Annotations.Warnings {
 		notes = append(notes, inject.Note{Reason: inject.NoteBadAnnotation, Message: warning})
 	}
-	notes = append(notes, fromInjection...)
+	if pod.Annotations.OptOut == policy.NoOptOut { // or else they were copied with the pod, and the webhook never saw it
+		notes = append(notes, fromInjection...)
+	}
 	if len(notes) == 0 {
 		c.forget(t)
 		return

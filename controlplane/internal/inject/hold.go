@@ -147,13 +147,28 @@ func (p *plan) applyOrder() {
 	}
 	firstChanged := ordered[0].Name != p.pod.Spec.Containers[0].Name
 	p.pod.Spec.Containers = ordered
+	if slices.ContainsFunc(ordered, hasOurPostStart) {
+		p.record.Order = namesOf(ordered)
+	}
 	if firstChanged && p.pod.Annotations[defaultContainerAnnotation] == "" {
 		p.annotate(defaultContainerAnnotation, p.summary.Workload()[0].Name)
 	}
 }
 
-// holdWasLost reports whether an admitted pod has our hook, but not the order that the hook needs.
-func holdWasLost(admitted, wanted *corev1.Pod) bool {
-	hooked := slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return ourPostStart(&c) != nil })
-	return hooked && !slices.Equal(namesOf(admitted.Spec.Containers), namesOf(wanted.Spec.Containers))
+func hasOurPostStart(c corev1.Container) bool { return ourPostStart(&c) != nil }
+
+// holdWasLost reports whether a container has got ahead of our hook since we placed it.
+func holdWasLost(pod *corev1.Pod) bool {
+	for i, c := range pod.Spec.Containers {
+		if !hasOurPostStart(c) {
+			continue
+		}
+		r, _ := readRecord(pod)
+		was := slices.Index(r.Order, c.Name)
+		isNew := func(ahead corev1.Container) bool { return !slices.Contains(r.Order[:was], ahead.Name) }
+		if was >= 0 && slices.ContainsFunc(pod.Spec.Containers[:i], isNew) {
+			return true
+		}
+	}
+	return false
 }

@@ -144,11 +144,11 @@ func TestTheSidecarsProbesDecideWhenItIsReady(t *testing.T) {
 
 func TestAHookThatWasMovedBehindTheWorkloadIsReported(t *testing.T) {
 	pod, _ := injected("", "containers: [{name: main}, {name: istio-proxy, image: auto}]")
-	if warnings := injector.AdmissionNotes(pod); slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
+	if warnings := NotesOn(pod); slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
 		t.Errorf("got %q before the move", warnings)
 	}
 	slices.Reverse(pod.Spec.Containers)
-	if warnings := injector.AdmissionNotes(pod); !slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
+	if warnings := NotesOn(pod); !slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
 		t.Errorf("got %q", warnings)
 	}
 }

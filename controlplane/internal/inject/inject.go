@@ -54,6 +54,8 @@ type Injector struct {
 	NativeSidecars bool
 	// CanReplace is set if the controller ends the sidecars that we leave as they are.
 	CanReplace bool
+	// KeepsWarnings has them written to the pod. That is for the webhook, whose answer goes to a controller that nobody reads.
+	KeepsWarnings bool
 	// FailurePolicy is that of the pod's Job, if it is known to have one.
 	FailurePolicy *batchv1.PodFailurePolicy
 	// Defaults are those of the pod's namespace.
@@ -63,7 +65,7 @@ type Injector struct {
 // Result is what to do with one pod.
 type Result struct {
 	Decision Decision
-	// Patch, under any decision but Injected, only takes an earlier injection out.
+	// Patch, under any decision but Injected, only takes an earlier injection out, or keeps the warnings.
 	Patch []Operation
 	// Choice is set if the pod is injected.
 	Choice Choice
@@ -85,6 +87,9 @@ func (in Injector) With(defaults policy.Defaults) Injector {
 // Plan never fails, and never changes pod. What it cannot do becomes a warning.
 func (in Injector) Plan(pod *corev1.Pod, keys []token.PublicKey) Result {
 	wanted, result := in.wanted(pod, keys)
+	if in.KeepsWarnings {
+		wanted = withWarnings(wanted, result)
+	}
 	result.Patch = diff(pod, wanted)
 	if result.Decision == Injected && len(result.Patch) == 0 {
 		result.Decision = AlreadyInjected

@@ -235,7 +235,7 @@ func TestNotesOnAPodThatCannotStart(t *testing.T) {
 		stripped: {NoteNotWrapped, "removed its restartPolicy"}, unpulled: {NoteCannotPullInitd, `"ours"`},
 	} {
 		pod.Status.Phase = corev1.PodPending
-		notes := StartNotes(pod)
+		notes := NotesOn(pod)
 		if len(notes) != 2 || notes[0].Reason != NoteMethodChosen || notes[1].Reason != want.Reason ||
 			!strings.Contains(notes[1].Message, want.Message) {
 			t.Errorf("got %q, want %q", notes, want)

@@ -12,8 +12,8 @@ import (
 
 // Note is something that a pod's author should be told. The webhook had no pod yet to put an Event on.
 type Note struct {
-	Reason  NoteReason
-	Message string
+	Reason  NoteReason `json:"reason"`
+	Message string     `json:"message"`
 }
 
 // NoteReason is the reason of that Event.
@@ -37,22 +37,17 @@ func (l *noteList) add(reason NoteReason, messages ...string) {
 	}
 }
 
-// AdmissionNotes repeats what the webhook had to say of a pod. It plans the injection again, so call it once for each pod.
-func (in Injector) AdmissionNotes(pod *corev1.Pod) []Note {
-	var notes noteList
-	wanted, result := in.wanted(pod, nil)
-	notes.add(NoteNotWrapped, result.NotWrapped...)
-	if result.Decision == Injected && result.Choice.Method == policy.MethodInitd && holdWasLost(pod, wanted) {
+// NotesOn returns what the webhook had to say of a pod, and what keeps it from starting.
+func NotesOn(pod *corev1.Pod) []Note {
+	notes := noteList(keptWarnings(pod))
+	if holdWasLost(pod) {
 		notes.add(NoteNotWrapped, lostHoldWarning)
 	}
-	if _, _, injected := ChoiceOf(pod); injected {
-		notes.add(NoteEntrypointGuessed, result.Guesses...)
-	}
-	return notes
+	return append(notes, startNotes(pod)...)
 }
 
-// StartNotes are about a pod that has yet to start. A running pod has none, so that a new replica does not repeat them.
-func StartNotes(pod *corev1.Pod) []Note {
+// startNotes are about a pod that has yet to start. A running pod has none, so that a new replica does not repeat them.
+func startNotes(pod *corev1.Pod) []Note {
 	if pod.Status.Phase != corev1.PodPending {
 		return nil
 	}

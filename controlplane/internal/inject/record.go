@@ -30,6 +30,8 @@ type record struct {
 	Lifecycles []string `json:"lifecycles,omitempty"`
 	Moves      []move   `json:"moves,omitempty"`
 	Edits      []edit   `json:"edits,omitempty"`
+	// Order is that of the containers, if a hook of ours depends on it.
+	Order []string `json:"order,omitempty"`
 }
 
 // move is a container that we moved. WasAfter is empty for one that was first.

@@ -90,42 +90,19 @@ func (a *Annotations) warn(source, key string, err error) {
 }
 
 func (a *Annotations) read(key, text string) error {
-	switch key {
-	case names.Enabled:
-		return a.readEnabled(text)
-	case names.KeepOnFailure:
-		return set(&a.KeepOnFailure, human.Bool, text)
-	case names.WrapWorkload:
-		return set(&a.WrapWorkload, human.Bool, text)
-	case names.HoldWorkload:
-		return set(&a.HoldWorkload, readOptionalBool, text)
-	case names.RestartSidecars:
-		return set(&a.RestartSidecars, human.Bool, text)
-	case names.OrderShutdown:
-		return set(&a.OrderShutdown, human.Bool, text)
-	case names.Grace:
-		return a.readGrace(text)
-	case names.Linger:
-		return set(&a.Linger, readLinger, text)
-	case names.Port:
-		return set(&a.Port, readPort, text)
-	case names.Method:
-		return set(&a.Method, readMethod, text)
-	case names.Sidecars:
-		a.Sidecars = readNames(text)
-		return nil
-	case names.Workload:
-		a.Workload = readNames(text)
-		return nil
-	}
 	if container, ok := strings.CutPrefix(key, names.CommandPrefix); ok {
 		return a.readCommand(container, text)
+	}
+	for _, known := range Table {
+		if known.Key == key {
+			return known.read(a, text)
+		}
 	}
 	return unknownKey(key)
 }
 
 // set leaves the field as it is if the text is unclear.
-func set[T bool | *bool | int | time.Duration | Method](field *T, read func(string) (T, error), text string) error {
+func set[T bool | *bool | int | time.Duration | Method | []string](field *T, read func(string) (T, error), text string) error {
 	value, err := read(text)
 	if err == nil {
 		*field = value
@@ -168,8 +145,8 @@ func readMethod(text string) (Method, error) {
 	return method, nil
 }
 
-func readNames(text string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(human.List(text))))
+func readNames(text string) ([]string, error) {
+	return slices.Compact(slices.Sorted(slices.Values(human.List(text)))), nil
 }
 
 func readPort(text string) (int, error) {

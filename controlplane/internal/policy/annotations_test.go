@@ -1,13 +1,11 @@
 package policy
 
 import (
-	"cmp"
-	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -60,24 +58,17 @@ func TestWarningsNameTheCause(t *testing.T) {
 	}
 }
 
-func TestAnnotationsAreDocumented(t *testing.T) {
-	a := Summarize(newPod(container("main", running), proxy), profiles).Annotations
-	defaults := doctable.Defaults{}
-	for _, key := range knownKeys {
-		defaults[key] = ""
+func TestTheTableGivesTheTrueDefaults(t *testing.T) {
+	got, want := noAnnotations, noAnnotations
+	want.GraceGiven, want.Port = true, names.FirstPort // which is what their absence stands for
+	for _, known := range Table {
+		if known.Default != "" {
+			got.readAll("default", map[string]string{known.Key: known.Default})
+		}
 	}
-	maps.Copy(defaults, doctable.Defaults{
-		names.Enabled:         strconv.FormatBool(a.OptOut == NoOptOut),
-		names.Method:          string(a.Method),
-		names.Grace:           a.Grace.String(),
-		names.Linger:          a.Linger.String(),
-		names.KeepOnFailure:   strconv.FormatBool(a.KeepOnFailure),
-		names.WrapWorkload:    strconv.FormatBool(a.WrapWorkload),
-		names.RestartSidecars: strconv.FormatBool(a.RestartSidecars),
-		names.OrderShutdown:   strconv.FormatBool(a.OrderShutdown),
-		names.Port:            strconv.Itoa(cmp.Or(a.Port, names.FirstPort)),
-	})
-	doctable.CheckDefaults(t, "configuration.md", "Pod annotations", defaults)
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
 }
 
 func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
@@ -100,7 +91,11 @@ func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
 			shown = append(shown, key)
 		}
 	}
-	doctable.Same(t, shown, knownKeys)
+	var keys []string
+	for _, known := range Table {
+		keys = append(keys, known.Key)
+	}
+	doctable.Same(t, shown, keys)
 }
 
 func FuzzAnnotations(f *testing.F) {

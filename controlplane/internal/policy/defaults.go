@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -90,7 +91,7 @@ func Ours(object *metav1.ObjectMeta) (ours map[string]string) {
 		ours[key] = text
 	}
 	for key, text := range object.Annotations {
-		if isMeantForUs(key) && key != names.Stop && key != names.Injected && key != names.Replaced {
+		if isMeantForUs(key) && !slices.Contains(writtenByUs, key) {
 			add(key, text)
 		}
 	}

@@ -13,10 +13,8 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-var knownKeys = []string{
-	names.Enabled, names.Sidecars, names.Workload, names.Method, names.CommandPrefix + "<container>", names.Grace, names.Linger,
-	names.KeepOnFailure, names.HoldWorkload, names.WrapWorkload, names.Port, names.RestartSidecars, names.OrderShutdown,
-}
+// writtenByUs are the annotations that are no settings.
+var writtenByUs = []string{names.Stop, names.Injected, names.Warnings, names.Replaced}
 
 var withoutSeparators = strings.NewReplacer("-", "", "_", "")
 
@@ -29,9 +27,9 @@ func isMeantForUs(key string) bool {
 func unknownKey(key string) error {
 	_, name, _ := strings.Cut(strings.ToLower(key), "/")
 	name = withoutSeparators.Replace(name)
-	for _, known := range knownKeys {
-		if strings.HasPrefix(name, strings.TrimPrefix(known, names.Prefix)[:3]) {
-			return fmt.Errorf("unknown key; did you mean %s?", known)
+	for _, known := range Table {
+		if strings.HasPrefix(name, strings.TrimPrefix(known.Key, names.Prefix)[:3]) {
+			return fmt.Errorf("unknown key; did you mean %s?", known.Key)
 		}
 	}
 	return errors.New("unknown key")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -30,6 +31,11 @@ func (h *Handler) reviewPod(ctx context.Context, request *admissionv1.AdmissionR
 	var pod corev1.Pod
 	result := h.decide(ctx, request, &pod)
 	isTrial := request.DryRun != nil && *request.DryRun || pod.GenerateName == installation.TrialPrefix
+	if h.dryRun && !isTrial { // in which no pod keeps them
+		for _, warning := range slices.Concat(result.NotWrapped, result.Guesses) {
+			h.announce(request.Namespace, &pod, "would warn: "+warning)
+		}
+	}
 	if h.dryRun && len(result.Patch) > 0 {
 		action := "would undo an earlier injection of the pod"
 		if result.Decision == inject.Injected {

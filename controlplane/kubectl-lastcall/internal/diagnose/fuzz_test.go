@@ -42,8 +42,7 @@ func wholeWay(t failer, pod *corev1.Pod, injector inject.Injector) {
 }
 
 func judge(t failer, pod *corev1.Pod, injector inject.Injector) {
-	injector.AdmissionNotes(pod)
-	inject.StartNotes(pod)
+	inject.NotesOn(pod)
 	summary := policy.Summarize(pod, builtin)
 	summary.Listeners()
 	atWork := slices.ContainsFunc(summary.Workload(), func(c policy.Container) bool { return !c.Ended() })
@@ -139,7 +138,7 @@ var (
 		"--hold-for=/a/daprd.ready", "--hold-timeout=1h", "--outlive=main", "--port=0", "-d", "sh", "-c", "/cloud_sql_proxy", "",
 	}), 0, 4)
 	ourAnnotations = rapid.SampledFrom([][2]string{
-		{names.Injected, "{}"}, {names.Injected, "null"}, {names.Injected, ""},
+		{names.Warnings, `[{"reason": "NotWrapped"}, null]`}, {names.Injected, "{}"}, {names.Injected, "null"}, {names.Injected, ""},
 		{names.Injected, `{"method": {"name": "native"},
 			"native": [{"container": "main"}, {"container": "istio-init", "wasAfter": "main"}, {}]}`},
 		{names.Injected, `{"moves": [{"container": "main", "wasAfter": "istio-proxy"}],
