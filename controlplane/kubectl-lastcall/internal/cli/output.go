@@ -45,7 +45,7 @@ type document interface {
 func printStructured[T document](out io.Writer, f format, value T) error {
 	encoded, err := json.MarshalIndent(value, "", "  ")
 	if err == nil && f.chosen == "yaml" {
-		encoded, err = yamldoc.FromJSON(encoded)
+		encoded, err = yamldoc.FromJSON(encoded, nil)
 	}
 	if err == nil {
 		_, err = fmt.Fprintln(out, strings.TrimSuffix(string(encoded), "\n"))

@@ -57,7 +57,7 @@ func (l *list) splitJSON(text []byte) (texts [][]byte) {
 		if _, err := new(yamldoc.Parser).Parse(l.envelope); err != nil {
 			return nil
 		}
-		around, err := yamldoc.FromJSON(l.envelope)
+		around, err := yamldoc.FromJSON(l.envelope, nil)
 		if err != nil {
 			return nil
 		}

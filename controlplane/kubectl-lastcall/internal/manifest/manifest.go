@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -76,10 +77,15 @@ func patchDocument(d yamldoc.Document, within Template, indent string, plan Plan
 	if err != nil {
 		return d, err
 	}
-	text, err := restyle(d.JSON, d.Text)
-	d.Text = indented(text, indent)
+	text, err := yamldoc.FromJSON(d.JSON, d.Text)
+	if d.Text = text; indent != "" {
+		d.Text = filledLine.ReplaceAll(text, []byte(indent+"$0"))
+	}
 	return d, err
 }
+
+// filledLine is a line with something on it. In YAML, Unicode's line and paragraph separators end a line too.
+var filledLine = regexp.MustCompile(`[^\n\x{2028}\x{2029}]+`)
 
 type search struct {
 	plan       Planner

@@ -53,7 +53,7 @@ func (m Manifest) yamlParts() (parts [][]byte, err error) {
 
 func asYAML(d yamldoc.Document) ([]byte, error) {
 	if json.Valid(d.Text) {
-		return yamldoc.FromJSON(d.Text)
+		return yamldoc.FromJSON(d.Text, nil)
 	}
 	return d.Text, nil
 }
