@@ -1,6 +1,9 @@
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 K8S       ?= 1.34.3
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
+IMAGE     := $(or $(REGISTRY),localhost)/lastcall
+# The commits that have been released, oldest first.
+RELEASES  := 2e51ea5 b8a9aec
 ARCH      := $(shell go env GOHOSTARCH)
 
 export K8S
@@ -21,7 +24,7 @@ MESH_NODE := RUNTIME='$(CURDIR)/.tools/meshes/containerd/bin' COREDNS='$(CURDIR)
 TAGS  := e2e
 SUITE = go test -tags $(TAGS) -count 1 -v -exec '$(CURDIR)/$(NODE)'
 
-.PHONY: help build images push dist test fuzz lint generate verify demo e2e e2e-own e2e-meshes e2e-vm robustness bench
+.PHONY: help build images push dist test test-full fuzz lint vulncheck generate verify demo e2e e2e-gate e2e-own e2e-meshes e2e-vm robustness bench
 .PHONY: meshtools standins node released servers clean FORCE
 .SILENT: help demo
 
@@ -39,16 +42,21 @@ images: dist/mkimage $(addprefix dist/linux-$(ARCH)/,initd controlplane lastcall
 
 LINUX = $(foreach p,$(filter linux-%,$(PLATFORMS)),dist/$p/initd dist/$p/controlplane dist/$p/lastcall-exit)
 
-push: $(if $(REGISTRY),dist/mkimage $(LINUX)) ## Push the images to REGISTRY=..., and render the manifests for them into dist/
+# Helm must be told that a registry on loopback has no TLS.
+PLAIN_HTTP = $(if $(filter localhost localhost:% 127.0.0.1:%,$(firstword $(subst /, ,$(REGISTRY)))),--plain-http)
+
+push: $(if $(REGISTRY),dist/mkimage $(LINUX)) ## Push the images and the chart to REGISTRY=..., and render the manifests into dist/
 	$(if $(REGISTRY),,$(error set REGISTRY, as in: make push REGISTRY=registry.example/team))
 	$(TOOLS) helm
-	dist/mkimage '$(REGISTRY)/lastcall:$(VERSION)' '$(REGISTRY)/lastcall:$(VERSION)' $(addprefix dist/,$(filter linux-%,$(PLATFORMS)))
-	hack/render.sh dist --set-string 'image.repository=$(REGISTRY)/lastcall,image.tag=$(VERSION)'
+	dist/mkimage '$(IMAGE):$(VERSION)' '$(IMAGE):$(VERSION)' $(addprefix dist/,$(filter linux-%,$(PLATFORMS)))
+	helm push "$$(hack/chart.sh '$(IMAGE)' '$(VERSION)')" 'oci://$(REGISTRY)/charts' $(PLAIN_HTTP)
+	hack/render.sh dist --set-string 'image.repository=$(IMAGE),image.tag=$(VERSION)'
 
-dist: dist/mkimage $(LINUX) $(INITDS) $(PLATFORMS:%=dist/%/kubectl-lastcall) ## Build the release archives into dist/
+dist: dist/mkimage $(LINUX) $(INITDS) $(PLATFORMS:%=dist/%/kubectl-lastcall) ## Build a release into dist/release (see docs/releasing.md)
 	$(TOOLS) helm
-	hack/render.sh dist/manifests --set-string 'image.tag=$(VERSION)'
-	hack/dist.sh '$(VERSION)' $(PLATFORMS)
+	go build -o dist/sbom ./hack/sbom
+	hack/render.sh dist/manifests --set-string 'image.repository=$(IMAGE),image.tag=$(VERSION)'
+	hack/dist.sh '$(IMAGE)' '$(VERSION)' '$(DOWNLOADS)' $(PLATFORMS)
 
 # The seed of the property tests and of the run under faults: 1 in CI, and otherwise a fresh one.
 ifndef SEED
@@ -58,7 +66,7 @@ export SEED
 
 test: ## Run the tests that need only Go (SEED=number repeats a run)
 	@echo 'The property tests use SEED=$(SEED).'
-	@if command -v "$$(go env CC)" >/dev/null; then set -x; CGO_ENABLED=1 go test -race ./...; \
+	@if command -v "$$(go env CC)" >/dev/null; then set -x; CGO_ENABLED=1 go test -race -parallel 8 ./...; \
 	else echo 'The race detector needs a C compiler, so it is off.'; go test ./...; fi
 
 fuzz: ## Fuzz each parser for FUZZTIME=10s
@@ -70,18 +78,26 @@ lint: ## Lint the Go code, the API, the chart and the alert rules
 	go vet -tags e2e,meshes,vm ./...
 	golangci-lint run
 	buf lint
+	buf breaking --against '.git#ref=$(lastword $(RELEASES))'
 	buf format --diff --exit-code
 	helm lint --quiet --strict deploy/chart --kube-version 1.25.0
 	promtool test rules deploy/alerts_test.yaml
 
-generate: ## Regenerate the gRPC code and the manifests
+generate: ## Regenerate the gRPC code, the annotations' schema and table, and the manifests
 	$(TOOLS) buf helm
 	buf generate
+	go run ./controlplane/mkreference
 	hack/render.sh deploy
 
+vulncheck: ## Look the dependencies up in Go's database of vulnerabilities
+	$(TOOLS) govulncheck
+	govulncheck ./initd ./exit ./controlplane/...
+
+GENERATED = proto/lastcall/*/*/*.go deploy/*.yaml deploy/chart/values.schema.json docs/configuration.md
+
 verify: $(INITDS) ## Check that generated files are current, and that initd is at most 10 MiB
-	@before=$$(cksum proto/lastcall/*/*/*.go deploy/*.yaml); $(MAKE) -s generate && \
-	  { test "$$before" = "$$(cksum proto/lastcall/*/*/*.go deploy/*.yaml)" || \
+	@before=$$(cksum $(GENERATED)); $(MAKE) -s generate && \
+	  { test "$$before" = "$$(cksum $(GENERATED))" || \
 	    { echo 'Generated files were stale; they are current now.'; exit 1; }; }
 	go mod tidy -diff
 	@for initd in $^; do test $$(wc -c <$$initd) -le 10485760 || { echo "$$initd is larger than 10 MiB"; exit 1; }; done
@@ -91,6 +107,17 @@ demo: ## Show a Job that hangs, and then completes with Lastcall
 
 e2e: node released servers ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
 	$(SUITE) -timeout 60m -parallel 10 -run '$(RUN)' ./e2e
+
+GATE := TestDefaultInstall|TestControllerOnly|TestUpgrade
+
+e2e-gate: node released ## Run those of the default install, the replace route and the upgrade, as CI does (root)
+	$(SUITE) -timeout 30m -parallel 12 -run '$(GATE)' ./e2e
+
+test-full: ## Run all that CI runs, every other scenario, and 60 Jobs under faults (root)
+	$(MAKE) verify lint test
+	$(MAKE) demo IN_MEMORY=1
+	$(MAKE) e2e
+	$(MAKE) robustness JOBS=60
 
 e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
 	go test -tags e2e -count 1 -v -timeout 60m -parallel 10 -run '$(RUN)' ./e2e
@@ -118,7 +145,7 @@ node: standins
 	$(TOOLS) node
 
 released:
-	hack/released.sh
+	hack/released.sh $(RELEASES)
 
 meshtools:
 	hack/meshtools.sh

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds each release from this repository's history into .tools/released/COMMIT, for the upgrade test.
+# Builds each release from this repository's history into .tools/released/COMMIT, for the upgrade test: released.sh COMMIT...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 platform=dist/linux-$(go env GOHOSTARCH)
@@ -19,5 +19,4 @@ build() (
   touch built
 )
 
-build 2e51ea5
-build b8a9aec
+for commit; do build "$commit"; done

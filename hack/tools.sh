@@ -98,6 +98,7 @@ for tool; do
   buf) go_tool buf 1.66.0 buf github.com/bufbuild/buf/cmd/buf ;;
   golangci-lint) go_tool golangci-lint 2.12.2 golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
   grpcurl) go_tool grpcurl 1.9.3 grpcurl github.com/fullstorydev/grpcurl/cmd/grpcurl ;;
+  govulncheck) go_tool govulncheck 1.1.4 govulncheck golang.org/x/vuln/cmd/govulncheck ;;
   promtool) fetch_promtool ;;
   servers) servers ;;
   --) ;; # another script has sourced this one for its functions

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -13,10 +14,15 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cli"
+	"github.com/lastcall/lastcall/proto/version"
 )
 
 func main() {
 	klog.SetLogger(logr.Discard()) // every error comes back to us, and is reported once
+	// Only `go install` leaves the version to the module.
+	if build, ok := debug.ReadBuildInfo(); ok && version.Version == "dev" && strings.HasPrefix(build.Main.Version, "v") {
+		version.Version = build.Main.Version
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	args := os.Args[1:]
 	// kubectl completes a plugin's arguments by running a program of this name.
