@@ -16,8 +16,7 @@ import (
 
 const asControlplane = "--as=system:serviceaccount:lastcall:controlplane"
 
-func TestAnnotationRoute(t *testing.T) {
-	install(t)
+func annotationRoute(t *testing.T) {
 	r := injectedLinkerd
 
 	for _, action := range []string{"DROP", "REJECT"} {

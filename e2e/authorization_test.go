@@ -56,7 +56,7 @@ func authorization(s *scenario) {
 	}
 }
 
-// manualStop runs the two commands of the README.
+// manualStop runs the two commands of docs/stopping.md.
 func (s *scenario) manualStop(pod *corev1.Pod) (string, error) {
 	localPort.Lock()
 	defer localPort.Unlock()

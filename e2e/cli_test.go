@@ -134,109 +134,105 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	s.running("busy")
 }
 
-func TestCLI(t *testing.T) {
-	install(t)
+func plugin(t *testing.T) {
 	r := injectedIstio
-
-	t.Run("scenarios", func(t *testing.T) {
-		r.scenario(t, "status", func(s *scenario) {
-			s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
-			s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
-			s.job("bare", pods.Work("main", ""), helper(""), leftAsItIs, pods.Annotate(pods.Unmeshed, "true"))
-			s.exited("argo", "main")
-			s.event(s.exited("bare", "main"), "CannotReplace")
-			s.await("retrying", "to back off", func(pod *corev1.Pod) bool {
-				main := pods.Status(pod, "main")
-				return main.RestartCount > 0 && main.State.Running == nil
-			})
-			s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended", "will be retried",
-				"the exit image lacks the command of helper", "MEMORY", "1 stuck pod")
-			s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
-			var report struct{ Items []struct{ Reason string } }
-			must(s.T, json.Unmarshal([]byte(s.lastcall("status", "job/bare", "-o", "json").succeeds()), &report))
-			if len(report.Items) != 1 || report.Items[0].Reason != "CannotReplace" {
-				s.Errorf("got %+v", report)
-			}
-			contains(s.T, run(s.T, cluster.Program("kubectl-lastcall"), "__complete", "stop", "-n", s.namespace, "job/a"), "job/argo")
-
-			watch := s.plugin("status", "job/argo", "--watch")
-			output, err := watch.StdoutPipe()
-			must(s.T, err)
-			must(s.T, watch.Start())
-			defer cluster.Kill(watch)
-			for lines := bufio.NewScanner(output); !strings.Contains(lines.Text(), "finished"); {
-				if !lines.Scan() {
-					s.Fatal("the watch ended")
-				}
-				if strings.Contains(lines.Text(), "waiting for wait") {
-					s.release("argo")
-				}
-			}
+	r.scenario(t, "status", func(s *scenario) {
+		s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
+		s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
+		s.job("bare", pods.Work("main", ""), helper(""), leftAsItIs, pods.Annotate(pods.Unmeshed, "true"))
+		s.exited("argo", "main")
+		s.event(s.exited("bare", "main"), "CannotReplace")
+		s.await("retrying", "to back off", func(pod *corev1.Pod) bool {
+			main := pods.Status(pod, "main")
+			return main.RestartCount > 0 && main.State.Running == nil
 		})
-
-		r.scenario(t, "stop", func(s *scenario) {
-			s.job("kept", s.work("main", "-exit=3"), s.threeSidecars, pods.Annotate(names.KeepOnFailure, "yes"))
-			s.job("busy", s.work("main", "-until-released"))
-			s.exited("kept", "main")
-			contains(s.T, s.lastcall("stop", "job/kept").succeeds(), "istio-proxy stopped with exit code 0")
-			contains(s.T, s.log(s.ends("kept", corev1.PodFailed, codes{"main": 3}), "custom"), "stopped cleanly")
-
-			busy := s.running("busy")
-			s.lastcall("stop", busy.Name).fails(3, "--force")
-			s.lastcall("stop", busy.Name, "--force").succeeds()
-			s.ends("busy", corev1.PodFailed, codes{"main": pods.LostProxy})
-		})
-
-		unmeshed.scenario(t, "inject", func(s *scenario) {
-			job := pods.Job(s.spec("job", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")),
-				pods.Annotate(names.Sidecars, "agent")))
-			job.TypeMeta = metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}
-			manifest, err := yaml.Marshal(job)
-			must(s.T, err)
-			file := filepath.Join(s.TempDir(), "job.yaml")
-			must(s.T, os.WriteFile(file, manifest, 0o600))
-			s.lastcall("inject", "-f", file, "--kubeconfig", os.DevNull).printed("lastcall-install", "no public key")
-
-			injected := s.lastcall("inject", "-f", file, "--from-cluster").succeeds()
-			_, err = cluster.Run([]byte(injected), "kubectl", "-n", s.namespace, "apply", "-f", "-")
-			must(s.T, err)
-			must(s.T, yaml.Unmarshal([]byte(injected), job))
-			offline, online := job.Spec.Template.Spec.Containers[1].Command, s.succeeds("job").Spec.Containers[1].Command
-			if fmt.Sprint(offline) != fmt.Sprint(online) {
-				s.Errorf("the webhook changed %q to %q", offline, online)
-			}
-		})
-
-		unmeshed.scenario(t, "each failure is one line", commonFailures)
-		diagnoses(t)
-		manualStops(t)
-	})
-
-	t.Run("check", func(t *testing.T) {
-		s := unmeshed.newScenario(t)
-		contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "zzz-standin-twice runs again after our last pass")
-		// The test node has the image, and no registry.
-		s.lastcall("check", "--pull").printed("warn  image pull", "a node that lacks it could not pull it")
-		eventually(t, func() error { return has("["+s.kubectl("get", "pods", "-o", "name")+"]", "[]") })
-		metrics := run(t, "kubectl", "get", "--raw", metricsPath)
-		contains(t, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue",
+		s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended", "will be retried",
+			"the exit image lacks the command of helper", "MEMORY", "1 stuck pod")
+		s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
+		var report struct{ Items []struct{ Reason string } }
+		must(s.T, json.Unmarshal([]byte(s.lastcall("status", "job/bare", "-o", "json").succeeds()), &report))
+		if len(report.Items) != 1 || report.Items[0].Reason != "CannotReplace" {
+			s.Errorf("got %+v", report)
+		}
+		metrics := run(s.T, "kubectl", "get", "--raw", metricsPath)
+		contains(s.T, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue",
 			"lastcall_certificate_expiry_timestamp_seconds")
+		contains(s.T, run(s.T, cluster.Program("kubectl-lastcall"), "__complete", "stop", "-n", s.namespace, "job/a"), "job/argo")
 
-		must(t, kube.Scale(t.Context(), 0))
-		run(t, "kubectl", "delete", "clusterrolebinding", "lastcall")
-		run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall", "--type=json", "-p",
-			`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"},
-			{"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
-		run(t, "kubectl", "-n", "lastcall", "set", "image", "deployment/controlplane", "controlplane=localhost/absent:dev")
-		s.lastcall("check", "--pull").fails(3, "checks failed").printed("FAIL  image pull", "FAIL  replicas", "FAIL  rbac",
-			"FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
-
-		t.Log("with no wait for the rollout")
-		manifests, err := kube.Render()
-		must(t, err)
-		must(t, kube.Apply(t.Context(), manifests))
-		s.lastcall("check", "-o", "json").succeeds()
+		watch := s.plugin("status", "job/argo", "--watch")
+		output, err := watch.StdoutPipe()
+		must(s.T, err)
+		must(s.T, watch.Start())
+		defer cluster.Kill(watch)
+		for lines := bufio.NewScanner(output); !strings.Contains(lines.Text(), "finished"); {
+			if !lines.Scan() {
+				s.Fatal("the watch ended")
+			}
+			if strings.Contains(lines.Text(), "waiting for wait") {
+				s.release("argo")
+			}
+		}
 	})
+
+	r.scenario(t, "stop", func(s *scenario) {
+		s.job("kept", s.work("main", "-exit=3"), s.threeSidecars, pods.Annotate(names.KeepOnFailure, "yes"))
+		s.job("busy", s.work("main", "-until-released"))
+		s.exited("kept", "main")
+		contains(s.T, s.lastcall("stop", "job/kept").succeeds(), "istio-proxy stopped with exit code 0")
+		contains(s.T, s.log(s.ends("kept", corev1.PodFailed, codes{"main": 3}), "custom"), "stopped cleanly")
+
+		busy := s.running("busy")
+		s.lastcall("stop", busy.Name).fails(3, "--force")
+		s.lastcall("stop", busy.Name, "--force").succeeds()
+		s.ends("busy", corev1.PodFailed, codes{"main": pods.LostProxy})
+	})
+
+	unmeshed.scenario(t, "inject", func(s *scenario) {
+		job := pods.Job(s.spec("job", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")),
+			pods.Annotate(names.Sidecars, "agent")))
+		job.TypeMeta = metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}
+		manifest, err := yaml.Marshal(job)
+		must(s.T, err)
+		file := filepath.Join(s.TempDir(), "job.yaml")
+		must(s.T, os.WriteFile(file, manifest, 0o600))
+		s.lastcall("inject", "-f", file, "--kubeconfig", os.DevNull).printed("lastcall-install", "no public key")
+
+		injected := s.lastcall("inject", "-f", file, "--from-cluster").succeeds()
+		_, err = cluster.Run([]byte(injected), "kubectl", "-n", s.namespace, "apply", "-f", "-")
+		must(s.T, err)
+		must(s.T, yaml.Unmarshal([]byte(injected), job))
+		offline, online := job.Spec.Template.Spec.Containers[1].Command, s.succeeds("job").Spec.Containers[1].Command
+		if fmt.Sprint(offline) != fmt.Sprint(online) {
+			s.Errorf("the webhook changed %q to %q", offline, online)
+		}
+	})
+
+	unmeshed.scenario(t, "each failure is one line", commonFailures)
+	diagnoses(t)
+	manualStops(t)
+}
+
+func checkFindsFaults(t *testing.T) {
+	s := unmeshed.newScenario(t)
+	contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "zzz-standin-twice runs again after our last pass")
+	// The test node has the image, and no registry.
+	s.lastcall("check", "--pull").printed("warn  image pull", "a node that lacks it could not pull it")
+	eventually(t, func() error { return has("["+s.kubectl("get", "pods", "-o", "name")+"]", "[]") })
+
+	must(t, kube.Scale(t.Context(), 0))
+	run(t, "kubectl", "delete", "clusterrolebinding", "lastcall")
+	run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall", "--type=json", "-p",
+		`[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"},
+		{"op": "replace", "path": "/webhooks/0/reinvocationPolicy", "value": "Never"}]`)
+	run(t, "kubectl", "-n", "lastcall", "set", "image", "deployment/controlplane", "controlplane=localhost/absent:dev")
+	s.lastcall("check", "--pull").fails(3, "checks failed").printed("FAIL  image pull", "FAIL  replicas", "FAIL  rbac",
+		"FAIL  certificate", "FAIL  webhook order", "FAIL  injection", "fix: ")
+
+	t.Log("with no wait for the rollout")
+	manifests, err := kube.Render()
+	must(t, err)
+	must(t, kube.Apply(t.Context(), manifests))
+	s.lastcall("check", "-o", "json").succeeds()
 }
 
 func commonFailures(s *scenario) {

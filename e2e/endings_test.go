@@ -16,7 +16,7 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// basicEndings also hold for native sidecars, with which the README compares Lastcall.
+// basicEndings also hold for native sidecars, with which docs/migrating.md compares Lastcall.
 func basicEndings(t *testing.T, play func(*testing.T, string, func(*scenario))) {
 	play(t, "exit 0 completes the Job", func(s *scenario) {
 		s.job("job", s.work("main", "-for=1s"))

@@ -19,14 +19,6 @@ import (
 )
 
 // The mesh is strict throughout, and the workloads fail unless their proxy is ready when they start.
-func TestInjection(t *testing.T) {
-	install(t)
-	t.Run("after Istio", func(t *testing.T) { endings(t, injectedIstio); meshed(t, injectedIstio) })
-	t.Run("before Linkerd", func(t *testing.T) { endings(t, injectedLinkerd); meshed(t, injectedLinkerd) })
-	t.Run("annotations", annotations)
-	t.Run("neighbours", neighbours)
-	t.Run("the workload ends before the controller starts", func(t *testing.T) { endedWhileDown(t, injectedIstio, injectedLinkerd) })
-}
 
 // threeSidecars adds an agent under a shell that passes no signal on, and a custom sidecar. Both need
 // the proxy while they stop. The workload is held for them, or they could be stopped before they are up.

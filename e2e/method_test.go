@@ -23,15 +23,6 @@ func shipper(name, flags string) corev1.Container {
 	return corev1.Container{Name: name, Image: pods.ShipperImage, Args: strings.Fields(flags), SecurityContext: pods.Restricted(1000)}
 }
 
-func TestMethods(t *testing.T) {
-	install(t)
-	t.Run("scenarios", func(t *testing.T) {
-		unknownEntrypoints(t)
-		oldWebhooks(t)
-	})
-	t.Run("a native pod ends though the kubelet restarts while it stops the sidecar", nativeStopAcrossAKubeletRestart)
-}
-
 func unknownEntrypoints(t *testing.T) {
 	for _, r := range []route{injectedIstio, injectedLinkerd, {mesh: pods.Istio, order: cluster.MeshLast}} {
 		r.scenario(t, fmt.Sprint("a shipper starts after its proxy and stops before it, ", r.mesh, " ", r.order), func(s *scenario) {

@@ -19,22 +19,6 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// Each of these runs beside its twin.
-func TestNoHarm(t *testing.T) {
-	install(t)
-	t.Run("scenarios", func(t *testing.T) {
-		additions(t)
-		hold(t)
-		arrivals(t)
-		roles(t)
-		workarounds(t)
-		missingCommands(t)
-	})
-	t.Run("whatever is admitted opted out is admitted", admission)
-	t.Run("an odd record does not hurt the controlplane", oddRecord)
-	t.Run("the hold survives a restart of the kubelet", holdAcrossAKubeletRestart)
-}
-
 // quantities reads a list such as "cpu=1,memory=1Gi".
 func quantities(text string) corev1.ResourceList {
 	list := corev1.ResourceList{}

@@ -107,7 +107,6 @@ func TestControllerOnly(t *testing.T) {
 		(&scenario{T: t, namespace: s.namespace}).await("nightly", "to run again",
 			func(pod *corev1.Pod) bool { return pod.UID != first.UID })
 	})
-	t.Run("a kubelet that restarts during the stop still runs the exit image", replaceAcrossAKubeletRestart)
 }
 
 func asWithNoSidecar(t *testing.T) {

@@ -106,9 +106,10 @@ func TestRealServers(t *testing.T) {
 	}
 	printed, values := run(t, command...), filepath.Join(t.TempDir(), "values.yaml")
 	t.Log(printed)
-	must(t, os.WriteFile(values, []byte("profiles:\n"+printed), 0o600))
+	must(t, os.WriteFile(values, []byte("profiles:\n"+quitterProfile+printed), 0o600))
 	install(t, "--values="+values)
 	t.Run("with the printed profiles", func(t *testing.T) {
+		signalsOfAProfile(t)
 		for name, v := range servers {
 			unmeshed.scenario(t, name, func(s *scenario) {
 				if logs := strings.Join(s.completes(v, "initd"), ""); strings.Contains(logs, v.argsShow) {

@@ -31,20 +31,16 @@ const (
 // wrappedQuitImage is pods.QuitImage after wrap-image.
 const wrappedQuitImage = "localhost/standin-quit:wrapped"
 
-func TestSupervision(t *testing.T) {
-	install(t, "profiles[0].name=quitter", "profiles[0].containers={quitter}", "profiles[0].stopSignal=QUIT")
+func supervision(t *testing.T) {
 	must(t, kube.Wrap(pods.QuitImage, wrappedQuitImage))
-	t.Run("scenarios", func(t *testing.T) {
-		basicEndings(t, injectedIstio.nativeByHand)
-		crashes(t)
-		kubeletSignals(t)
-		cutShort(t)
-		silentWorkloads(t)
-		promptDeletions(t)
-		gentleStops(t)
-		faultsOfInitd(t)
-	})
-	t.Run("each is counted once across the replicas", countedOnce)
+	basicEndings(t, injectedIstio.nativeByHand)
+	crashes(t)
+	kubeletSignals(t)
+	cutShort(t)
+	silentWorkloads(t)
+	promptDeletions(t)
+	gentleStops(t)
+	faultsOfInitd(t)
 }
 
 func crashes(t *testing.T) {
@@ -214,7 +210,27 @@ func gentleStops(t *testing.T) {
 		s.outlived(s.succeeds("job"), "helper", 7*time.Second)
 	})
 
-	const saysItsSignal = `trap 'echo got QUIT; exit' QUIT; trap 'echo got USR1; exit' USR1` + upUntilStopped
+	unmeshed.scenario(t, "wrap-image takes the stop signal from the image", func(s *scenario) {
+		s.job("job", shell("main", onceHelperIsUp), helper("", script(saysItsSignal), swappedIn))
+		contains(s.T, s.log(s.succeeds("job"), "helper"), "got QUIT")
+	})
+
+	unmeshed.scenario(t, "a kill after the grace is not hidden", func(s *scenario) {
+		s.job("job", terminationGrace(3600), pods.Annotate(names.Grace, "1"), shell("main", onceHelperIsUp),
+			helper("", script(`trap '' TERM; printf 'its own words' >/dev/termination-log`+upUntilStopped)))
+		pod := s.succeeds("job")
+		contains(s.T, pods.Status(pod, "helper").State.Terminated.Message, "its own words\ninitd: ", `"exitCode":137`, `"killed":true`)
+		contains(s.T, s.log(pod, "helper"), "the grace is over")
+		contains(s.T, s.event(pod, "SidecarKilled").Message, "helper")
+	})
+}
+
+const saysItsSignal = `trap 'echo got QUIT; exit' QUIT; trap 'echo got USR1; exit' USR1` + upUntilStopped
+
+// quitterProfile is an item for the chart value profiles, which signalsOfAProfile needs.
+const quitterProfile = "- {name: quitter, containers: [quitter], stopSignal: QUIT}\n"
+
+func signalsOfAProfile(t *testing.T) {
 	quitter := pods.Standin("quitter", "")
 	quitter.Image = pods.QuitImage
 	script(saysItsSignal)(&quitter)
@@ -235,20 +251,6 @@ func gentleStops(t *testing.T) {
 			return
 		}
 		contains(s.T, s.log(s.succeeds("job"), "quitter"), "got USR1")
-	})
-
-	unmeshed.scenario(t, "wrap-image takes the stop signal from the image", func(s *scenario) {
-		s.job("job", shell("main", onceHelperIsUp), helper("", script(saysItsSignal), swappedIn))
-		contains(s.T, s.log(s.succeeds("job"), "helper"), "got QUIT")
-	})
-
-	unmeshed.scenario(t, "a kill after the grace is not hidden", func(s *scenario) {
-		s.job("job", terminationGrace(3600), pods.Annotate(names.Grace, "1"), shell("main", onceHelperIsUp),
-			helper("", script(`trap '' TERM; printf 'its own words' >/dev/termination-log`+upUntilStopped)))
-		pod := s.succeeds("job")
-		contains(s.T, pods.Status(pod, "helper").State.Terminated.Message, "its own words\ninitd: ", `"exitCode":137`, `"killed":true`)
-		contains(s.T, s.log(pod, "helper"), "the grace is over")
-		contains(s.T, s.event(pod, "SidecarKilled").Message, "helper")
 	})
 }
 
