@@ -42,6 +42,8 @@ func TestOnDapr(t *testing.T) {
 	})
 
 	r.eachMethod(t, "daprd waits for an app's port, and the hold does not wait for that", func(s *scenario) {
+		// daprd looks even itself up, and Dapr's operator makes no Service for a Job.
+		s.kubectl("create", "service", "clusterip", "job-dapr", "--tcp=50002")
 		s.job("job", shell("main", invokesItself), appPort, held)
 		s.daprStopped(s.succeeds("job"))
 	})
