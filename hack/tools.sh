@@ -38,7 +38,7 @@ go_tool() {
     say "fetching $name $version"
     { [[ -n $conda ]] && from_conda "$prefix" "$package=$version"; } || GOBIN=$prefix/bin go install "$module@v$version"
   fi
-  ln -sf "$prefix/bin/$name" "$tools/bin/"
+  ln -sf "../${prefix##*/}/bin/$name" "$tools/bin/" # relative, since clones may share the folder
 }
 
 # Takes pairs of PROGRAM:PACKAGE.
