@@ -9,16 +9,16 @@ import (
 const (
 	goGCPercent = 100
 	// lowestGCPercent is for a large heap. That is mostly the cache, and doubling it would buy little time.
-	lowestGCPercent = 25
+	lowestGCPercent = 15
 	// minHeadroom keeps a small heap from being collected every few requests.
-	minHeadroom = 6 << 20
+	minHeadroom = 4 << 20
 )
 
 // paceGC keeps the garbage collector's setting in step with the size of the heap. It never returns.
 func paceGC() {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	current := goGCPercent
-	for range time.Tick(time.Second) {
+	for range time.Tick(100 * time.Millisecond) {
 		metrics.Read(live)
 		if percent := gcPercentFor(live[0].Value.Uint64()); percent != current {
 			debug.SetGCPercent(percent)
