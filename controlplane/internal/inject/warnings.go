@@ -46,7 +46,7 @@ func keptWarnings(pod *corev1.Pod) (notes []Note) {
 	if text := pod.Annotations[names.Warnings]; text == "" || json.Unmarshal([]byte(text), &notes) != nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(notes[:min(len(notes), maxKeptWarnings)]), func(note Note) bool {
+	return slices.DeleteFunc(notes[:min(len(notes), maxKeptWarnings)], func(note Note) bool {
 		ours := note.Reason == NoteNotWrapped || note.Reason == NoteEntrypointGuessed
 		return !ours || len(note.Message) > longestWarning || strings.ContainsFunc(note.Message, unicode.IsControl)
 	})
