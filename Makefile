@@ -110,8 +110,9 @@ e2e: node released servers ## Run the scenarios on a real node (root; K8S=1.25.3
 
 GATE := TestDefaultInstall|TestControllerOnly|TestUpgrade
 
+# It prints only the failures, which hundreds of passes would bury. A skip then counts as one.
 e2e-gate: node released ## Run those of the default install, the replace route and the upgrade, as CI does (root)
-	$(SUITE) -timeout 30m -parallel 12 -run '$(GATE)' ./e2e
+	$(SUITE) -v=false -timeout 30m -parallel 12 -run '$(GATE)' ./e2e
 
 test-full: ## Run all that CI runs, every other scenario, and 60 Jobs under faults (root)
 	$(MAKE) verify lint test

@@ -23,8 +23,6 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-const metricsPath = "/api/v1/namespaces/lastcall/services/controlplane:http-metrics/proxy/metrics"
-
 type result struct {
 	t              *testing.T
 	code           int
@@ -142,11 +140,8 @@ func plugin(t *testing.T) {
 		s.job("bare", pods.Work("main", ""), helper(""), leftAsItIs, pods.Annotate(pods.Unmeshed, "true"))
 		s.exited("argo", "main")
 		s.event(s.exited("bare", "main"), "CannotReplace")
-		s.await("retrying", "to back off", func(pod *corev1.Pod) bool {
-			main := pods.Status(pod, "main")
-			return main.RestartCount > 0 && main.State.Running == nil
-		})
-		s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended", "will be retried",
+		s.status("retrying", "will be retried")
+		s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended",
 			"the exit image lacks the command of helper", "MEMORY", "1 stuck pod")
 		s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
 		var report struct{ Items []struct{ Reason string } }
@@ -154,8 +149,8 @@ func plugin(t *testing.T) {
 		if len(report.Items) != 1 || report.Items[0].Reason != "CannotReplace" {
 			s.Errorf("got %+v", report)
 		}
-		metrics := run(s.T, "kubectl", "get", "--raw", metricsPath)
-		contains(s.T, metrics, `lastcall_stops_total{result="NoInitd",route="grpc"}`, "lastcall_pods_overdue",
+		s.counted(`lastcall_stops_total{result="CannotReplace",route="replace"}`)
+		contains(s.T, run(s.T, "kubectl", "get", "--raw", metricsPath), "lastcall_pods_overdue",
 			"lastcall_certificate_expiry_timestamp_seconds")
 		contains(s.T, run(s.T, cluster.Program("kubectl-lastcall"), "__complete", "stop", "-n", s.namespace, "job/a"), "job/argo")
 

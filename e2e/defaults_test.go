@@ -8,7 +8,6 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -36,9 +35,7 @@ func (s *scenario) inherits(key, value string, options ...pods.Option) {
 
 // serveRegistry listens on the node's loopback. The password may be empty.
 func serveRegistry(t *testing.T, password string) (host string) {
-	if os.Getenv("E2E_NODE") == "" {
-		t.Skip("only our own node can pull from this process")
-	}
+	needsOurNode(t)
 	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, given, _ := r.BasicAuth(); given != password {

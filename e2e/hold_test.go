@@ -192,15 +192,8 @@ func (s *scenario) holdTimesOut() {
 	}
 }
 
-func needsOurKubelet(t *testing.T) {
-	t.Helper()
-	if os.Getenv("E2E_NODE") == "" {
-		t.Skip("only our own node's kubelet can be restarted")
-	}
-}
-
 func holdAcrossAKubeletRestart(t *testing.T) {
-	needsOurKubelet(t)
+	needsOurNode(t)
 	s := injectedIstio.newScenario(t)
 	s.podAndTwin("pod", s.work("main", ""), readyOnRelease)
 	s.running("pod")

@@ -6,7 +6,9 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"log"
+	"os"
 	"testing"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
@@ -69,6 +71,23 @@ func eventually(t *testing.T, attempt func() error) {
 func needs(t *testing.T, minor int, feature string) {
 	t.Helper()
 	if kube.Minor < minor {
-		t.Skipf("Kubernetes 1.%d has no %s", kube.Minor, feature)
+		skip(t, fmt.Sprintf("Kubernetes 1.%d has no %s", kube.Minor, feature))
 	}
+}
+
+// needsOurNode skips a scenario that kills a part of the node, or serves it images.
+func needsOurNode(t *testing.T) {
+	t.Helper()
+	if os.Getenv("E2E_NODE") == "" {
+		skip(t, "it needs the node of node.sh")
+	}
+}
+
+// skip fails the scenario where nobody would see that it was skipped, as in CI.
+func skip(t *testing.T, reason string) {
+	t.Helper()
+	if !testing.Verbose() {
+		t.Fatal("it cannot run: " + reason)
+	}
+	t.Skip(reason)
 }

@@ -46,9 +46,7 @@ func unknownEntrypoints(t *testing.T) {
 		contains(s.T, s.event(s.running("job"), "MethodChosen").Message, why)
 		s.lastcall("status", "job/job").printed("NativeSidecars", "cloud-sql-proxy", why)
 		s.lastcall("status", "-o", "json").printed(`"name": "native"`, `"reason": "EntrypointUncertain"`)
-		if sumOverReplicas(s.T, `lastcall_webhook_methods_total{method="native",reason="EntrypointUncertain"}`) == 0 {
-			s.Error("no replica has counted it")
-		}
+		s.counted(`lastcall_webhook_methods_total{method="native",reason="EntrypointUncertain"}`)
 		s.release("job")
 		contains(s.T, s.log(s.succeeds("job"), "cloud-sql-proxy"), "stopped cleanly")
 	})
@@ -58,6 +56,7 @@ func unknownEntrypoints(t *testing.T) {
 			pods.Istio.Mark, pods.Annotate(names.KeepOnFailure, "true"))
 		pod := s.succeeds("job")
 		s.event(pod, "ImageReplaced")
+		s.counted(`lastcall_stops_total{result="NoInitd",route="grpc"}`)
 		s.wasCalled(pod, "istio-proxy")
 	})
 
@@ -123,7 +122,7 @@ func oldWebhooks(t *testing.T) {
 // The new kubelet runs the startup probe again, which a sidecar that is stopping never passes.
 func nativeStopAcrossAKubeletRestart(t *testing.T) {
 	needsNative(t)
-	needsOurKubelet(t)
+	needsOurNode(t)
 	s := injectedIstio.newScenario(t)
 	options := []pods.Option{s.work("main", ""), pods.Proxy("-on-term=ignore"), pods.Annotate(names.Method, "native")}
 	admitted, err := kube.Admit(t.Context(), s.namespace, s.spec("pod", options...))

@@ -270,7 +270,7 @@ func (s *scenario) undisturbed(name, sidecar string) {
 }
 
 func replaceAcrossAKubeletRestart(t *testing.T) {
-	needsOurKubelet(t)
+	needsOurNode(t)
 	s := unmeshed.newScenario(t)
 	s.job("job", shell("main", onceHelperIsUp), failingShipper(script(`trap 'echo stopping; sleep 15; exit 143' TERM`+upUntilStopped)))
 	pod := s.exited("job", "main")

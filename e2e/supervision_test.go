@@ -3,10 +3,6 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -68,7 +64,7 @@ func crashes(t *testing.T) {
 	})
 
 	injectedIstio.besideNative(t, "a retry waits for the new proxy after the old one was killed", func(s *scenario) {
-		needsOurKubelet(s.T)
+		needsOurNode(s.T)
 		s.job("job", pods.OnFailure, s.work("main", "-announce -survive-crash -until-released"))
 		must(s.T, cluster.KillContainer(s.working(), "istio-proxy"))
 		// After a second kill the kubelet backs off, so the retry comes before the third proxy.
@@ -172,9 +168,7 @@ func kubeletSignals(t *testing.T) {
 
 func (s *scenario) killSandbox(pod *corev1.Pod) {
 	s.Helper()
-	if os.Getenv("E2E_NODE") == "" {
-		s.Skip("only our own node's sandboxes can be killed")
-	}
+	needsOurNode(s.T)
 	must(s.T, cluster.KillSandbox(pod))
 }
 
@@ -320,40 +314,4 @@ func faultsOfInitd(t *testing.T) {
 		s.lastcall("stop", "pod", "--force")
 		s.exited("pod", "helper")
 	})
-}
-
-func countedOnce(t *testing.T) {
-	series := []string{
-		`lastcall_stops_total{result="Stopped",route="tombstone"}`, "lastcall_sidecar_restarts_total", "lastcall_sidecar_kills_total",
-	}
-	// New replicas have counted nothing, and so nothing that the scenarios before this one left.
-	run(t, "kubectl", "-n", "lastcall", "rollout", "restart", "deployment/controlplane")
-	must(t, kube.AwaitLastcall(t.Context(), true))
-	must(t, kube.Scale(t.Context(), 2)) // which waits for the old ones to go
-	s := unmeshed.newScenario(t)
-	s.job("job", shell("main", onceHelperIsUp), pods.Annotate(names.WrapWorkload, "true"), pods.Annotate(names.Grace, "0"),
-		helper("", script(`[ -e /dev/shm/ran ] || { : >/dev/shm/ran; exit 7; }; trap '' TERM`+upUntilStopped)))
-	contains(t, s.event(s.succeeds("job"), "WorkloadEnded").Message, "tombstones")
-	eventually(t, func() error {
-		for _, name := range series {
-			if sum := sumOverReplicas(t, name); sum != 1 {
-				return fmt.Errorf("%s is %d", name, sum)
-			}
-		}
-		return nil
-	})
-}
-
-func sumOverReplicas(t *testing.T, series string) (sum int) {
-	t.Helper()
-	replicas, err := kube.Replicas(t.Context())
-	must(t, err)
-	for _, replica := range replicas {
-		page := run(t, "kubectl", "get", "--raw", "/api/v1/namespaces/lastcall/pods/"+replica.Name+":8080/proxy/metrics")
-		if match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(page); match != nil {
-			count, _ := strconv.Atoi(match[1])
-			sum += count
-		}
-	}
-	return sum
 }
