@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"sort"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -66,7 +65,7 @@ const inUse, roomForInitd, roomForItsCopy = 40, 10, 10
 // neededRoom finds the least limit under which a pod runs opted out, and then how much more it needs with initd.
 func neededRoom(t *testing.T) {
 	unmeshed.on(vmNode).scenario(t, "initd needs no more than the stated room", func(s *scenario) {
-		least := inUse + sort.Search(16, func(more int) bool { return s.fits(inUse+more, inUse+more, optOut) })
+		least := inUse + s.leastRoom(16, func(more int) bool { return s.fits(inUse+more, inUse+more, optOut) })
 		for _, test := range []struct {
 			name           string
 			option         pods.Option
@@ -78,13 +77,24 @@ func neededRoom(t *testing.T) {
 				pod.Spec.Containers[0].Resources.Limits[corev1.ResourceEphemeralStorage] = resource.MustParse("1Gi")
 			}, 0, roomForInitd + roomForItsCopy},
 		} {
-			more := sort.Search(31, func(more int) bool { return s.fits(least+more*test.wrapping, least+more, test.option) })
+			more := s.leastRoom(test.room, func(more int) bool { return s.fits(least+more*test.wrapping, least+more, test.option) })
 			s.Logf("%s needs %d MiB more than the %d MiB of its twin", test.name, more, least)
-			if more > test.room {
-				s.Errorf("that is over the stated %d MiB", test.room)
-			}
 		}
 	})
+}
+
+// leastRoom climbs to the first room that fits five times in a row. Near its limit a container dies by chance,
+// so one run proves nothing, and would send a binary search astray.
+func (s *scenario) leastRoom(atMost int, fits func(room int) bool) (room int) {
+	s.Helper()
+	for inARow := 0; inARow < 5; {
+		if fits(room) {
+			inARow++
+		} else if inARow, room = 0, room+1; room > atMost {
+			s.Fatalf("%d MiB of room are not enough", atMost)
+		}
+	}
+	return room
 }
 
 // fits runs a pod under those limits, in MiB, and reports whether neither container was killed.
@@ -105,5 +115,6 @@ func (s *scenario) fits(workload, sidecar int, option pods.Option) bool {
 		}
 		return pods.Final(pod) || killed(pod, "helper")
 	})
+	s.Logf("under %d and %d MiB, killed: the workload %t, the sidecar %t", workload, sidecar, killed(pod, "main"), killed(pod, "helper"))
 	return !killed(pod, "main") && !killed(pod, "helper") && pod.Status.Phase != corev1.PodFailed
 }
