@@ -3,7 +3,7 @@ K8S       ?= 1.34.3
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
 IMAGE     := $(or $(REGISTRY),localhost)/lastcall
 # The commits that have been released, oldest first.
-RELEASES  := 2e51ea5 b8a9aec
+RELEASES  := $(shell cat e2e/cluster/releases.txt)
 ARCH      := $(shell go env GOHOSTARCH)
 
 export K8S

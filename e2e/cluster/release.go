@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	_ "embed"
+	"strings"
 
 	"github.com/lastcall/lastcall/e2e/pods"
 )
@@ -9,14 +11,16 @@ import (
 // Release is a commit that hack/released.sh builds.
 type Release string
 
-// The releases.
-const (
-	FirstRelease  Release = "2e51ea5"
-	SecondRelease Release = "b8a9aec"
-)
+//go:embed releases.txt
+var releases string
 
-// Releases lists them all.
-func Releases() []Release { return []Release{FirstRelease, SecondRelease} }
+// Releases lists them all, oldest first.
+func Releases() (all []Release) {
+	for commit := range strings.FieldsSeq(releases) {
+		all = append(all, Release(commit))
+	}
+	return all
+}
 
 // Path is that of one of the release's files.
 func (r Release) Path(path string) string { return Path(".tools/released/" + string(r) + "/" + path) }

@@ -32,7 +32,7 @@ var (
 )
 
 // oldRelease is the one that differs most from today.
-const oldRelease = cluster.FirstRelease
+var oldRelease = cluster.Releases()[0]
 
 func failurePolicyValue() string { return "webhook.failurePolicy=" + *failurePolicy }
 
