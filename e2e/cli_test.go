@@ -138,7 +138,7 @@ func plugin(t *testing.T) {
 		s.job("argo", s.work("main", ""), s.work("wait", "-until-released"))
 		s.job("retrying", pods.OnFailure, s.work("main", "-exit=1"))
 		s.job("bare", pods.Work("main", ""), helper(""), leftAsItIs, pods.Annotate(pods.Unmeshed, "true"))
-		s.exited("argo", "main")
+		s.status("argo", "although main has ended")
 		s.event(s.exited("bare", "main"), "CannotReplace")
 		s.status("retrying", "will be retried")
 		s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended",

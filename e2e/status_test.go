@@ -55,6 +55,16 @@ func diagnoses(t *testing.T) {
 		s.lastcall("status").printed("the workload is held until istio-proxy is ready")
 	})
 
+	unmeshed.scenario(t, "status knows that a hold is over before the kubelet does", func(s *scenario) {
+		probedLate := func(c *corev1.Container) {
+			c.ReadinessProbe = tcpProbe(8201)
+			c.ReadinessProbe.InitialDelaySeconds = 3600
+		}
+		s.job("job", pods.Work("main", "-announce -for=1h"), helper("-listen=:8201", probedLate), pods.Annotate(names.HoldWorkload, "true"))
+		s.working()
+		s.lastcall("status").printed("waiting for container main; helper is not ready")
+	})
+
 	injectedIstio.scenario(t, "status knows one that the hook holds", func(s *scenario) {
 		s.job("job", s.work("main", ""), noCommand, pods.Proxy("-ready-after=20s"))
 		s.status("job", "the workload is held until istio-proxy is ready")

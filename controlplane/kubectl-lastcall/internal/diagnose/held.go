@@ -70,13 +70,13 @@ func (f Facts) awaitedBy(c *corev1.Container) []string {
 	return sidecars
 }
 
-// holdsOthers prefers initd's word. The kubelet calls any container with no readiness probe ready.
+// holdsOthers prefers initd's word. The kubelet probes less often, and calls any container with no readiness probe ready.
 func (f Facts) holdsOthers(sidecar string) (holds, certain bool) {
 	if initd := f.Initds[sidecar]; initd != nil && initd.HoldsOthers != nil {
 		return initd.GetHoldsOthers(), true
 	}
 	if !f.status(sidecar).Ready {
-		return true, true
+		return true, false
 	}
 	return false, !slices.ContainsFunc(f.Pod.Spec.Containers, func(c corev1.Container) bool {
 		return c.Name == sidecar && c.ReadinessProbe == nil && c.StartupProbe == nil
