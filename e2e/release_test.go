@@ -17,7 +17,7 @@ import (
 func release(t *testing.T, registry, umask string) (folder, output string) {
 	clone := t.TempDir()
 	output = run(t, "sh", "-ec", `umask $1; git clone --quiet --shared "$2" "$3"; ln -s "$2/.tools" "$3"/
-		make --silent -C "$3" dist push VERSION=v9.8.7 REGISTRY=$4 PLATFORMS=linux-$5 2>&1`,
+		make --silent --no-print-directory -C "$3" dist push VERSION=v9.8.7 REGISTRY=$4 PLATFORMS=linux-$5 2>&1`,
 		"sh", umask, cluster.Path(""), clone, registry, runtime.GOARCH)
 	return filepath.Join(clone, "dist/release"), output
 }
