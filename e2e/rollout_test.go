@@ -101,6 +101,9 @@ func TestRollOut(t *testing.T) {
 	p.next("dryRun=true").succeeds()
 	defer cluster.Run(nil, "helm", "uninstall", "lastcall", "-n", "lastcall", "--ignore-not-found") //nolint:errcheck // after a failure
 	contains(t, p.next("check").succeeds(), "would get initd, were this not a dry run")
+	for _, name := range []string{"called", "walled", "old"} { // the preview reads what the dry run has found
+		batch.event(batch.exited(name, "main"), "DryRun")
+	}
 	predicted := p.next("--templates -o json").preview()
 	if fmt.Sprint(before) != fmt.Sprint(predicted) {
 		t.Errorf("with nothing installed, the preview was %+v", before)

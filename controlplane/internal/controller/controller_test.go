@@ -83,8 +83,13 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (
 }
 
 func (f *fixture) Probe(_ context.Context, pod *policy.Pod, _ policy.Container) *delivery.Failure {
-	if pod.Name == "bare" {
+	switch {
+	case pod.Name == "bare":
 		return &delivery.Failure{Reason: delivery.NoInitd}
+	case pod.Name == "distrustful":
+		return &delivery.Failure{Reason: delivery.Refused}
+	case strings.HasPrefix(pod.Name, "silent"):
+		return &delivery.Failure{Reason: delivery.Unreachable}
 	}
 	return nil
 }
@@ -99,7 +104,9 @@ func (f *fixture) TellEnded(_ context.Context, pod *policy.Pod, sidecar policy.C
 	return nil
 }
 
-func (f *fixture) CanAnnotate(pod *policy.Pod, _ policy.Container) bool { return pod.Name == "silent" }
+func (f *fixture) CanAnnotate(pod *policy.Pod, _ policy.Container) bool {
+	return pod.Name == "silent" || pod.Name == "distrustful"
+}
 
 func (f *fixture) Annotate(context.Context, *policy.Pod, []policy.Container) error {
 	f.mu.Lock()
@@ -347,6 +354,25 @@ func TestADryRunPromisesOnlyWhatItCouldDo(t *testing.T) {
 		f.put("job")
 		f.expect(time.Minute, "job", 0, "NoInitd", events.DryRun)
 	})
+}
+
+func TestADryRunCountsOnTheAnnotationOnlyWhereItMustWork(t *testing.T) {
+	injected := []string{policy.InjectedPath, "--", "proxy"}
+	for _, tc := range []struct {
+		pod     string
+		command []string
+		want    events.Reason
+	}{
+		{"silent", injected, events.DryRun},
+		{"silent", nil, "Unreachable"},
+		{"silent-with-no-annotations", injected, "Unreachable"},
+		{"distrustful", injected, "Refused"},
+	} {
+		withConfiguredController(t, func(c *Config) { c.DryRun = true }, func(f *fixture) {
+			f.put(tc.pod, func(pod *corev1.Pod) { pod.Spec.Containers[1].Command = tc.command })
+			f.expect(time.Minute, "annotations", 0, tc.want)
+		})
+	}
 }
 
 func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {

@@ -102,15 +102,22 @@ func (s *stop) call(ctx context.Context) *delivery.Failure {
 
 // probe is the dry run's call. It promises a stop only if an initd would take one.
 func (s *stop) probe(ctx context.Context) *delivery.Failure {
+	route := metrics.RouteCall
 	if failure := s.Sender.Probe(ctx, s.pod, s.sidecar); failure != nil {
-		failure.Message = "dry run: " + failure.Message
-		return failure
+		if !s.annotationWouldStop(failure) {
+			failure.Message = "dry run: " + failure.Message
+			return failure
+		}
+		route = metrics.RouteAnnotation
 	}
-	s.record(events.Event{
-		Reason: events.DryRun, Message: events.WouldStop(s.sidecar.Name),
-		Count: s.counter(metrics.RouteCall, metrics.ResultDryRun),
-	})
+	s.record(events.Event{Reason: events.DryRun, Message: events.WouldStop(s.sidecar.Name), Count: s.counter(route, metrics.ResultDryRun)})
 	return nil
+}
+
+// annotationWouldStop counts only on an initd that we injected: a silent port shows neither that there is one, nor whom it trusts.
+func (s *stop) annotationWouldStop(failure *delivery.Failure) bool {
+	injected := s.sidecar.Sidecar.Initd == policy.InjectedInitd
+	return injected && failure.Reason == delivery.Unreachable && s.Sender.CanAnnotate(s.pod, s.sidecar)
 }
 
 func (s *stop) annotate(ctx context.Context) {

@@ -49,10 +49,10 @@ const (
 // WouldInject starts what the webhook says in a dry run, by which `check` knows that it has answered.
 const WouldInject = "would inject the pod, by "
 
-// WouldStop is the message of a DryRun Event, by which `status` knows that an initd has answered.
+// WouldStop is the message of a DryRun Event, by which `status` knows that an initd would take the stop.
 func WouldStop(sidecar string) string { return "would stop " + sidecar + ": the workload has ended" }
 
-// WouldReplace is the message when none has.
+// WouldReplace is the message when none would.
 func WouldReplace(sidecar string) string {
 	return "would give " + sidecar + " the exit image: the workload has ended"
 }

@@ -24,6 +24,7 @@ func labelled(text string) step {
 }
 
 func TestEachHungPodIsInOneCount(t *testing.T) {
+	unreachable := event("Unreachable", proxy)
 	for name, tc := range map[string]struct {
 		steps          []step
 		count, message string
@@ -33,6 +34,8 @@ func TestEachHungPodIsInOneCount(t *testing.T) {
 		"with none":       {[]step{bare, under(NotInstalled)}, "stuck", "no initd", ByReplacing},
 		"swapped":         {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", ByInitd},
 		"but not trusted": {[]step{bare, holding(false), under(DryRun), dryRunSays(events.WouldReplace(proxy))}, "stuck", "", ByReplacing},
+		"walled in":       {[]step{injected, under(DryRun), unreachable}, "stuck", "cannot reach", NoRoute},
+		"and then not":    {[]step{injected, under(DryRun), unreachable, dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", ByInitd},
 		"refused":         {[]step{with(proxy, "/odd")}, "stuck", "lacks the command", NoRoute},
 		"unnamed":         {[]step{with("log-sidecar")}, "suspected", "Is that a sidecar?", NoRoute},
 		"opted out":       {[]step{bare, annotated(names.Enabled, "false")}, "outside", "enabled is off", NoRoute},

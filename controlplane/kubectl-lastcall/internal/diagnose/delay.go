@@ -74,6 +74,9 @@ func silence(sidecars string) string {
 // failedDelivery reads the controller's Warning, and corrects it with what port-forward has shown.
 func (f Facts) failedDelivery(due []policy.Container) (Diagnosis, bool) {
 	for _, sidecar := range due {
+		if f.Controller == DryRun && f.said(events.WouldStop(sidecar.Name)) {
+			continue // a dry run tries until it gets through, so any Warning is older
+		}
 		for _, event := range f.eventsAbout(sidecar) {
 			d := Diagnosis{Reason: Reason(event.Reason), Details: []string{event.Message}}
 			switch delivery.Reason(event.Reason) {
