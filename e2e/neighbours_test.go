@@ -68,8 +68,9 @@ func k6(s *scenario) {
 	daprd := corev1.Container{
 		Name: "daprd", Image: pods.Image, Args: []string{"/daprd", "-proxy=" + s.mesh.Admin()}, SecurityContext: pods.Restricted(65532),
 	}
+	// The label of Dapr's injector makes the entrypoint certain, so this pod gets initd on every version.
 	// The wrapper is on, because it is the one thing that could add a line to this log.
-	s.job("initializer", s.work("k6", "-print="+inspection), pods.With(daprd),
+	s.job("initializer", s.work("k6", "-print="+inspection), pods.With(daprd), pods.Label("dapr.io/sidecar-injected", "true"),
 		pods.Annotate(names.WrapWorkload, "true"), pods.Annotate(names.HoldWorkload, "true"))
 	s.job("runner-1", s.work("k6", "-serve-once=:6565"), runnerReady)
 	s.job("runner-2", s.work("k6", "-serve-once=:6565"), runnerReady)
