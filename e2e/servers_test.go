@@ -84,16 +84,13 @@ func TestRealServers(t *testing.T) {
 				needsNative(s.T)
 				s.completes(v, "native")
 			})
-			unmeshed.scenario(t, name+" runs unchanged where it cannot be, and an Event gives the command", func(s *scenario) {
-				options := []pods.Option{v.in, mainIsTheWork}
-				if kube.Minor >= 32 {
-					options = append(options, onlyInitd)
-				}
-				s.job("job", options...)
-				pod := s.exited("job", "main")
-				if strings.Contains(pod.Spec.String(), "lastcall") || len(pod.Spec.Containers) != 2 ||
-					pods.Status(pod, "main").State.Terminated.ExitCode != 0 {
-					s.Errorf("the pod was changed, or its workload failed: %v", pod)
+			unmeshed.scenario(t, name+" gets the exit image where it cannot be, and an Event gives the command", func(s *scenario) {
+				s.job("job", v.in, mainIsTheWork, onlyInitd)
+				pod := s.succeeds("job")
+				s.event(pod, "ImageReplaced")
+				pod.Spec.Containers[1].Image = v.image
+				if strings.Contains(pod.Spec.String(), "lastcall") || len(pod.Spec.Containers) != 2 {
+					s.Errorf("more than the sidecar's image was changed: %v", pod)
 				}
 				contains(s.T, s.event(pod, "NotWrapped").Message, "`kubectl lastcall profile "+v.image+"`")
 			})
