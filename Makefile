@@ -78,7 +78,7 @@ lint: ## Lint the Go code, the API, the chart and the alert rules
 	go vet -tags e2e,meshes,vm ./...
 	golangci-lint run
 	buf lint
-	buf breaking --against '.git#ref=$(lastword $(RELEASES))'
+	git archive $(lastword $(RELEASES)) buf.yaml proto | buf breaking --against '-#format=tar'
 	buf format --diff --exit-code
 	helm lint --quiet --strict deploy/chart --kube-version 1.25.0
 	promtool test rules deploy/alerts_test.yaml
