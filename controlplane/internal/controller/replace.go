@@ -86,7 +86,7 @@ func (r *replacement) attempt(ctx context.Context) {
 		r.fail("cannot read its Job", err)
 		return
 	}
-	switch route := r.Replacer.Route(r.pod, r.sidecar, around, time.Now()); {
+	switch route := r.Replacer.Plan(r.pod, around, time.Now()).Route; {
 	case route.Way == policy.NoWay:
 		r.refuse(route.String() + "; `kubectl lastcall status` says how to end this pod")
 		r.replacements.AddAfter(r.task, refusalInterval)
@@ -103,8 +103,8 @@ func (r *replacement) attempt(ctx context.Context) {
 	}
 }
 
-func (r *replacement) surroundings(ctx context.Context) (around policy.Surroundings, err error) {
-	around.PullFailed = r.pulls.failed(r.pod, r.sidecar)
+func (r *replacement) surroundings(ctx context.Context) (around policy.Evidence, err error) {
+	around.NoInitd, around.PullFailed = []policy.Container{r.sidecar}, r.pulls.failed(r.pod, r.sidecar)
 	name := r.pod.RestartingJob()
 	if name == "" {
 		return around, nil

@@ -17,6 +17,8 @@ type Replacer struct {
 	// PullSecrets are those that a pod needs in order to pull it.
 	PullSecrets        []string
 	ExcludedNamespaces []string
+	// ByHand is set for `rescue`, which may signal what it cannot replace.
+	ByHand bool
 }
 
 // Way is the kind of a Route.
@@ -48,14 +50,6 @@ type Job struct {
 	Pods []*Pod
 }
 
-// Surroundings are the facts beyond the pod that the guards need.
-type Surroundings struct {
-	// Job is needed only if the pod has a RestartingJob.
-	Job *Job
-	// PullFailed is set once a pod of the namespace could not pull the exit image.
-	PullFailed bool
-}
-
 // Excludes reports whether neither the webhook nor the route acts in a namespace.
 func (r Replacer) Excludes(namespace string) bool {
 	return slices.Contains(r.ExcludedNamespaces, namespace)
@@ -66,8 +60,8 @@ func (r Replacer) Covers(pod *Pod) bool {
 	return r.Image != "" && !r.Excludes(pod.Namespace) && pod.Manager == nil
 }
 
-// Route never replaces unless the pod can only gain by it.
-func (r Replacer) Route(pod *Pod, sidecar Container, around Surroundings, now time.Time) Route {
+// route never replaces unless the pod can only gain by it.
+func (r Replacer) route(pod *Pod, sidecar Container, around Evidence, now time.Time) Route {
 	if sidecar.Sidecar.Initd == InjectedInitd {
 		return Route{Way: ByInitd}
 	}

@@ -17,8 +17,9 @@ func command(words ...string) func(*corev1.Container) {
 	return func(c *corev1.Container) { c.Command = words }
 }
 
-func routeOf(r Replacer, pod *Pod, around Surroundings) Route {
-	return r.Route(pod, Decide(pod, now).ToEnd()[0], around, now)
+func routeOf(r Replacer, pod *Pod, around Evidence) Route {
+	around.NoInitd = Decide(pod, now).ToEnd()
+	return r.Plan(pod, around, now).Route
 }
 
 func TestTheRoute(t *testing.T) {
@@ -63,7 +64,7 @@ func TestTheRoute(t *testing.T) {
 	} {
 		r := replacer
 		r.PullSecrets = strings.Fields(tc.secret)
-		got := routeOf(r, Summarize(newPod(append(tc.edits, done)...), profiles), Surroundings{PullFailed: tc.pullFailed})
+		got := routeOf(r, Summarize(newPod(append(tc.edits, done)...), profiles), Evidence{PullFailed: tc.pullFailed})
 		if got.Way != tc.want || !strings.Contains(got.Why, tc.why) || (got.Why != "") != (tc.want == NoWay) {
 			t.Errorf("%s: got %+v", name, got)
 		}
@@ -112,7 +113,7 @@ func TestAJobIsNeverBroughtToItsBackoffLimit(t *testing.T) {
 		if tc.other != nil {
 			job.Pods = append(job.Pods, tc.other)
 		}
-		if got := routeOf(replacer, pod, Surroundings{Job: job}); got.Way != tc.want || !strings.Contains(got.Fix, tc.fix) {
+		if got := routeOf(replacer, pod, Evidence{Job: job}); got.Way != tc.want || !strings.Contains(got.Fix, tc.fix) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

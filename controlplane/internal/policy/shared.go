@@ -11,7 +11,8 @@ import (
 
 // sharedFacts are what the pods of one Job have in common.
 type sharedFacts struct {
-	restartingJob string
+	job                    string
+	onFailure, hostNetwork bool
 	// pullSecrets are joined by commas.
 	pullSecrets string
 	requests    Requests
@@ -30,7 +31,12 @@ func RequestsOf(pod *corev1.Pod) Requests {
 func (p *Pod) Requests() Requests { return p.shared.Value().requests }
 
 // RestartingJob names the pod's Job if restarts count against it, which they do under OnFailure.
-func (p *Pod) RestartingJob() string { return p.shared.Value().restartingJob }
+func (p *Pod) RestartingJob() string {
+	if facts := p.shared.Value(); facts.onFailure {
+		return facts.job
+	}
+	return ""
+}
 
 func (p *Pod) hasPullSecret(name string) bool {
 	return slices.Contains(strings.Split(p.shared.Value().pullSecrets, ","), name)
@@ -45,9 +51,7 @@ func JobOf(pod *corev1.Pod) string {
 }
 
 func sharedFactsOf(pod *corev1.Pod) (facts sharedFacts) {
-	if pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
-		facts.restartingJob = JobOf(pod)
-	}
+	facts.job, facts.onFailure, facts.hostNetwork = JobOf(pod), pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure, pod.Spec.HostNetwork
 	for _, secret := range pod.Spec.ImagePullSecrets {
 		facts.pullSecrets += secret.Name + ","
 	}

@@ -38,6 +38,8 @@ type Sidecar struct {
 	ReadsAnnotations bool
 	// Outlives is set if we told its initd to wait for other containers, when the pod is cut short.
 	Outlives bool
+	// ShellWouldDie is set if a shell is its first process, but not a PID 1, which the kernel would shield.
+	ShellWouldDie bool
 	// ExitFit and PullPolicy outlast a change of the image.
 	ExitFit    exitimage.Fit
 	PullPolicy corev1.PullPolicy
@@ -62,6 +64,7 @@ func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles prof
 		ExitFit: exitimage.FitOf(container), PullPolicy: container.ImagePullPolicy,
 	}
 	sidecar.Outlives = sidecar.Initd == InjectedInitd && len(config.Outlive) > 0
+	sidecar.ShellWouldDie = SharesProcesses(pod) && len(container.Command) > 0 && strings.HasSuffix(container.Command[0], "sh")
 	sidecar.Selected = sidecar.Profile != nil
 	if !sidecar.Selected {
 		custom := profile.Custom

@@ -41,7 +41,7 @@ func (f Facts) insteadOfStop() string {
 			plan.Hindrance(), f.command("lastcall rescue", "--set-phase"), f.deleteInstead())
 	case len(f.bare()) == 0: // a rescue would only do what a stop does
 		return f.deleteInstead()
-	case plan.LacksImage && f.Controller == NotInstalled:
+	case f.Rescue.LacksImage(plan) && f.Controller == NotInstalled:
 		return f.command("lastcall rescue", "--image", anyImage)
 	}
 	return f.command("lastcall rescue")
@@ -76,8 +76,15 @@ func (f Facts) bare() []policy.Container {
 	})
 }
 
-func (f Facts) rescuePlan() manualstop.Plan {
-	return f.Rescue.Plan(f.Pod, f.Summary, f.bare(), f.Around, f.Now)
+func (f Facts) rescuePlan() policy.Plan {
+	f.Around.NoInitd = f.bare()
+	return f.Rescue.Plan(f.Summary, f.Around, f.Now)
+}
+
+// plan is the controlplane's, if no initd answers in those sidecars.
+func (f Facts) plan(noInitd ...policy.Container) policy.Plan {
+	f.Around.NoInitd = noInitd
+	return f.Replacer.Plan(f.Summary, f.Around, f.Now)
 }
 
 // deleteInstead names the Job, which would replace a pod that was deleted.

@@ -117,7 +117,7 @@ func tryToEnd(f Facts, advice string, rescueTakesIt bool) (problem string) {
 	case strings.Contains(advice, "--set-phase"):
 		works = rescueTakesIt
 	case strings.Contains(advice, "lastcall rescue"):
-		works = rescueTakesIt && f.rescuePlan().Hindrance() == "" && f.rescuePlan().LacksImage == strings.Contains(advice, "--image")
+		works = rescueTakesIt && f.rescuePlan().Hindrance() == "" && f.Rescue.LacksImage(f.rescuePlan()) == strings.Contains(advice, "--image")
 	}
 	if !works {
 		return "this would not end it: " + advice

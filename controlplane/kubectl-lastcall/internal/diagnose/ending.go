@@ -37,7 +37,7 @@ func (f Facts) ending(d Diagnosis) Ending {
 		}
 		return Ending{ByInitd, "its initd would stop " + list(left)}
 	}
-	if route := f.Replacer.Route(f.Summary, bare[0], f.Around, f.Now); route.Way == policy.NoWay {
+	if route := f.plan(bare...).Route; route.Way == policy.NoWay {
 		return Ending{NoRoute, "no initd answers in " + list(bare) + ", and " + route.String()}
 	}
 	if d.Reason == Reason(delivery.CannotReplace) { // for a cause that only the controlplane sees

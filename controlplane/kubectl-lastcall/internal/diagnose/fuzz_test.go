@@ -50,10 +50,11 @@ func judge(t failer, pod *corev1.Pod, injector inject.Injector) {
 		t.Fatalf("%s, although the workload has not ended", verdict)
 	}
 	replacer := policy.Replacer{Image: "lastcall:test-exit"}
-	around := policy.Surroundings{Job: &policy.Job{BackoffLimit: 2, Pods: []*policy.Pod{summary}}}
+	around := policy.Evidence{Job: &policy.Job{BackoffLimit: 2, Pods: []*policy.Pod{summary}}}
 	for _, sidecar := range policy.Decide(summary, now).ToEnd() {
 		summary.ReplacedRecord(sidecar)
-		route := replacer.Route(summary, sidecar, around, now)
+		around.NoInitd = []policy.Container{sidecar}
+		route := replacer.Plan(summary, around, now).Route
 		if atWork || route.Way == policy.NoWay && route.Why == "" {
 			t.Fatalf("the route of %s is %+v", sidecar.Name, route)
 		}

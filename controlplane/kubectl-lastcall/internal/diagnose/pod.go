@@ -53,7 +53,7 @@ type Facts struct {
 	Image    string
 	Replacer policy.Replacer
 	Rescue   manualstop.Means
-	Around   policy.Surroundings
+	Around   policy.Evidence
 	// Events are Lastcall's own, about this pod.
 	Events []corev1.Event
 	// Initds has an answer for each sidecar that could be asked: nil if no initd is there.
@@ -106,7 +106,7 @@ func Pod(f Facts) Diagnosis {
 	}
 	d.Details = slices.Concat(f.Summary.Annotations.Warnings, d.Details)
 	if plan := f.rescuePlan(); manualstop.Needs(verdict) && plan.Hindrance() == "" {
-		d.Rescuable, d.RescuableWithImage = !plan.LacksImage, true
+		d.Rescuable, d.RescuableWithImage = !f.Rescue.LacksImage(plan), true
 	}
 	return f.classify(d)
 }

@@ -36,7 +36,7 @@ func (f Facts) explainReplacement(d Diagnosis, verdict policy.Verdict) (Diagnosi
 			continue
 		}
 		refused := Diagnosis{Reason: Reason(delivery.CannotReplace), Stuck: true}
-		if route := f.Replacer.Route(f.Summary, sidecar, f.Around, f.Now); route.Way == policy.NoWay {
+		if route := f.plan(sidecar).Route; route.Way == policy.NoWay {
 			refused.Message = "the image of " + sidecar.Name + " is not replaced, because " + route.String()
 			refused.Fix = f.howToEnd()
 			return refused, true

@@ -82,11 +82,11 @@ func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateR
 }
 
 func (l Lastcall) warnOfBare(job *batchv1.JobSpec, pod *policy.Pod, bare []policy.Container, othersHaveInitd bool) []string {
-	var around policy.Surroundings
+	around := policy.Evidence{NoInitd: bare}
 	if pod.RestartingJob() != "" {
 		around.Job = &policy.Job{BackoffLimit: ptr.Deref(job.BackoffLimit, defaultBackoffLimit)}
 	}
-	if route := l.Replacer.Route(pod, bare[0], around, time.Now()); route.Way == policy.NoWay {
+	if route := l.Replacer.Plan(pod, around, time.Now()).Route; route.Way == policy.NoWay {
 		return []string{fmt.Sprintf("its pods hang unless the image of %s holds initd, because %s", list(bare), route)}
 	}
 	if othersHaveInitd {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -91,4 +92,8 @@ func (r *Rescuer) securityContext(pod *corev1.Pod, sidecar string) *corev1.Secur
 	}
 	security.RunAsUser, security.RunAsNonRoot = user, new(user == nil || *user != 0)
 	return security
+}
+
+func specOf(pod *corev1.Pod, name string) corev1.Container {
+	return pod.Spec.Containers[slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name })]
 }

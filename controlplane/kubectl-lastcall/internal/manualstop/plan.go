@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -28,48 +26,20 @@ func MeansIn(c *cluster.Cluster, image string) Means {
 	return Means{c.Image, policy.Replacer{Image: c.Config.ExitImage, PullSecrets: c.Config.Injector.PullSecrets}}
 }
 
-// Plan is how a rescue would end a pod. `status` and `rescue` both go by it, and so agree.
-type Plan struct {
-	// The sidecars in which no initd answers are all ToReplace or, if a guard forbids that, all ToSignal.
-	ToReplace, ToSignal []policy.Container
-	// Risk is what Risk says of signalling them. Obstacle is what leaves no way at all.
-	Risk, Obstacle string
-	// LacksImage is set if the rest holds only once Lastcall's image is given.
-	LacksImage bool
-}
-
-// Hindrance is why a plain rescue would skip the pod even with the image, or "".
-func (p Plan) Hindrance() string { return cmp.Or(p.Obstacle, p.Risk) }
-
 // Needs reports whether `rescue` takes up a pod with that verdict.
 func Needs(verdict policy.Verdict) bool {
 	return verdict.Reason == policy.WorkloadEnded || verdict.Reason == policy.SidecarNotRunning
 }
 
-// Plan is pure. bare are the sidecars that have yet to end, and in which no initd answers.
-func (m Means) Plan(pod *corev1.Pod, summary *policy.Pod, bare []policy.Container, around policy.Surroundings, now time.Time) Plan {
-	plan := Plan{LacksImage: len(bare) > 0 && m.Image == ""}
-	if len(bare) > 0 {
-		if route := m.Replacer.Route(summary, bare[0], around, now); route.Way != policy.NoWay {
-			plan.ToReplace = bare
-		} else {
-			plan.ToSignal, plan.Risk = bare, Risk(pod, summary, bare)
-			if plan.Risk != "" && m.Replacer.Image != "" {
-				plan.Risk += ". Its image cannot be replaced, because " + route.Why
-			}
-		}
-	}
-	for _, sidecar := range summary.SidecarsLeft() {
-		switch {
-		case sidecar.Replacement == policy.ExitImageMissing:
-			plan.Obstacle = "its node cannot pull the exit image"
-		case sidecar.State != policy.Running && !has(plan.ToReplace, sidecar):
-			plan.Obstacle = sidecar.Name + " is waiting to start, and cannot be stopped until it has"
-		case pod.Spec.HostNetwork && !has(bare, sidecar):
-			plan.Obstacle = "initd takes no manual stop on the host network"
-		}
-	}
-	return plan
+// Plan is the shared plan, as a person may carry it out.
+func (m Means) Plan(pod *policy.Pod, evidence policy.Evidence, now time.Time) policy.Plan {
+	m.Replacer.ByHand = true
+	return m.Replacer.Plan(pod, evidence, now)
+}
+
+// LacksImage reports whether a plan holds only once Lastcall's image is given.
+func (m Means) LacksImage(plan policy.Plan) bool {
+	return len(plan.ToReplace)+len(plan.ToSignal) > 0 && m.Image == ""
 }
 
 func has(containers []policy.Container, one policy.Container) bool {

@@ -91,14 +91,15 @@ func (r *Rescuer) patchImage(ctx context.Context, rescue *Rescue, name string) e
 	if err != nil {
 		return err
 	}
-	if route := r.Replacer.Route(summary, verdict.ToEnd()[i], around, time.Now()); route.Way == policy.NoWay {
+	around.NoInitd = verdict.ToEnd()[i : i+1]
+	if route := r.Plan(summary, around, time.Now()).Route; route.Way == policy.NoWay {
 		return errors.New(route.String())
 	}
 	images := delivery.NewImages(r.Cluster.CoreV1(), r.Cluster.BatchV1())
 	return images.Replace(ctx, summary, pod.ResourceVersion, verdict.ToEnd()[i], r.Replacer.Image)
 }
 
-func (r *Rescuer) surroundings(ctx context.Context, pod *policy.Pod) (around policy.Surroundings, err error) {
+func (r *Rescuer) surroundings(ctx context.Context, pod *policy.Pod) (around policy.Evidence, err error) {
 	if name := pod.RestartingJob(); name != "" {
 		around.Job, err = r.Cluster.ReadJob(ctx, pod.Namespace, name)
 	}

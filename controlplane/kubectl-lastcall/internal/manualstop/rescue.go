@@ -34,7 +34,7 @@ type Rescuer struct {
 type Rescue struct {
 	Pod     *corev1.Pod
 	Summary *policy.Pod
-	Plan
+	policy.Plan
 	// Skipped is why nothing is done, or "".
 	Skipped   string
 	SetsPhase bool
@@ -82,7 +82,8 @@ func (r *Rescuer) Assess(ctx context.Context, rescue *Rescue) {
 		rescue.Skipped = err.Error()
 		return
 	}
-	rescue.Plan = r.Plan(rescue.Pod, rescue.Summary, bare, around, time.Now())
+	around.NoInitd = bare
+	rescue.Plan = r.Plan(rescue.Summary, around, time.Now())
 	r.choose(rescue)
 }
 
@@ -95,7 +96,7 @@ func (r *Rescuer) choose(rescue *Rescue) {
 		rescue.Skipped = "it has device claims, which another pod would get while its sidecars still run; delete it"
 	case hindered:
 		rescue.SetsPhase = true
-	case rescue.LacksImage:
+	case r.LacksImage(rescue.Plan):
 		rescue.Skipped = "it needs Lastcall's image, which cannot be looked up; give that with --image"
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
@@ -23,7 +24,7 @@ func decode(t *testing.T, metadata, spec, appState string) (*corev1.Pod, *policy
 
 func TestWhatARescueRisks(t *testing.T) {
 	const (
-		inJob     = "ownerReferences: [{kind: Job, name: migrate, controller: true}]"
+		inJob     = "ownerReferences: [{apiVersion: batch/v1, kind: Job, name: migrate, controller: true}]"
 		never     = "restartPolicy: Never, containers: [{name: app}, "
 		sql       = "{name: cloud-sql-proxy}]"
 		vault     = "{name: vault-agent, command: [/bin/sh, -ec]}]"
@@ -44,8 +45,9 @@ func TestWhatARescueRisks(t *testing.T) {
 			"db may not exit 0 when it is signalled. The pod would fail",
 		},
 	} {
-		pod, summary := decode(t, tc.metadata, tc.spec, tc.appState)
-		if got := Risk(pod, summary, summary.Sidecars()); !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
+		_, summary := decode(t, tc.metadata, tc.spec, tc.appState)
+		got := Means{}.Plan(summary, policy.Evidence{NoInitd: summary.Sidecars()}, time.Now()).Risk
+		if !strings.Contains(got, tc.want) || tc.want == "" && got != "" {
 			t.Errorf("%s: got %q, want %q", tc.spec, got, tc.want)
 		}
 	}
