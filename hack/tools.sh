@@ -75,7 +75,7 @@ servers() {
   [[ ! -e $into/complete ]] || return 0
   say "fetching nginx, Redis and PostgreSQL"
   apt_update nginx redis postgresql
-  postgres=$(apt-cache depends postgresql | grep -o -m 1 'postgresql-[0-9][0-9]*')
+  postgres=$(apt-cache depends postgresql | grep -o 'postgresql-[0-9][0-9]*' | sed -n 1p)
   work=$(mktemp -d)
   # This also fetches the libraries that the machine lacks.
   apt-get install -qq --yes --download-only --reinstall --no-install-recommends -o Debug::NoLocking=1 -o "Dir::Cache::archives=$work" \
