@@ -68,6 +68,12 @@ func (c *Cluster) LoadDaprImages() error {
 	return c.loadAll(images)
 }
 
+// LoadKueueImage builds the image of Kueue's manager.
+func (c *Cluster) LoadKueueImage() error {
+	root := rootfs{files: map[string]string{"/manager": MeshTool("kueue/bin/kueue")}, config: v1.Config{User: "65532:65532"}}
+	return c.load(root, "localhost/kueue/kueue:real", "/manager")
+}
+
 // LoadAgentImages builds the images of Vault and of the Cloud SQL proxy.
 func (c *Cluster) LoadAgentImages() error {
 	vault := rootfs{files: map[string]string{}, texts: map[string]string{"/bin/docker-entrypoint.sh": "#!/bin/sh\nexec vault \"$@\"\n"}}
