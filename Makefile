@@ -118,7 +118,7 @@ test-full: ## Run all that CI runs, every other scenario, and 60 Jobs under faul
 	$(MAKE) verify lint test
 	$(MAKE) demo IN_MEMORY=1
 	$(MAKE) e2e
-	$(MAKE) robustness JOBS=60
+	$(MAKE) robustness JOBS=60 BACKLOG=40
 
 e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')
 	go test -tags e2e -count 1 -v -timeout 60m -parallel 10 -run '$(RUN)' ./e2e
@@ -134,9 +134,9 @@ e2e-vm: node dist/linux-arm64/initd dist/linux-arm64/lastcall-exit ## Run on cgr
 	GOARCH=arm64 go test -c -o dist/linux-arm64/ ./initd
 	$(SUITE) -timeout 2h -parallel 3 -run '$(or $(RUN),^TestVM)' ./e2e
 
-robustness: node released ## Run JOBS=1000 Jobs under faults (root; SEED=number, FAILURE_POLICY=Ignore or Fail)
-	$(SUITE) -timeout 2h -run '$(RUN)' ./e2e/robustness -args \
-	  -jobs $(or $(JOBS),1000) -seed $(SEED) -failure-policy $(or $(FAILURE_POLICY),Ignore)
+robustness: node released ## Run JOBS=1000 Jobs under faults, and install over BACKLOG=300 (root; SEED=number, FAILURE_POLICY=Fail)
+	$(SUITE) -timeout 3h -run '$(RUN)' ./e2e/robustness -args \
+	  -jobs $(or $(JOBS),1000) -backlog $(or $(BACKLOG),300) -seed $(SEED) -failure-policy $(or $(FAILURE_POLICY),Ignore)
 
 bench: node ## Measure what docs/performance.md reports (root; RUN=pattern)
 	go build -o dist/bench ./e2e/bench

@@ -29,8 +29,8 @@ type clients struct {
 	admission admissionclient.AdmissionregistrationV1Interface
 	// events has a rate limit of its own, so that a backlog of Events delays no stop.
 	events coreclient.EventsGetter
-	// So has images, for a backlog of replacements.
-	images *delivery.Images
+	// So has patcher, for a backlog of pods with no initd.
+	patcher delivery.Patcher
 }
 
 func (c clients) CoreV1() coreclient.CoreV1Interface { return c.core }
@@ -52,7 +52,7 @@ func connect(kubeconfig string) (c clients, err error) {
 	if err != nil {
 		return c, err
 	}
-	pods, err := coreclient.NewForConfig(server)
+	c.patcher.Pods, err = coreclient.NewForConfig(server)
 	if err != nil {
 		return c, err
 	}
@@ -60,7 +60,6 @@ func connect(kubeconfig string) (c clients, err error) {
 	if err != nil {
 		return c, err
 	}
-	c.images = delivery.NewImages(pods, c.jobs)
 	server.QPS, server.Burst = 50, 100
 	c.events, err = coreclient.NewForConfig(server)
 	if err != nil {

@@ -47,7 +47,7 @@ func (c clients) findImages(ctx context.Context, settings *config.Config, log ze
 
 	digest := os.Getenv(exitimage.DigestVariable)
 	settings.TakeImages(containers[i].Image, digest)
-	if settings.Injector.CanReplace && settings.ExitImage == "" {
+	if settings.Injector.Route.On() && settings.ExitImage == "" {
 		return errors.New("our image is pinned to a digest, and does not hold the exit image's; name that image with --exit-image")
 	}
 	if strings.Contains(containers[i].Image, "@") {

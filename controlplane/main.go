@@ -76,7 +76,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	}
 	podController := controller.New(controller.Config{
 		Client: client, Namespaces: settings.WatchNamespaces, Profiles: settings.Injector.Profiles, Cluster: settings.Cluster,
-		DryRun: settings.DryRun, Replacer: settings.Replacer(), Images: client.images, Notes: inject.NotesOn,
+		DryRun: settings.DryRun, Planner: settings.Planner(), Patcher: client.patcher, Jobs: client.jobs, Notes: inject.NotesOn,
 		Sender: sender, Record: recorder.Record, Metrics: m, Log: log,
 	})
 	if settings.Webhook {
@@ -113,7 +113,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 		} else if err != nil {
 			return err
 		}
-		podController.Replacer.Image = settings.Replacer().Image
+		podController.Planner = settings.Planner()
 	}
 	if settings.Webhook {
 		settings.Injector.NativeSidecars = client.hasNativeSidecars(ctx, settings.NativeSidecars, log)

@@ -55,6 +55,9 @@ rules:
     resources: [pods]
     verbs: [list, watch, patch]
   - apiGroups: [""]
+    resources: [pods/ephemeralcontainers]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [batch]
@@ -155,7 +158,7 @@ spec:
             - --replica-set=controlplane-$(TEMPLATE_HASH)
             - --profiles=/etc/lastcall/profiles.yaml
             - --log-level=info
-            - --replace-route
+            - --replace-route=true
             - --exclude-namespaces=lastcall,kube-system
           terminationMessagePolicy: FallbackToLogsOnError
           env:

@@ -55,6 +55,9 @@ rules:
     resources: [pods]
     verbs: [list, watch, patch]
   - apiGroups: [""]
+    resources: [pods/ephemeralcontainers]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [batch]
@@ -161,7 +164,7 @@ spec:
             - --profiles=/etc/lastcall/profiles.yaml
             - --log-level=info
             - --annotation-route
-            - --replace-route
+            - --replace-route=auto
             - --exclude-namespaces=lastcall,kube-system
             - --webhook
             - --inject-pull-policy=IfNotPresent

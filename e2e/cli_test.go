@@ -32,7 +32,10 @@ type result struct {
 // plugin goes through kubectl, as users do.
 func (s *scenario) plugin(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(s.Context(), "kubectl", append([]string{"lastcall", "-n", s.namespace}, args...)...)
-	cmd.Env = append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"))
+	if s.folder == "" {
+		s.folder = s.TempDir()
+	}
+	cmd.Dir, cmd.Env = s.folder, append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"))
 	return cmd
 }
 
@@ -100,7 +103,7 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	s.lastcall("stop", stuck.Name).fails(1, "no initd in vault-agent")
 	s.lastcall("rescue", "--force").fails(3, "skipped 2 pods").printed("give that with --image")
 	s.lastcall("rescue", "--dry-run", "--force", "--image=localhost/lastcall:dev").
-		printed("would stop istio-proxy", "cloud-sql-proxy exits 143 when it is signalled")
+		printed("would stop istio-proxy", "cloud-sql-proxy is signalled, and killed after its grace, although it may not exit 0")
 	if pod := s.exited("stuck", "main"); len(pod.Spec.EphemeralContainers) > 0 {
 		t.Error("the dry run changed the pod")
 	}
@@ -118,9 +121,9 @@ func TestCLIBeforeInstalling(t *testing.T) {
 
 	install(t)
 	s.lastcall("rescue", "job/busy").fails(3, "not stuck: waiting for container main")
-	restricted.lastcall("rescue", "job/shared").succeeds()
+	restricted.lastcall("rescue", "job/shared", "--force").succeeds()
 	restricted.succeeds("shared")
-	s.lastcall("rescue").fails(3, "skipped 2 pods").printed("custom may not exit 0", "job/sql would run its finished work again")
+	s.lastcall("rescue").fails(3, "skipped 2 pods").printed("it may not exit 0", "the exit image lacks its command")
 	if pod := s.exited("sql", "main"); len(pod.Spec.EphemeralContainers) > 0 {
 		t.Error("a pod that a rescue fails was not skipped")
 	}
@@ -142,7 +145,7 @@ func plugin(t *testing.T) {
 		s.event(s.exited("bare", "main"), "CannotReplace")
 		s.status("retrying", "will be retried")
 		s.lastcall("status", "-o", "wide").printed("waiting for wait, although main has ended",
-			"the exit image lacks the command of helper", "MEMORY", "1 stuck pod")
+			"the exit image lacks its command", "MEMORY", "1 stuck pod")
 		s.lastcall("status", "-A", "-l", "scenario=argo", "-o", "yaml").printed("reason: WorkloadRunning")
 		var report struct{ Items []struct{ Reason string } }
 		must(s.T, json.Unmarshal([]byte(s.lastcall("status", "job/bare", "-o", "json").succeeds()), &report))
@@ -211,7 +214,7 @@ func checkFindsFaults(t *testing.T) {
 	s := unmeshed.newScenario(t)
 	contains(t, s.lastcall("check").succeeds(), "2 of 2 ready", "got initd", "zzz-standin-twice runs again after our last pass")
 	// The test node has the image, and no registry.
-	s.lastcall("check", "--pull").printed("warn  image pull", "a node that lacks it could not pull it")
+	s.lastcall("check", "--pull").fails(3, "1 check failed").printed("FAIL  image pull", "a node that lacks it could not pull it")
 	eventually(t, func() error { return has("["+s.kubectl("get", "pods", "-o", "name")+"]", "[]") })
 
 	must(t, kube.Scale(t.Context(), 0))

@@ -20,6 +20,7 @@ func TestDefaultInstall(t *testing.T) {
 			{"neighbours", neighbours},
 			{"the annotation route", annotationRoute},
 			{"the fast path", onTheFastPath},
+			{"pods with no initd", byDefault},
 			{"methods", func(t *testing.T) { unknownEntrypoints(t); oldWebhooks(t) }},
 			{"supervision", supervision},
 			{"the plugin", plugin},
@@ -57,6 +58,7 @@ func TestDisruptions(t *testing.T) {
 			installControllerOnly(t)
 			replaceAcrossAKubeletRestart(t)
 		}},
+		{"an install does not rerun old failures", oldFailures},
 		{"check finds each fault", checkFindsFaults},
 	} {
 		t.Run(g.name, func(t *testing.T) {

@@ -4,19 +4,9 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"log"
-	"net/http"
-	"net/http/httptest"
 	"slices"
-	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -33,48 +23,29 @@ func (s *scenario) inherits(key, value string, options ...pods.Option) {
 	eventually(s.T, func() error { return has(s.admitted(options...).Annotations[names.Injected], want) })
 }
 
-// serveRegistry listens on the node's loopback. The password may be empty.
-func serveRegistry(t *testing.T, password string) (host string) {
+func serveRegistry(t *testing.T, private bool) *cluster.Registry {
 	needsOurNode(t)
-	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, given, _ := r.BasicAuth(); given != password {
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		images.ServeHTTP(w, r)
-	}))
-	t.Cleanup(server.Close)
-	return strings.TrimPrefix(server.URL, "http://")
+	registry := cluster.NewRegistry(private)
+	t.Cleanup(registry.Close)
+	return registry
 }
 
-// privateRegistry serves images of an archive to those who have the password.
-func privateRegistry(t *testing.T, archive string, inArchive ...string) (host string) {
-	host = serveRegistry(t, "secret")
-	for _, one := range inArchive {
-		local, err := name.NewTag(one)
-		must(t, err)
-		image, err := tarball.ImageFromPath(archive, &local)
-		must(t, err)
-		tag, err := name.NewTag(host + strings.TrimPrefix(one, "localhost"))
-		must(t, err)
-		must(t, remote.Write(tag, image, remote.WithAuth(&authn.Basic{Username: "test", Password: "secret"})))
+// alwaysPulled has a sidecar take the shipper's image from a registry, each time that it starts.
+func alwaysPulled(t *testing.T) func(*corev1.Container) {
+	registry := serveRegistry(t, false)
+	must(t, registry.Push(kube.Archive(pods.ShipperImage), pods.ShipperImage))
+	return func(c *corev1.Container) {
+		c.Image, c.ImagePullPolicy = registry.NameOf(pods.ShipperImage), corev1.PullAlways
 	}
-	return host
-}
-
-func addPullSecret(t *testing.T, namespace, host string) {
-	t.Helper()
-	run(t, "kubectl", "-n", namespace, "create", "secret", "docker-registry", "pull",
-		"--docker-server="+host, "--docker-username=test", "--docker-password=secret")
 }
 
 // One installation has every value that a cluster with rules of its own may need.
 func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 	install(t) // for the namespace
-	host := privateRegistry(t, cluster.Path("dist/lastcall.tar"), "localhost/lastcall:dev", exitImage)
-	addPullSecret(t, "lastcall", host)
+	registry := serveRegistry(t, true)
+	must(t, registry.Push(cluster.Path("dist/lastcall.tar"), "localhost/lastcall:dev", exitImage))
+	host := registry.Host
+	must(t, cluster.AddPullSecret("lastcall", host))
 	t.Cleanup(func() { _, _ = cluster.Run(nil, "kubectl", "-n", "lastcall", "delete", "secret", "pull") })
 	install(t, "optIn=true", "replicas=1", "webhook.hostNetwork=true", "webhook.port=10261", "healthPort=10262",
 		"image.repository="+host+"/lastcall", "image.tag=dev", "image.pullPolicy=Always", "imagePullSecrets={pull}",
@@ -86,7 +57,7 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 	}
 
 	unmeshed.scenario(t, "a namespace opts in by its label, and gets the chart's defaults", func(s *scenario) {
-		addPullSecret(s.T, s.namespace, host)
+		must(s.T, cluster.AddPullSecret(s.namespace, host))
 		options := []pods.Option{pods.Work("main", "-for=1s"), helper("", func(c *corev1.Container) { c.Command = nil })}
 		s.untouched(s.admitted(options...))
 		optIn(s)
@@ -102,11 +73,13 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 		s.lastcall("check", "--pull").fails(3, "failed").printed("FAIL  image pull", "cannot pull "+host)
 	})
 
-	unmeshed.scenario(t, "a pod that lacks our pull Secret keeps its sidecar", func(s *scenario) {
+	unmeshed.scenario(t, "a pod that lacks our pull Secret keeps its sidecar until it has it", func(s *scenario) {
 		optIn(s)
-		s.job("job", pods.Work("main", ""), failingShipper(), pods.Annotate(names.Method, "replace"))
-		contains(s.T, s.event(s.exited("job", "main"), "CannotReplace").Message, "lacks the pull Secret pull")
-		s.undisturbed("job", "shipper")
+		s.jobWith("job", backoffLimit(1), pods.Work("main", ""), leftAsItIs, failingShipper(alwaysPulled(s.T)),
+			func(pod *corev1.Pod) { pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}} })
+		s.isLeft("job", "shipper", "CannotReplace", "cannot pull "+host)
+		must(s.T, cluster.AddPullSecret(s.namespace, host))
+		contains(s.T, s.result("job"), "Complete with 1 pods")
 	})
 
 	unmeshed.scenario(t, "an annotation on the Job itself gets a warning", func(s *scenario) {

@@ -39,9 +39,6 @@ func basicEndings(t *testing.T, play func(*testing.T, string, func(*scenario))) 
 			s.job("job", pods.OnFailure, s.work("main", "-for=1s -first-run="+firstRun))
 			pod := s.succeeds("job")
 			main, proxy := pods.Status(pod, "main").RestartCount, pods.Status(pod, s.mesh.Proxy()).RestartCount
-			if s.replaced {
-				proxy-- // the exit image's run
-			}
 			if main != 1 || proxy != 0 {
 				s.Errorf("the workload restarted %d times and the proxy %d; want 1 and 0", main, proxy)
 			}

@@ -65,9 +65,14 @@ func TestOnDapr(t *testing.T) {
 		s.untouched(s.succeeds("job"))
 	})
 
-	r.scenario(t, "the exit image ends it", func(s *scenario) {
-		s.job("job", shell("main", untilDaprAnswers), pods.Annotate(names.Method, "replace"))
-		contains(s.T, s.log(s.succeeds("job"), "daprd"), "lastcall: the workload has ended")
+	r.scenario(t, "with no initd, the signal ends it", func(s *scenario) {
+		s.missed("job", backoffLimit(0), shell("main", untilDaprAnswers))
+		contains(s.T, s.wasSignalled(s.succeeds("job"), "daprd"), "Starting Dapr Runtime", "Daprd shutdown gracefully")
+	})
+
+	r.scenario(t, "also while it waits for a port that the app never opened", func(s *scenario) {
+		s.missed("job", backoffLimit(0), pods.Work("main", ""), appPort)
+		s.wasSignalled(s.succeeds("job"), "daprd")
 	})
 
 	besideIstio := realIstio(meshes.First)

@@ -36,7 +36,7 @@ func TestOnIstio(t *testing.T) {
 	t.Log(run(t, cluster.Envoy(), "--version"), run(t, "ctr", "version"))
 
 	t.Run("the mesh is strict", func(t *testing.T) { strictness(t, realIstio(meshes.First)) })
-	t.Run("before and after Lastcall", func(t *testing.T) { beforeAndAfter(t, realIstio(meshes.First)) })
+	t.Run("before and after Lastcall", func(t *testing.T) { beforeAndAfter(t, realIstio(meshes.First), "Envoy proxy is ready") })
 	t.Run("the shipped manifests", func(t *testing.T) {
 		install(t)
 		// Its alert takes ten minutes, so the other scenarios run meanwhile.

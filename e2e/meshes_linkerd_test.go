@@ -47,7 +47,7 @@ func TestOnLinkerd(t *testing.T) {
 	r := realLinkerd(nil)
 
 	t.Run("the calls are under mTLS", func(t *testing.T) { strictness(t, r) })
-	t.Run("before and after Lastcall", func(t *testing.T) { beforeAndAfter(t, r) })
+	t.Run("before and after Lastcall", func(t *testing.T) { beforeAndAfter(t, r, "Certified identity") })
 	t.Run("the shipped manifests", func(t *testing.T) {
 		install(t)
 		linkerdHolds(t, r)

@@ -41,7 +41,8 @@ func strictness(t *testing.T, r route) {
 	})
 }
 
-func beforeAndAfter(t *testing.T, r route) {
+// beforeAndAfter takes words from the start of the proxy's log.
+func beforeAndAfter(t *testing.T, r route, startUp string) {
 	must(t, kube.Uninstall(t.Context()))
 	s, proxy := r.newScenario(t), r.mesh.Proxy()
 	s.job("before", s.callsInTheEnd())
@@ -51,7 +52,7 @@ func beforeAndAfter(t *testing.T, r route) {
 	install(t)
 	s.job("after", s.calls(""))
 	s.wasCalled(s.succeeds("after"), proxy)
-	contains(t, s.event(s.succeeds("before"), "ImageReplaced").Message, proxy)
+	contains(t, s.wasSignalled(s.succeeds("before"), proxy), startUp)
 	contains(t, s.result("before")+s.result("after"), "Complete with 1 podsComplete with 1 pods")
 }
 

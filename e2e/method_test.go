@@ -51,11 +51,14 @@ func unknownEntrypoints(t *testing.T) {
 		contains(s.T, s.log(s.succeeds("job"), "cloud-sql-proxy"), "stopped cleanly")
 	})
 
-	unmeshed.scenario(t, "where it cannot be, it is left as it is, and ends in its turn", func(s *scenario) {
+	unmeshed.scenario(t, "where it cannot be, it is left as it is, and ends in its turn on request", func(s *scenario) {
 		s.job("job", pods.Work("main", "-for=1s"), pods.With(shipper("cloud-sql-proxy", "-exit=143")), pods.With(pods.Istio.Idle("")),
 			pods.Istio.Mark, pods.Annotate(names.KeepOnFailure, "true"))
-		pod := s.succeeds("job")
-		s.event(pod, "ImageReplaced")
+		pod := s.exited("job", "main")
+		contains(s.T, s.event(pod, "NotWrapped").Message, "cannot wrap cloud-sql-proxy")
+		s.isLeft("job", "cloud-sql-proxy", "NoInitd", "nobody has asked")
+		s.kubectl("annotate", "pod", pod.Name, names.Method+"=replace")
+		s.event(s.succeeds("job"), "ImageReplaced")
 		s.counted(`lastcall_stops_total{result="NoInitd",route="grpc"}`)
 		s.wasCalled(pod, "istio-proxy")
 	})

@@ -19,7 +19,7 @@ import (
 
 // pushImages runs the program behind `make push`.
 func pushImages(t *testing.T, tag string) (repository, digest, exitDigest string) {
-	repository = serveRegistry(t, "") + "/team/lastcall"
+	repository = serveRegistry(t, false).Host + "/team/lastcall"
 	pushed := strings.Fields(run(t, cluster.Path("dist/mkimage"), repository+":"+tag, repository+":"+tag, cluster.Program("")))
 	_, exitDigest, _ = strings.Cut(pushed[0], "@")
 	_, digest, _ = strings.Cut(pushed[1], "@")

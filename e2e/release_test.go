@@ -24,7 +24,7 @@ func release(t *testing.T, registry, umask string) (folder, output string) {
 
 func TestARelease(t *testing.T) {
 	must(t, kube.Uninstall(t.Context()))
-	registry := serveRegistry(t, "") + "/team"
+	registry := serveRegistry(t, false).Host + "/team"
 	folder, output := release(t, registry, "022")
 	if _, again := release(t, registry, "077"); again != output {
 		t.Errorf("two builds differ:\n%s\n%s", output, again)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -93,11 +92,11 @@ func TestControllerOnly(t *testing.T) {
 		contains(t, s.log(pod, "shipper"), "lastcall: the workload has ended")
 		contains(t, s.event(pod, "ImageReplaced").Message, "shipper")
 		contains(t, s.event(pod, "WorkloadEnded").Message, "exit image")
-		s.lastcall("check", "--pull").printed("ok    rbac", "a node that lacks it could not pull it")
+		s.lastcall("check", "--pull").fails(3, "1 check failed").printed("ok    rbac", "a node that lacks it could not pull it")
 	})
 
 	t.Run("scenarios", func(t *testing.T) {
-		basicEndings(t, route{mesh: pods.Istio, order: cluster.MeshFirst, replaced: true}.scenario)
+		basicEndings(t, route{mesh: pods.Istio, order: cluster.MeshFirst, bare: true}.scenario)
 		asWithNoSidecar(t)
 		oddSidecars(t)
 		replaceGuards(t)
@@ -188,75 +187,19 @@ func oddSidecars(t *testing.T) {
 func replaceGuards(t *testing.T) {
 	unmeshed.scenario(t, "a command that the exit image lacks is left as it is", func(s *scenario) {
 		s.job("job", pods.Work("main", ""), helper(""))
-		pod := s.exited("job", "main")
-		contains(s.T, s.event(pod, "CannotReplace").Message, "the exit image lacks the command of helper", "kubectl lastcall status")
-		contains(s.T, s.status("job", "CannotReplace"), "the exit image lacks the command of helper")
-		s.undisturbed("job", "helper")
+		s.isLeft("job", "helper", "CannotReplace", "the exit image lacks its command")
 	})
 
 	unmeshed.scenario(t, "a Job with no room for a restart is left until it has some", func(s *scenario) {
 		s.jobWith("job", backoffLimit(1), pods.OnFailure, pods.Work("main", ""), failingShipper())
-		contains(s.T, s.event(s.exited("job", "main"), "CannotReplace").Message, "backoffLimit of 1")
-		s.status("job", "raise that to 2")
-		s.undisturbed("job", "shipper")
+		s.isLeft("job", "shipper", "CannotReplace", "backoffLimit of 1; raise that to 2")
 		s.kubectl("patch", "job", "job", "-p", `{"spec": {"backoffLimit": 2}}`)
 		contains(s.T, s.result("job"), "Complete with 1 pods")
 	})
 
-	unmeshed.scenario(t, "the pods of a Job take turns within its limit", func(s *scenario) {
-		s.job("trial", pods.Work("main", ""), failingShipper())
-		s.succeeds("trial")
-		// A restart stays in the sum for as long as the second sidecar takes to stop.
-		s.jobWith("job", func(job *batchv1.JobSpec) {
-			job.BackoffLimit, job.Parallelism, job.Completions = new(int32(3)), new(int32(3)), new(int32(3))
-		}, pods.OnFailure, pods.Work("main", "-until-released"), failingShipper(), pods.With(pods.Istio.Idle("-drain=2s")))
-		eventually(s.T, func() error { return has(s.kubectl("get", "job", "job", "-o", "jsonpath={.status.active}"), "3") })
-		s.release("job")
-		contains(s.T, s.result("job"), "Complete with 3 pods")
-	})
-
-	unmeshed.scenario(t, "after a failed pull no other pod of the namespace is touched", func(s *scenario) {
-		// The sidecar's own image is in a registry, and the exit image in none.
-		host := privateRegistry(s.T, kube.Archive(pods.ShipperImage), pods.ShipperImage)
-		addPullSecret(s.T, s.namespace, host)
-		options := []pods.Option{
-			pods.Work("main", "-until-released"),
-			failingShipper(func(c *corev1.Container) {
-				c.Image, c.ImagePullPolicy = host+strings.TrimPrefix(c.Image, "localhost"), corev1.PullAlways
-			}),
-			func(pod *corev1.Pod) { pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}} },
-		}
-		for _, name := range []string{"first", "second", "third"} {
-			s.pod(name, options...)
-			s.running(name)
-		}
-		s.release("first")
-		s.await("first", "to get the exit image", func(pod *corev1.Pod) bool { return pod.Spec.Containers[1].Image == exitImage })
-		s.kubectl("annotate", "pods", "second", "third", "release=now")
-		s.event(s.exited("first", "main"), "CannotPullExitImage")
-		for _, name := range []string{"second", "third"} {
-			contains(s.T, s.event(s.exited(name, "main"), "CannotReplace").Message, "could not pull "+exitImage)
-			s.undisturbed(name, "shipper")
-		}
-	})
-
-	unmeshed.scenario(t, "the controlplane may set the exit image and no other", func(s *scenario) {
-		needs(s.T, 30, "ValidatingAdmissionPolicy")
-		s.pod("pod", pods.Work("main", "-for=1h"))
-		s.pod("server", pods.Work("main", "-for=1h"), func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways })
-		patch := s.patchAsControlplane()
-		withImage := func(image, more string) string {
-			return `{"spec": {` + more + `"containers": [{"name": "main", "image": "` + image + `"}]}}`
-		}
-		eventually(s.T, func() error { return patch("pod", withImage(exitImage, "")) })
-		for _, refused := range [][2]string{
-			{"server", withImage(exitImage, "")},
-			{"pod", withImage("other", "")},
-			{"pod", withImage(exitImage, `"activeDeadlineSeconds": 1, `)},
-		} {
-			contains(s.T, fmt.Sprint(patch(refused[0], refused[1])), "to the exit image")
-		}
-	})
+	unmeshed.scenario(t, "a pod whose Secret has gone is left until it is back", secretIsGone)
+	unmeshed.scenario(t, "the controlplane may set the exit image and no other", policyOnImages)
+	unmeshed.scenario(t, "it may add its own two containers and no other", policyOnContainers)
 }
 
 // undisturbed demands that a sidecar still runs its own image.
@@ -267,15 +210,4 @@ func (s *scenario) undisturbed(name, sidecar string) {
 	if status := pods.Status(pod, sidecar); replaced || status.State.Running == nil {
 		s.Errorf("%s was disturbed: %v", sidecar, status)
 	}
-}
-
-func replaceAcrossAKubeletRestart(t *testing.T) {
-	needsOurNode(t)
-	s := unmeshed.newScenario(t)
-	s.job("job", shell("main", onceHelperIsUp), failingShipper(script(`trap 'echo stopping; sleep 15; exit 143' TERM`+upUntilStopped)))
-	pod := s.exited("job", "main")
-	eventually(t, func() error { return has(s.log(pod, "shipper"), "stopping") })
-	run(t, os.Getenv("E2E_NODE"), "restart", "kubelet")
-	s.succeeds("job")
-	must(t, kube.Scale(t.Context(), 2))
 }

@@ -38,7 +38,7 @@ func openPage(t *testing.T, name string) *page {
 		p.left = append(p.left, strings.Split(block[1], "\n")...)
 	}
 	must(t, os.Symlink(cluster.Path("deploy"), filepath.Join(p.dir, "deploy")))
-	must(t, os.WriteFile(filepath.Join(p.dir, "values.yaml"), []byte("image: {repository: localhost/lastcall, tag: dev}\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(p.dir, "values.yaml"), []byte("image: {repository: localhost/lastcall, tag: dev, pullPolicy: Never}\n"), 0o600))
 	return p
 }
 
@@ -81,11 +81,12 @@ func TestRollOut(t *testing.T) {
 	batch, other := meshedNamespace(t, "batch"), unmeshed.newScenario(t)
 	hangJobsOfEveryRoute(batch, other)
 	for name, options := range map[string][]pods.Option{
-		"wrapped": {batch.work("main", "")},
-		"hooked":  {batch.work("main", ""), noCommand},
-		"slip":    {batch.work("main", ""), pods.Annotate(names.Grace, "soon")},
-		"unknown": {pods.Work("main", "-for=1s"), failingShipper(), outsideTheMesh},
-		"unfit":   {pods.Work("main", ""), helper(""), leftAsItIs, outsideTheMesh},
+		"wrapped":   {batch.work("main", "")},
+		"hooked":    {batch.work("main", ""), noCommand},
+		"slip":      {batch.work("main", ""), pods.Annotate(names.Grace, "soon")},
+		"unknown":   {pods.Work("main", "-for=1s"), failingShipper(), outsideTheMesh},
+		"signalled": {batch.work("main", "-await-proxy"), leftAsItIs},
+		"unfit":     {pods.Work("main", ""), helper(""), leftAsItIs, outsideTheMesh},
 	} {
 		batch.suspendedCronJob(name, options...)
 	}
@@ -93,15 +94,16 @@ func TestRollOut(t *testing.T) {
 
 	t.Log("1. look")
 	batch.status("optedout", "outside Lastcall's scope")
-	p.next("status -A").printed("5 stuck pods, holding 10m CPU and 16Mi", "1 pod that may hang", "1 hung pod outside", "WAITING")
-	p.next("--templates").printed("Lastcall is not installed", "spec.containers becomes istio-proxy, main", "would get the exit image")
+	p.next("status -A").printed("6 stuck pods, holding 10m CPU and 16Mi", "1 pod that may hang", "1 hung pod outside", "WAITING")
+	p.next("--templates").printed("Lastcall is not installed", "spec.containers becomes istio-proxy, main", "istio-proxy is signalled, and keeps its log",
+		"shipper gets the exit image if a rehearsal passes")
 	before := batch.lastcall("status", "-A", "--templates", "-o", "json").preview()
 
 	t.Log("2. a dry run")
 	p.next("dryRun=true").succeeds()
 	defer cluster.Run(nil, "helm", "uninstall", "lastcall", "-n", "lastcall", "--ignore-not-found") //nolint:errcheck // after a failure
 	contains(t, p.next("check").succeeds(), "would get initd, were this not a dry run")
-	for _, name := range []string{"called", "walled", "old"} { // the preview reads what the dry run has found
+	for _, name := range []string{"called", "walled", "old", "meshed"} { // the preview reads what the dry run has found
 		batch.event(batch.exited(name, "main"), "DryRun")
 	}
 	predicted := p.next("--templates -o json").preview()
@@ -177,12 +179,13 @@ func hangJobsOfEveryRoute(batch, other *scenario) {
 	batch.release("called")
 	batch.release("walled")
 	requests := func(c *corev1.Container) { c.Resources.Requests = quantities("cpu=10m,memory=16Mi") }
-	batch.job("old", pods.Work("main", ""), failingShipper(requests), outsideTheMesh)
+	batch.job("old", pods.Work("main", ""), failingShipper(requests), leftAsItIs, outsideTheMesh)
+	batch.job("meshed", batch.work("main", "-await-proxy"))
 	batch.job("refused", pods.Work("main", ""), helper(""), terminationGrace(2), outsideTheMesh)
 	batch.job("unnamed", pods.Work("main", ""), pods.With(pods.Standin("log-sidecar", "agent")), outsideTheMesh)
-	other.job("later", pods.Work("main", ""), failingShipper())
+	other.job("later", pods.Work("main", ""), failingShipper(), leftAsItIs)
 	other.exited("later", "main")
-	for _, name := range []string{"called", "walled", "old", "refused", "unnamed"} {
+	for _, name := range []string{"called", "walled", "old", "meshed", "refused", "unnamed"} {
 		batch.exited(name, "main")
 	}
 	batch.job("optedout", pods.Work("main", ""), failingShipper(), optOut, outsideTheMesh)
@@ -202,6 +205,8 @@ func (s *scenario) routeOf(job string) string {
 	switch {
 	case slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == exitImage }):
 		return "replace"
+	case len(pod.Spec.EphemeralContainers) > 0:
+		return "signal"
 	case len(nativeSidecars(pod)) > 0:
 		return "native"
 	}
@@ -225,7 +230,7 @@ func (s *scenario) endsAsPredicted(predicted preview) {
 			s.Errorf("%s was to be left running", job)
 		}
 	}
-	if len(predicted.HungPods) != 7 {
+	if len(predicted.HungPods) != 8 {
 		s.Errorf("the preview has %d hung pods", len(predicted.HungPods))
 	}
 }
@@ -245,7 +250,7 @@ func (s *scenario) runsAsPredicted(predicted preview) {
 		}
 		warnings := strings.Join(p.Warnings, "")
 		if strings.Contains(warnings, "its pods hang") {
-			s.event(pod, "CannotReplace")
+			s.status(p.Name, "no initd answers in")
 			continue
 		}
 		if route := s.routeOf(p.Name); route != p.Method {
@@ -264,7 +269,7 @@ func (s *scenario) runsAsPredicted(predicted preview) {
 			want++
 		}
 	}
-	if len(cronJobs) != 5 {
+	if len(cronJobs) != 6 {
 		s.Errorf("the preview has %d CronJobs", len(cronJobs))
 	}
 	eventually(s.T, func() error {

@@ -25,9 +25,9 @@ type route struct {
 	swapped bool
 	// native has the kubelet run the sidecars, in place of initd. The webhook makes them so, unless the pod does it byHand.
 	native, byHand bool
-	// replaced has no initd at all, and ends by the exit image.
-	replaced bool
-	options  []pods.Option
+	// bare has no initd at all.
+	bare    bool
+	options []pods.Option
 	// real is set in place of the stand-in's order.
 	real meshes.Mesh
 }
@@ -48,6 +48,8 @@ type scenario struct {
 	*testing.T
 	route
 	namespace string
+	// folder is where the plugin runs, once it has.
+	folder string
 }
 
 func (r route) newScenario(t *testing.T) *scenario {
@@ -92,7 +94,7 @@ func (r route) scenario(t *testing.T, name string, test func(*scenario)) {
 
 // work is a workload container that fails unless it has its proxy from start to end.
 func (s *scenario) work(name, flags string) pods.Option {
-	if s.swapped || s.byHand || s.replaced {
+	if s.swapped || s.byHand || s.bare {
 		flags += " -await-proxy" // nothing holds the workload back on this route
 	}
 	return pods.Work(name, "-proxy="+s.mesh.Admin()+" "+flags)

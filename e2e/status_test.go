@@ -128,7 +128,7 @@ func manualStops(t *testing.T) {
 	unmeshed.scenario(t, "--set-phase ends what no route can", func(s *scenario) {
 		s.job("job", pods.Work("main", ""), helper("-exit=143"), leftAsItIs)
 		s.exited("job", "main")
-		s.lastcall("rescue").fails(3, "skipped 1 pod").printed("the exit image lacks the command of helper")
+		s.lastcall("rescue").fails(3, "skipped 1 pod").printed("the exit image lacks its command")
 		s.lastcall("stop", "job/job").fails(1, "--set-phase")
 		s.follow(s.status("job", "CannotReplace"), "kubectl lastcall rescue").printed("may be rejected", "its phase is now Succeeded")
 		contains(s.T, s.result("job"), "Complete with 1 pods")
@@ -151,8 +151,8 @@ func manualStops(t *testing.T) {
 		slow := corev1.Container{
 			Name: "vault-agent", Image: pods.Image, Command: []string{"prlimit", "sh", "-ec", "/standin agent -drain=4s; true"},
 		}
-		s.job("job", pods.Work("main", "-for=1s"), pods.With(slow), optOut, pods.Annotate(names.Grace, "1"))
-		s.kubectl("annotate", "pod", s.exited("job", "main").Name, names.Enabled+"-")
+		s.missed("job", backoffLimit(0), pods.Work("main", "-for=1s"), pods.With(slow), pods.Annotate(names.Grace, "1"),
+			pods.Annotate("vault.hashicorp.com/agent-inject-status", "injected"))
 		s.lastcall("rescue", "job/job").succeeds()
 		s.succeeds("job")
 	})

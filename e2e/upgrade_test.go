@@ -103,10 +103,9 @@ func upgradeFrom(t *testing.T, release cluster.Release) {
 	must(t, kube.AwaitLastcall(t.Context(), true))
 	must(t, kube.Scale(t.Context(), 2))
 	s.job("shipper", s.work("main", "-for=1s"), pods.With(shipper("log-shipper", "")))
-	pod := s.succeeds("shipper")
 	if kube.Minor >= 32 {
-		contains(t, s.log(pod, "log-shipper"), "stopped cleanly")
+		contains(t, s.log(s.succeeds("shipper"), "log-shipper"), "stopped cleanly")
 	} else { // the profile knows it by name alone, so it gets no initd
-		contains(t, s.event(pod, "ImageReplaced").Message, "log-shipper")
+		s.isLeft("shipper", "log-shipper", "NoInitd", "nobody has asked")
 	}
 }

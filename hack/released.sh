@@ -14,6 +14,7 @@ build() (
   git archive "$commit" | tar -x -C "$tree"
   cd "$tree"
   make --silent VERSION="$commit" dist/mkimage "$platform"/{initd,controlplane,kubectl-lastcall}
+  [[ ! -d exit ]] || make --silent "$platform/lastcall-exit" # the first releases had no exit image
   dist/mkimage "localhost/lastcall:release-$commit" lastcall.tar "$platform"
   cp "$platform"/{initd,kubectl-lastcall} bin/
   touch built

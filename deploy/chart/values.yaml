@@ -47,9 +47,10 @@ annotationRoute:
   enabled: auto
 
 replaceRoute:
-  # End a sidecar that has no initd, by giving it an image that only exits. This
-  # needs `patch pods` and `get jobs`. auto follows webhook.enabled.
-  # true with no webhook is the controller-only install.
+  # End a sidecar that has no initd: by a signal where that is safe, or else by an
+  # image that only exits, which loses its log. auto replaces an image only under
+  # lastcall.dev/method: replace, and is off with no webhook. true replaces in any
+  # pod. This needs `patch` on pods and their ephemeralcontainers, and `get jobs`.
   enabled: auto
 
 webhook:
@@ -58,10 +59,9 @@ webhook:
   # While no replica answers, Ignore admits pods with no initd. Fail holds them back.
   failurePolicy: Ignore
   timeoutSeconds: 5
-  # Namespaces that the webhook never sees, and in which no image is replaced, beside its own.
+  # Namespaces that the webhook never sees, and that the replace route leaves alone, beside its own.
   excludeNamespaces: [kube-system]
   # Names of pull Secrets to add to each pod that gets initd. They must be in that pod's namespace.
-  # A pod that lacks one of them does not get the exit image.
   imagePullSecrets: []
   # The API server must be able to reach this port of the controlplane's pods.
   port: 8443

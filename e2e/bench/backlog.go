@@ -21,20 +21,13 @@ func measureBacklog(ctx context.Context, kube *cluster.Cluster) {
 	start := time.Now()
 	pid, stop := startControlplane(os.Getenv("KUBECONFIG"))
 	defer stop()
-	patched := map[string]bool{}
-	awaitPatches := func(want int) *corev1.Pod {
-		return must(kube.AwaitPod(ctx, "default", metav1.ListOptions{}, func(pod *corev1.Pod) bool {
-			if pod.Spec.Containers[1].Image == exitImage {
-				patched[pod.Name] = true
-			}
-			return len(patched) == want
-		}))
-	}
-	// The others wait until a kubelet has run the exit image in the first.
-	first := awaitPatches(1)
-	first.Status.ContainerStatuses[1].ContainerID += "-exit"
-	must(kube.CoreV1().Pods("default").UpdateStatus(ctx, first, metav1.UpdateOptions{}))
-	awaitPatches(count)
-	target("from the start of a replica until 1,000 hung pods are patched", time.Since(start).Seconds(), "s", 60)
+	signalled := map[string]bool{}
+	must(kube.AwaitPod(ctx, "default", metav1.ListOptions{}, func(pod *corev1.Pod) bool {
+		if len(pod.Spec.EphemeralContainers) > 0 {
+			signalled[pod.Name] = true
+		}
+		return len(signalled) == count
+	}))
+	target("from the start of a replica until 1,000 hung pods have their first step", time.Since(start).Seconds(), "s", 60)
 	report("peak RSS", mebibytes(pid, "VmHWM"), "MiB")
 }

@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
@@ -43,6 +44,17 @@ func proxy(flags string) pods.Option {
 	}
 }
 
+// probedProxy has a readiness probe, as a mesh's does. A signal waits for that to pass.
+func probedProxy(pod *corev1.Pod) {
+	proxy("-no-quit")(pod)
+	pod.Spec.Containers[len(pod.Spec.Containers)-1].ReadinessProbe = &corev1.Probe{
+		PeriodSeconds: 2, ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(15021)}},
+	}
+}
+
+// noInitd keeps the webhook away from a pod. The annotation goes when its work is released.
+var noInitd = pods.Annotate(names.Enabled, "false")
+
 func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 	check(kube.LoadImages())
 	check(kube.Install(ctx))
@@ -51,11 +63,13 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 		wrapped    = newVariant("Lastcall, wrap-workload", proxy("-no-quit"), fastPath)
 		called     = newVariant("Lastcall", proxy("-no-quit"))
 		native     = newVariant("native sidecar", nativeProxy(""))
-		replaced   = newVariant("Lastcall, by the exit image", proxy("-no-quit"), pods.Annotate(names.Method, "replace"))
+		signalled  = newVariant("Lastcall, by a signal", probedProxy, noInitd)
+		swallowed  = newVariant("Lastcall, signal, port dropped", probedProxy, noInitd, pods.Firewall("DROP"))
+		replaced   = newVariant("Lastcall, by the exit image", pods.With(pods.Istio.Idle("-no-quit")), pods.Annotate(names.Method, "replace"))
 		dropped    = newVariant("Lastcall, port dropped", proxy("-no-quit"), pods.Firewall("DROP"))
 		calledSlow = newVariant("Lastcall, 5 s drain", proxy("-drain=5s"))
 		nativeSlow = newVariant("native sidecar, 5 s drain", nativeProxy("-drain=5s"))
-		all        = []*variant{alone, wrapped, called, replaced, native, dropped, calledSlow, nativeSlow}
+		all        = []*variant{alone, wrapped, called, native, signalled, dropped, swallowed, replaced, calledSlow, nativeSlow}
 	)
 	random := rand.New(rand.NewPCG(1, 0))
 	for range 8 {
@@ -66,7 +80,9 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 			fmt.Sprintf("s ± %.2f, mean of %d; longest %.2f", v.times.standardError(), len(v.times), v.times.percentile(100)))
 	}
 	target("Lastcall / native", called.times.mean()/native.times.mean(), "×", 0.8)
-	target("the exit image / native", replaced.times.mean()/native.times.mean(), "×", 1.3)
+	target("a signal / native", signalled.times.mean()/native.times.mean(), "×", 1.3)
+	target("a rehearsed replacement / native", replaced.times.mean()/native.times.mean(), "×", 1.6)
+	target("what a swallowed call adds to a signal", swallowed.times.mean()-signalled.times.mean(), "s", 1)
 	target("wrap-workload / no sidecar", wrapped.times.mean()/alone.times.mean(), "×", 1.1)
 	target("Lastcall / native, 5 s drain", calledSlow.times.mean()/nativeSlow.times.mean(), "×", 0.4)
 	target("port dropped: the longest, less the usual mean", dropped.times.percentile(100)-called.times.mean(), "s", 3)
@@ -133,7 +149,7 @@ func endTogether(ctx context.Context, kube *cluster.Cluster, namespace string, v
 		})
 	}
 	running.Wait()
-	must(cluster.Run(nil, "kubectl", "-n", namespace, "annotate", "pods", "--all", "release=now"))
+	must(cluster.Run(nil, "kubectl", "-n", namespace, "annotate", "pods", "--all", "release=now", names.Enabled+"-"))
 	meanwhile()
 	ended.Wait()
 	check(kube.CoreV1().Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))

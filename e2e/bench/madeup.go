@@ -24,8 +24,6 @@ import (
 // The pods of this file exist only in the API server. Their addresses are all loopback ones, inside
 // the API server's private network namespace.
 
-const exitImage = "lastcall:exit"
-
 // istioShaped is about as large as a pod that Istio has injected.
 func istioShaped(name string) *corev1.Pod {
 	pod := pods.New(name, pods.Work("main", "-for=1h"), pods.Istio.Inject,
@@ -69,7 +67,7 @@ func createJobPods(ctx context.Context, kube *cluster.Cluster, first, count int)
 		pod.Status.Phase, pod.Status.PodIP = corev1.PodRunning, address(first+i)
 		for _, c := range pod.Spec.Containers {
 			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
-				Name: c.Name, Image: c.Image, ContainerID: fmt.Sprintf("containerd://%064d", first+i),
+				Name: c.Name, Image: c.Image, Ready: true, ContainerID: fmt.Sprintf("containerd://%064d", first+i),
 				State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}},
 			})
 		}
@@ -98,7 +96,7 @@ func serveOnLoopback(kube *cluster.Cluster, api http.Handler) string {
 // startControlplane runs a replica as the chart configures it, and returns once it has listed the pods.
 func startControlplane(kubeconfig string, variables ...string) (pid int, stop func()) {
 	cmd := exec.Command(cluster.Program("controlplane"), "--kubeconfig", kubeconfig, "--annotation-route",
-		"--replace-route", "--exit-image="+exitImage, "--inject-image=lastcall", "--shutdown-delay=0s")
+		"--replace-route=auto", "--exit-image=lastcall:exit", "--inject-image=lastcall", "--shutdown-delay=0s")
 	cmd.Env = append(os.Environ(), variables...)
 	check(cmd.Start())
 	for deadline := time.Now().Add(cluster.Timeout); ; time.Sleep(100 * time.Millisecond) {

@@ -50,10 +50,13 @@ func (c *Cluster) LoadImages() error {
 	}
 	quits := standin
 	quits.config.StopSignal = "SIGQUIT"
+	ownUser := standin
+	ownUser.config.User = "4242"
 	agents := standin
 	agents.texts = map[string]string{
 		"/bin/ship":                 "#!/bin/sh\nshift\nexec /standin agent \"$@\"\n",
 		"/bin/docker-entrypoint.sh": "#!/bin/sh\nexec /standin \"$@\"\n",
+		"/opt/initd":                "#!/bin/sh\nshift\nexec \"$@\"\n", // one that never answers
 	}
 	injector := rootfs{files: map[string]string{"/injector": Path("dist/standin/injector")}}
 	shell := rootfs{files: map[string]string{}}
@@ -69,6 +72,7 @@ func (c *Cluster) LoadImages() error {
 		{agents, pods.ShipperImage, []string{"/bin/ship", "--follow"}},
 		{agents, pods.VaultImage, []string{"docker-entrypoint.sh"}},
 		{standin, pods.Istio.Image(), []string{pods.Istio.Entrypoint()}},
+		{ownUser, pods.OwnUserImage, []string{pods.Istio.Entrypoint()}},
 		{standin, pods.Linkerd.Image(), []string{pods.Linkerd.Entrypoint()}},
 		{injector, pods.InjectorImage, []string{"/injector"}},
 	})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"sync/atomic"
@@ -18,6 +19,8 @@ type memoryAPI struct {
 	pods, patches      chan *corev1.Pod
 	publicKeys, events chan string
 	secret             atomic.Pointer[corev1.Secret]
+	// pod is the latest of pods.
+	pod atomic.Pointer[corev1.Pod]
 }
 
 var codec = scheme.Codecs.LegacyCodec(corev1.SchemeGroupVersion)
@@ -34,7 +37,13 @@ func newMemoryAPI() *memoryAPI {
 	api.collection("/api/v1/namespaces",
 		&corev1.NamespaceList{Items: []corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "default"}}}}, nil)
 	api.collection(home+"/secrets", &corev1.SecretList{}, nil)
-	api.HandleFunc("PATCH /api/v1/namespaces/default/pods/{name}", func(w http.ResponseWriter, r *http.Request) {
+	api.HandleFunc("GET /api/v1/namespaces/default/pods", func(w http.ResponseWriter, _ *http.Request) {
+		reply(w, &corev1.PodList{Items: []corev1.Pod{*api.pod.Load()}})
+	})
+	api.HandleFunc("GET /apis/apps/v1/namespaces/lastcall/replicasets/{name}", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"spec": {"template": {"spec": {"containers": [{"name": "controlplane", "image": "lastcall:demo"}]}}}}`)
+	})
+	api.HandleFunc("PATCH /api/v1/namespaces/default/pods/{name}/ephemeralcontainers", func(w http.ResponseWriter, r *http.Request) {
 		patch := &corev1.Pod{}
 		_ = json.NewDecoder(r.Body).Decode(patch) // it is our own controlplane's
 		api.patches <- patch

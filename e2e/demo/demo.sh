@@ -23,5 +23,5 @@ if [[ -z $reason ]]; then
   e2e/node/node.sh run dist/demo
 else
   echo "No real node, because $reason."
-  go build -o dist/in-memory/ ./initd ./controlplane ./exit ./e2e/standin && dist/demo -in-memory dist/in-memory
+  go build -o dist/in-memory/ ./initd ./controlplane ./e2e/standin && dist/demo -in-memory dist/in-memory
 fi

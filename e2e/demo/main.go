@@ -27,6 +27,7 @@ type environment interface {
 	awaitJob(ctx context.Context, condition func(*corev1.Pod) bool) (*corev1.Pod, error)
 	install(ctx context.Context) error
 	event(ctx context.Context) (string, error)
+	proxyLog(ctx context.Context, pod *corev1.Pod) (string, error)
 	close()
 }
 
@@ -72,9 +73,17 @@ func run(programs string) error {
 		return err
 	}
 
-	fmt.Println("\n3. The hung Job completes, and its work is not run again.")
+	fmt.Println("\n3. The hung Job completes. Its work is not run again, and its proxy keeps its log.")
 	if err := showEnd(ctx, env, env.awaitJob); err != nil {
 		return err
+	}
+	log, err := env.proxyLog(ctx, pod)
+	if err != nil {
+		return err
+	}
+	fmt.Println("   The proxy's log:\n     " + strings.ReplaceAll(strings.TrimSpace(log), "\n", "\n     "))
+	if !strings.Contains(log, "started") {
+		return errors.New("the start of the proxy's log is lost")
 	}
 
 	fmt.Println("\n4. A new run of the same Job, unedited, gets initd.")
@@ -111,5 +120,5 @@ func show(pod *corev1.Pod) {
 
 // tellsOfStop holds for one Event of each pod, whichever route has ended it.
 func tellsOfStop(event *corev1.Event) bool {
-	return event.Reason == "ImageReplaced" || strings.HasPrefix(event.Message, "asked ")
+	return event.Reason == "Signalled" || strings.HasPrefix(event.Message, "asked ")
 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http/httptest"
 	"os"
@@ -31,13 +33,13 @@ type inMemory struct {
 	pod     *corev1.Pod
 	running []*exec.Cmd
 	exits   chan exit
+	// log is the proxy's.
+	log *bytes.Buffer
 	// publicKeys is empty until Lastcall is installed.
 	publicKeys string
 }
 
 type exit struct{ container, code int }
-
-const exitImage = "exit"
 
 func newInMemory(programs string) *inMemory {
 	fmt.Println("The real controlplane and initd, over real gRPC, on an in-memory API.")
@@ -47,8 +49,9 @@ func newInMemory(programs string) *inMemory {
 
 func (env *inMemory) program(name string) string { return filepath.Join(env.programs, name) }
 
-func (env *inMemory) start(command ...string) (*exec.Cmd, error) {
+func (env *inMemory) start(log io.Writer, command ...string) (*exec.Cmd, error) {
 	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Stderr = log
 	cmd.Env = append(os.Environ(), "KUBE_FEATURE_WatchListClient=false") // memoryAPI cannot stream a list
 	if err := cmd.Start(); err != nil {
 		return nil, err
@@ -63,13 +66,14 @@ func (env *inMemory) runJob(ctx context.Context, condition func(*corev1.Pod) boo
 	}
 	env.running = nil
 	for i, c := range env.pod.Spec.Containers {
-		cmd, err := env.start(c.Command...)
+		env.log = &bytes.Buffer{} // the proxy is the last
+		cmd, err := env.start(env.log, slices.Concat(c.Command, c.Args)...)
 		if err != nil {
 			return nil, err
 		}
 		env.running = append(env.running, cmd)
 		env.pod.Status.ContainerStatuses = append(env.pod.Status.ContainerStatuses, corev1.ContainerStatus{
-			Name: c.Name, ContainerID: strconv.Itoa(cmd.Process.Pid),
+			Name: c.Name, ContainerID: fmt.Sprintf("memory://%012d", cmd.Process.Pid),
 			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}},
 		})
 		go func() {
@@ -85,7 +89,8 @@ func (env *inMemory) awaitJob(ctx context.Context, condition func(*corev1.Pod) b
 	defer cancel()
 	for {
 		if env.publicKeys != "" && !pods.Final(env.pod) {
-			env.api.pods <- env.pod.DeepCopy()
+			env.api.pod.Store(env.pod.DeepCopy())
+			env.api.pods <- env.api.pod.Load()
 		}
 		if condition(env.pod) {
 			return env.pod, nil
@@ -94,28 +99,22 @@ func (env *inMemory) awaitJob(ctx context.Context, condition func(*corev1.Pod) b
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case patch := <-env.api.patches:
-			env.replace(patch)
+			env.signal(patch.Spec.EphemeralContainers[0])
 		case e := <-env.exits:
 			env.recordExit(e)
 		}
 	}
 }
 
-// replace stops a container whose image has changed, as the kubelet does.
-func (env *inMemory) replace(patch *corev1.Pod) {
-	env.pod.Annotations = patch.Annotations
-	i := slices.IndexFunc(env.pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == patch.Spec.Containers[0].Name })
-	env.pod.Spec.Containers[i].Image = patch.Spec.Containers[0].Image
+// signal does what the ephemeral container would, which cannot run without a container runtime.
+func (env *inMemory) signal(added corev1.EphemeralContainer) {
+	env.pod.Spec.EphemeralContainers = append(env.pod.Spec.EphemeralContainers, added)
+	i := slices.IndexFunc(env.pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == added.TargetContainerName })
 	_ = env.running[i].Process.Signal(syscall.SIGTERM) // it may have ended
 }
 
 func (env *inMemory) recordExit(e exit) {
 	statuses := env.pod.Status.ContainerStatuses
-	if env.pod.Spec.Containers[e.container].Image == exitImage {
-		cmd := exec.Command(env.program("exit"))
-		_ = cmd.Run() // the code tells
-		statuses[e.container].ContainerID, e.code = exitImage, cmd.ProcessState.ExitCode()
-	}
 	statuses[e.container].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(e.code)}}
 	switch {
 	case slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated == nil }):
@@ -133,9 +132,11 @@ func (env *inMemory) admit() (*corev1.Pod, error) {
 		pods.With(corev1.Container{Name: pods.Istio.Proxy(), Command: []string{env.program("standin"), "agent"}}))
 	pod.Namespace, pod.UID, pod.Status = "default", uuid.NewUUID(), corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"}
 	if env.publicKeys == "" {
-		// The exit image has env. With this method the controlplane calls no port of this machine, in search of an initd.
-		pod.Spec.Containers[1].Command = []string{"env", env.program("standin"), "agent"}
+		// With this method the controlplane calls no port of this machine, in search of an initd.
 		pod.Annotations[names.Method] = "replace"
+		// The stand-in's agent serves no port either. The image is what shows that it exits 0.
+		proxy := &pod.Spec.Containers[1]
+		proxy.Image, proxy.Command, proxy.Args = "istio/proxyv2:standin", nil, proxy.Command
 		return pod, nil
 	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")
@@ -156,12 +157,16 @@ func (env *inMemory) install(ctx context.Context) (err error) {
 	if err := os.WriteFile(kubeconfig, cluster.Kubeconfig(env.server.URL), 0o600); err != nil {
 		return err
 	}
-	if _, err := env.start(env.program("controlplane"), "--kubeconfig", kubeconfig, "--health-address=127.0.0.1:0",
-		"--replace-route", "--exit-image="+exitImage); err != nil {
+	if _, err := env.start(nil, env.program("controlplane"), "--kubeconfig", kubeconfig, "--health-address=127.0.0.1:0",
+		"--replace-route=auto", "--replica-set=controlplane"); err != nil {
 		return err
 	}
 	env.publicKeys, err = receive(ctx, env.api.publicKeys)
 	return err
+}
+
+func (env *inMemory) proxyLog(context.Context, *corev1.Pod) (string, error) {
+	return env.log.String(), nil
 }
 
 func (env *inMemory) event(ctx context.Context) (string, error) { return receive(ctx, env.api.events) }

@@ -71,4 +71,9 @@ func (env *onNode) event(ctx context.Context) (message string, err error) {
 	return message, err
 }
 
+func (env *onNode) proxyLog(ctx context.Context, pod *corev1.Pod) (string, error) {
+	log, err := env.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: pods.Istio.Proxy()}).DoRaw(ctx)
+	return string(log), err
+}
+
 func (env *onNode) close() { env.Close() }

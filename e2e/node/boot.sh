@@ -155,7 +155,7 @@ oomScoreAdj: 0
 resolvConf: ""
 clusterDNS: ["$node_ip"]
 clusterDomain: cluster.local
-maxPods: 250
+maxPods: 500
 volumeStatsAggPeriod: 5s # so that the scenario about ephemeral storage need not wait a minute
 kubeAPIQPS: 50 # the default since 1.27
 kubeAPIBurst: 100

@@ -34,6 +34,8 @@ const (
 	MeshHolds = "standin/hold"
 	// CNI, if "true", redirects traffic as Linkerd's CNI plugin did up to 2.18.
 	CNI = "standin/cni"
+	// UnderAShell, if "true", has a shell start the proxy, so that nothing shows which program it is.
+	UnderAShell = "standin/shell"
 	// Unmeshed, if "true", leaves the pod alone.
 	Unmeshed = "standin/skip"
 )
@@ -160,6 +162,9 @@ func (m Mesh) Declare(pod *corev1.Pod) {
 			HTTPGet: &corev1.HTTPGetAction{Path: "/live", Port: intstr.FromInt32(s.adminPort)},
 		}}
 	}
+	if pod.Annotations[UnderAShell] == "true" {
+		proxy.Command = []string{"sh", "-c", `exec "$0" "$@"`, s.entrypoint}
+	}
 	pod.Spec.Containers = append(pod.Spec.Containers, proxy)
 	m.Mark(pod)
 }
@@ -232,7 +237,11 @@ func (m Mesh) IdleSwapped() corev1.Container {
 
 // swap spells out the image's entrypoint, by which the webhook knows that initd is there.
 func (m Mesh) swap(proxy *corev1.Container) {
-	proxy.Image, proxy.Command = m.SwappedImage(), []string{"/initd", "--", m.Entrypoint()}
+	child := proxy.Command
+	if child == nil {
+		child = []string{m.Entrypoint()}
+	}
+	proxy.Image, proxy.Command = m.SwappedImage(), append([]string{"/initd", "--"}, child...)
 }
 
 // Opaque returns a sidecar whose entrypoint only its image knows.

@@ -25,6 +25,8 @@ const (
 	ShipperImage = "localhost/standin-shipper:dev"
 	// VaultImage is the same under a name and an entrypoint that a built-in profile does know.
 	VaultImage = "localhost/standin/hashicorp/vault:dev"
+	// OwnUserImage is the stand-in for Istio's proxy, with the user 4242.
+	OwnUserImage = "localhost/standin-istio:own-user"
 	// CloudSQLImage is Image under the name of Cloud SQL's first proxy.
 	CloudSQLImage = "localhost/standin/cloudsql-docker/gce-proxy:dev"
 )

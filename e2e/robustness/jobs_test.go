@@ -96,7 +96,11 @@ func (g generator) job(number int, fault JobFault, fromRelease bool) job {
 		j.options = append(j.options, pods.With(pods.Standin("vault-agent", "agent -drain=200ms")))
 	}
 	proxyFlags := []string{"", "", "-no-quit", "-no-quit -on-term=143", "-no-quit -on-term=ignore"}
-	j.options = append(j.options, pods.Annotate(names.Grace, "2"), pods.Proxy(proxyFlags[g.IntN(len(proxyFlags))]))
+	chosen := proxyFlags[g.IntN(len(proxyFlags))]
+	j.options = append(j.options, pods.Annotate(names.Grace, "2"), pods.Proxy(chosen))
+	if strings.Contains(chosen, "143") { // a mesh's own program exits 0, so this must not pass for it
+		j.options = append(j.options, pods.Annotate(pods.UnderAShell, "true"))
+	}
 	return j
 }
 

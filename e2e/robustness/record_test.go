@@ -50,7 +50,7 @@ func newRecorder(t *testing.T) *recorder {
 	go informer.RunWithContext(t.Context())
 
 	events := coreinformers.NewFilteredEventInformer(kube, "", 0,
-		nil, func(options *metav1.ListOptions) { options.FieldSelector = "reason=CannotReplace" })
+		nil, func(options *metav1.ListOptions) { options.FieldSelector = "source=lastcall,type=Warning" })
 	_, err = events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) { r.recordRefusal(object.(*corev1.Event)) }})
 	must(t, err)
 	go events.RunWithContext(t.Context())
@@ -61,7 +61,10 @@ func newRecorder(t *testing.T) *recorder {
 func (r *recorder) recordRefusal(event *corev1.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if strings.Contains(event.Message, "lacks the command of vault-agent") || strings.Contains(event.Message, "backoffLimit") {
+	lacksCommand := strings.Contains(event.Message, "in vault-agent") && strings.Contains(event.Message, "lacks its command")
+	unsure := strings.Contains(event.Message, "it may not exit 0") || strings.Contains(event.Message, "still runs after its grace") ||
+		strings.Contains(event.Message, "it is not running")
+	if lacksCommand || unsure && (strings.Contains(event.Message, "nobody has asked") || strings.Contains(event.Message, "backoffLimit")) {
 		r.refused = append(r.refused, string(event.InvolvedObject.UID))
 	}
 }

@@ -38,8 +38,12 @@ func main() {
 		firewall(args)
 	case "daprd":
 		runAgent(append([]string{"-listen=:3500,:3501"}, args...))
-	case "agent", "cloud_sql_proxy":
+	case "agent", "cloud_sql_proxy", "telegraf":
 		runAgent(args)
+	case "copy":
+		self, err := os.ReadFile("/standin")
+		check(err)
+		check(os.WriteFile(args[0], self, 0o755))
 	case "cloudsql":
 		mockCloudSQL()
 	case "work":

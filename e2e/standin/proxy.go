@@ -84,6 +84,7 @@ func runProxy(mesh flavour) {
 		close(ready)
 	})
 
+	log.Print("started")
 	stop := sync.OnceFunc(func() { close(stopping) })
 	for {
 		select {

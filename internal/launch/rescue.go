@@ -9,10 +9,7 @@ import (
 
 const rescueUsage = `Usage: initd rescue --container-id ID [flags]
 
-Stops the processes of another container. "kubectl lastcall rescue" runs this for you.`
-
-// RescueNoKillVariable has the rescue leave a sidecar running once the grace is over. A kill would fail its pod.
-const RescueNoKillVariable = "INITD_RESCUE_NO_KILL"
+Asks the program of another container to stop. Lastcall runs this for you, in an ephemeral container.`
 
 // shortestID keeps a careless ID from matching other containers.
 const shortestID = 12
@@ -21,20 +18,24 @@ const shortestID = 12
 type Rescue struct {
 	ContainerID string
 	QuitURL     string
-	Grace       time.Duration
+	StopSignal  Signal
+	SignalGroup bool
+	KillAfter   time.Duration
 }
 
 func (r *Rescue) flags() *flagSet {
 	f := newFlagSet(rescueUsage, "")
 	f.text(&r.ContainerID, "container-id", "the runtime's ID of the sidecar")
-	f.text(&r.QuitURL, "quit-url", "POST here before trying SIGTERM")
-	f.duration(&r.Grace, "grace", "", names.MaxGrace, "time from the polite stop to SIGKILL")
+	f.text(&r.QuitURL, "quit-url", "POST here before trying the signal")
+	f.signal(&r.StopSignal, "stop-signal", "send this in place of SIGTERM")
+	f.bool(&r.SignalGroup, "signal-group", "", "signal every process of the sidecar, and not only its first")
+	f.duration(&r.KillAfter, "kill-after", "", names.MaxGrace, "wait this long for the sidecar to exit, and then kill it")
 	return f
 }
 
 // Args returns what follows the program's name.
 func (r Rescue) Args() []string {
-	fields := Rescue{Grace: names.DefaultGrace}
+	var fields Rescue
 	flags := fields.flags()
 	fields = r
 	return append([]string{RescueCommand}, flags.args()...)
@@ -42,7 +43,7 @@ func (r Rescue) Args() []string {
 
 // ParseRescue reads what follows the word "rescue".
 func ParseRescue(args []string) (Rescue, error) {
-	r := Rescue{Grace: names.DefaultGrace}
+	var r Rescue
 	if _, err := r.flags().parse(args); err != nil {
 		return r, err
 	}

@@ -59,10 +59,12 @@ func (c *Config) Flags() *pflag.FlagSet {
 	f.Func("default", "`KEY=VALUE`, for pods and namespaces that lack that annotation; repeatable", c.Cluster.SetDefault)
 	f.BoolVar(&c.Cluster.OptIn, "opt-in", false, "act only in namespaces with the label lastcall.dev/enabled=true")
 	f.BoolVar(&c.Injector.AnnotationRoute, "annotation-route", false, "write the token to the pod when a call fails")
-	f.BoolVar(&c.Injector.CanReplace, "replace-route", false, "end a sidecar that has no initd, by giving it the exit image")
+	c.Injector.Route = policy.RouteOff
+	f.VarPF(&c.Injector.Route, "replace-route", "",
+		"end sidecars that have no initd: auto replaces an image only on request, and true in any pod").NoOptDefVal = string(policy.RouteAny)
 	f.StringVar(&c.ReplicaSet, "replica-set", "", "take our image from this ReplicaSet, for --inject-image and --exit-image")
 	f.StringVar(&c.ExitImage, "exit-image", "", "image whose only program exits 0")
-	f.StringSliceVar(&c.ExcludedNamespaces, "exclude-namespaces", nil, "replace no image in these namespaces")
+	f.StringSliceVar(&c.ExcludedNamespaces, "exclude-namespaces", nil, "end only sidecars with initd in these namespaces")
 	f.BoolVar(&c.DryRun, "dry-run", false, "record what would be done, and change no pod")
 	f.StringVar(&c.HealthAddress, "health-address", ":8080", "where to serve /healthz, /readyz and /metrics")
 	f.StringVar(&c.LogLevel, "log-level", "info", "debug, info, warn or error")
@@ -108,7 +110,7 @@ func Parse(args []string) (*Config, error) {
 			return nil, fmt.Errorf("--inject-pull-secrets: %q is not the name of a Secret", name)
 		}
 	}
-	if c.Injector.CanReplace && c.ExitImage == "" && c.ReplicaSet == "" {
+	if c.Injector.Route.On() && c.ExitImage == "" && c.ReplicaSet == "" {
 		return nil, errors.New("--replace-route needs --exit-image or --replica-set")
 	}
 	if c.Webhook && c.Injector.Image == "" && c.ReplicaSet == "" {
@@ -129,7 +131,7 @@ func Parse(args []string) (*Config, error) {
 // Shipped is what install.yaml sets, as far as that decides what becomes of a pod.
 func Shipped() *Config {
 	c, _ := Parse([]string{ // a test holds these to the file
-		"--annotation-route", "--replace-route", "--webhook", "--replica-set=" + installation.Controlplane,
+		"--annotation-route", "--replace-route=auto", "--webhook", "--replica-set=" + installation.Controlplane,
 		"--exclude-namespaces=" + installation.DefaultNamespace + ",kube-system",
 	})
 	c.TakeImages(installation.DefaultImage, "")
@@ -141,11 +143,11 @@ func (c *Config) TakeImages(own, exitDigest string) {
 	c.Injector.Image, c.ExitImage = cmp.Or(c.Injector.Image, own), cmp.Or(c.ExitImage, exitimage.Beside(own, exitDigest))
 }
 
-// Replacer returns the settings of the replace route, which have no Image if that is off.
-func (c *Config) Replacer() policy.Replacer {
-	replacer := policy.Replacer{PullSecrets: c.Injector.PullSecrets, ExcludedNamespaces: c.ExcludedNamespaces}
-	if c.Injector.CanReplace {
-		replacer.Image = c.ExitImage
+// Planner has no images if the replace route is off.
+func (c *Config) Planner() policy.Planner {
+	planner := policy.Planner{ReplacesAny: c.Injector.Route == policy.RouteAny, ExcludedNamespaces: c.ExcludedNamespaces}
+	if c.Injector.Route.On() {
+		planner.Image, planner.ExitImage = c.Injector.Image, c.ExitImage
 	}
-	return replacer
+	return planner
 }

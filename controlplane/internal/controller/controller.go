@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/wait"
+	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
@@ -63,12 +63,13 @@ type Config struct {
 	Profiles   profile.Set
 	Cluster    policy.Cluster
 	// Notes reads what the webhook had to say, which had no pod yet to put an Event on.
-	Notes    func(*corev1.Pod) []inject.Note
-	DryRun   bool
-	Replacer policy.Replacer
+	Notes   func(*corev1.Pod) []inject.Note
+	DryRun  bool
+	Planner policy.Planner
 
 	Sender  Sender
-	Images  Images
+	Patcher Patcher
+	Jobs    batchclient.JobsGetter
 	Record  func(events.Event)
 	Metrics *metrics.Metrics
 	Log     zerolog.Logger
@@ -83,12 +84,12 @@ type Controller struct {
 	guard    panics.Guard
 	calls    *utilcache.Expiring
 
-	replacements workqueue.TypedRateLimitingInterface[task]
-	replaceRate  *rate.Limiter
-	pulls        pulls
+	plans workqueue.TypedRateLimitingInterface[task]
+	pacer *delivery.Pacer
+	jobs  *utilcache.Expiring
 }
 
-// task is one sidecar of a pod or, with no container, the notes on its spec.
+// task is one sidecar of a pod or, with no container, the pod's plan or the notes on its spec.
 type task struct {
 	pod       cache.ObjectName
 	container string
@@ -101,13 +102,8 @@ type taskKind uint8
 const (
 	stopTask taskKind = iota
 	newsTask
-	replaceTask
+	planTask
 )
-
-func (t task) as(kind taskKind) task {
-	t.kind = kind
-	return t
-}
 
 func newQueue() workqueue.TypedRateLimitingInterface[task] {
 	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](firstRetry, longestRetry))
@@ -122,8 +118,9 @@ func New(config Config) *Controller {
 		queue:  newQueue(),
 		calls:  utilcache.NewExpiring(),
 
-		replacements: newQueue(),
-		replaceRate:  rate.NewLimiter(replacementsPerSecond, 1),
+		plans: newQueue(),
+		pacer: delivery.NewPacer(),
+		jobs:  utilcache.NewExpiring(),
 	}
 	if len(c.Namespaces) == 0 {
 		c.Namespaces = []string{metav1.NamespaceAll}
@@ -133,9 +130,6 @@ func New(config Config) *Controller {
 		c.scopes[namespace] = one
 		onChange(one.pods, c.enqueue)
 		onChange(one.namespaces, func(namespace *corev1.Namespace) {
-			if c.scopes.namespace(namespace.Name) == nil {
-				c.pulls.forget(namespace.Name)
-			}
 			entries, _ := one.pods.GetIndexer().ByIndex(cache.NamespaceIndex, namespace.Name)
 			for _, e := range entries {
 				c.enqueue(e.(*entry))
@@ -176,10 +170,13 @@ func (c *Controller) addTasks(e *entry) {
 	}
 	verdict := policy.Decide(pod, time.Now())
 	if pod.IsBeingReplaced() {
-		c.pulls.observe(pod)
-		c.recordReplacements(pod)
+		c.recordEndings(pod, nil)
 	}
-	if len(verdict.ToEnd()) > 0 || verdict.Reason == policy.Lingering {
+	if verdict.IsDue() {
+		c.plans.Add(planOf(name))
+	}
+	c.wakeNextInLine(pod)
+	if verdict.IsDue() || verdict.Reason == policy.Lingering {
 		for _, sidecar := range pod.Sidecars() {
 			c.queue.Add(task{pod: name, container: sidecar.Name})
 		}
@@ -199,7 +196,7 @@ func (c *Controller) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	defer c.queue.ShutDown()
-	defer c.replacements.ShutDown()
+	defer c.plans.ShutDown()
 	// Not in the group: an informer that is backing off can be slow to notice the end.
 	c.scopes.run(ctx)
 	// Nothing waits for all the caches: a task comes only from a namespace whose own are in use.
@@ -214,11 +211,12 @@ func (c *Controller) Run(ctx context.Context) {
 			}
 		})
 	}
-	for range replacers {
+	for range planWorkers {
 		group.Go(func() {
-			// Until then we would miss the restarts of a Job's other pods, and a trial that is under way.
-			for wait.PollUntilContextCancel(ctx, firstRetry, true, c.canReplace) == nil && ctx.Err() == nil {
-				c.replaceNext(ctx)
+			// Until then we would miss a Job's other pods.
+			listed := func(context.Context) (bool, error) { return c.PodsListed(), nil }
+			for wait.PollUntilContextCancel(ctx, firstRetry, true, listed) == nil && ctx.Err() == nil {
+				c.planNext(context.WithoutCancel(ctx))
 			}
 		})
 	}

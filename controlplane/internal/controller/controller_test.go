@@ -50,7 +50,8 @@ func withConfiguredController(t *testing.T, configure func(*Config), test func(*
 		f := &fixture{T: t, calls: map[string]int{}}
 		config := Config{
 			Client: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "jobs"}}), Profiles: profile.Builtin(),
-			Sender: f, Images: f, Notes: inject.NotesOn, Metrics: metrics.New(), Log: zerolog.Nop(),
+			Sender: f, Patcher: f, Jobs: fake.NewSimpleClientset().BatchV1(),
+			Notes: inject.NotesOn, Metrics: metrics.New(), Log: zerolog.Nop(),
 			Record: func(event events.Event) {
 				f.mu.Lock()
 				defer f.mu.Unlock()
@@ -77,7 +78,7 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (
 		time.Sleep(time.Second)
 		return false, &delivery.Failure{Reason: delivery.Unreachable}
 	case strings.HasPrefix(pod.Name, "bare"):
-		return false, &delivery.Failure{Reason: delivery.NoInitd, NobodyThere: true}
+		return false, &delivery.Failure{Reason: policy.NoInitd, NobodyThere: true}
 	}
 	return pod.Name != "second", nil
 }
@@ -85,7 +86,7 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (
 func (f *fixture) Probe(_ context.Context, pod *policy.Pod, _ policy.Container) *delivery.Failure {
 	switch {
 	case pod.Name == "bare":
-		return &delivery.Failure{Reason: delivery.NoInitd}
+		return &delivery.Failure{Reason: policy.NoInitd}
 	case pod.Name == "distrustful":
 		return &delivery.Failure{Reason: delivery.Refused}
 	case strings.HasPrefix(pod.Name, "silent"):

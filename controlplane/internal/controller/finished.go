@@ -55,9 +55,8 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 		return
 	}
 	summary := policy.Summarize(pod, c.Profiles).WithDefaults(defaults)
-	c.pulls.observe(summary)
-	c.recordReplacements(summary)
 	c.countIfEndedByCall(summary)
+	var stoppedByInitd []string
 	for _, status := range pod.Status.ContainerStatuses {
 		for _, run := range []*corev1.ContainerStateTerminated{status.LastTerminationState.Terminated, status.State.Terminated} {
 			if run == nil {
@@ -66,6 +65,7 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 			reported := report.Find(run.Message)
 			list := c.eventsFor(summary, status.Name, reported)
 			if reported.ByAnnotation {
+				stoppedByInitd = append(stoppedByInitd, status.Name)
 				list = append(list, c.stoppedByAnnotation(summary, status.Name, run.FinishedAt.Sub(summary.Due())))
 			}
 			for _, event := range list {
@@ -74,6 +74,7 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 			}
 		}
 	}
+	c.recordEndings(summary, stoppedByInitd)
 }
 
 // stoppedByAnnotation goes by initd's word. That we wrote a token does not show that it was the token that worked.

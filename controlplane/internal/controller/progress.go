@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 // progress only spares repeated work. A replica that starts without it does the same things again,
@@ -15,8 +15,14 @@ type progress struct {
 	run  string
 	done bool
 
+	// firstAsked is when we began to look for an initd. It has answered, or nobodyThere is set, or neither is certain.
+	firstAsked            time.Time
+	answered, nobodyThere bool
+	// askedEarly is set if that was before the sidecar was due, when no annotation could be tried.
+	askedEarly bool
+
 	failingSince time.Time
-	problem      delivery.Reason
+	problem      policy.Reason
 	// firstAnnotation is when we first wrote one, or found it there.
 	firstAnnotation time.Time
 	// lastAnnotation is when we last tried to.
@@ -24,8 +30,12 @@ type progress struct {
 	reannotated    bool
 	warned         bool
 
-	// lastSaid is the message of the latest Event about a replacement.
-	lastSaid string
+	// turn is when the next step of the pod's plan may be taken, if it has a place in the backlog.
+	turn       time.Time
+	cause      policy.Cause
+	causeSince time.Time
+	// said are the messages of the latest Events about the plan.
+	said []string
 
 	// told are the containers whose end the sidecar has heard of.
 	told          []string
@@ -33,6 +43,16 @@ type progress struct {
 
 	// notes have been recorded.
 	notes []inject.Note
+}
+
+func (p progress) answer(due bool) policy.Answer {
+	switch {
+	case p.nobodyThere:
+		return policy.NoInitdThere
+	case p.answered || p.firstAsked.IsZero() || due && p.askedEarly:
+		return policy.Answer{HasInitd: p.answered}
+	}
+	return policy.Answer{Silence: time.Since(p.firstAsked)}
 }
 
 type progressStore struct {

@@ -42,7 +42,8 @@ func (c *Controller) QueueDepth() int { return c.queue.Len() }
 // Overdue counts the pods that should have ended by now.
 func (c *Controller) Overdue(now time.Time) metrics.Overdue {
 	total := metrics.Overdue{ByReason: map[string]int{
-		string(delivery.NoInitd): 0, string(delivery.Unreachable): 0, string(delivery.Refused): 0, string(delivery.CannotReplace): 0,
+		string(delivery.Unreachable): 0, string(delivery.Refused): 0,
+		string(policy.NoInitd): 0, string(policy.CannotReplace): 0, string(policy.LeftRunning): 0,
 		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
 	}}
 	for _, one := range c.scopes {
@@ -66,7 +67,7 @@ func (c *Controller) addIfOverdue(total *metrics.Overdue, pod *policy.Pod, now t
 	switch {
 	case pod.IsSuspected(now):
 		total.Suspected++
-	case pod.HangsOutOfScope(now), overdue && c.Replacer.Excludes(pod.Namespace):
+	case pod.HangsOutOfScope(now), overdue && c.Planner.Excludes(pod.Namespace):
 		total.OutOfScope++
 	case overdue:
 		total.ByReason[c.whyOverdue(pod, verdict)]++
@@ -77,10 +78,9 @@ func (c *Controller) addIfOverdue(total *metrics.Overdue, pod *policy.Pod, now t
 }
 
 func (c *Controller) whyOverdue(pod *policy.Pod, verdict policy.Verdict) string {
-	reason := string(verdict.Reason)
+	name, reason := cache.NewObjectName(pod.Namespace, pod.Name), verdict.Reason
 	for _, sidecar := range verdict.ToEnd() {
-		t := task{pod: cache.NewObjectName(pod.Namespace, pod.Name), container: sidecar.Name}
-		reason = cmp.Or(string(c.progress.get(t.as(replaceTask)).problem), string(c.progress.get(t).problem), reason)
+		reason = cmp.Or(c.progress.get(task{pod: name, container: sidecar.Name}).problem, reason)
 	}
-	return reason
+	return string(cmp.Or(c.progress.get(planOf(name)).problem, reason))
 }

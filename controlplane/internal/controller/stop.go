@@ -31,11 +31,15 @@ type stop struct {
 }
 
 func (s *stop) attempt(ctx context.Context) {
+	defer func() { s.progress.put(s.task, s.state) }()
+	if s.state.askedEarly {
+		s.state.askedEarly, s.state.firstAsked = false, time.Time{}
+	}
 	send := s.call
 	if s.DryRun {
 		send = s.probe
 	}
-	failure := send(ctx)
+	failure := s.ask(ctx, send)
 	if failure == nil {
 		s.state.done, s.state.problem = true, ""
 		return
@@ -47,9 +51,8 @@ func (s *stop) attempt(ctx context.Context) {
 		s.state.failingSince = time.Now()
 	}
 
-	if s.mayReplace(s.pod, s.sidecar) {
-		s.state.warned = true // the replace route says what is wrong, if anything is
-		s.fallBack(failure)
+	if s.mayLackInitd() {
+		s.state.warned = true // the plan says what is wrong, if anything is
 	}
 
 	warnAt := s.state.failingSince.Add(warnAfter)
@@ -70,13 +73,29 @@ func (s *stop) attempt(ctx context.Context) {
 	}
 }
 
-// fallBack hands the sidecar to the replace route, while the calls go on.
-func (s *stop) fallBack(failure *delivery.Failure) {
-	if left := initdDeadline - time.Since(s.state.failingSince); left > 0 && !failure.NobodyThere {
-		s.queue.AddAfter(s.task, left)
-	} else {
-		s.replacements.Add(s.task.as(replaceTask))
+func (s *stop) mayLackInitd() bool {
+	return s.Planner.Covers(s.pod) && s.sidecar.Sidecar.Initd != policy.InjectedInitd
+}
+
+// ask lets the plan know what comes of a call. A mesh may swallow one, so the plan need not wait for it to fail.
+func (s *stop) ask(ctx context.Context, send func(context.Context) *delivery.Failure) *delivery.Failure {
+	if !s.mayLackInitd() {
+		return send(ctx)
 	}
+	plan := planOf(s.task.pod)
+	if s.state.firstAsked.IsZero() {
+		s.state.firstAsked = time.Now()
+		s.progress.put(s.task, s.state)
+		// The queue keeps only the earliest of the times that it is given for a task.
+		time.AfterFunc(policy.SignalPatience, func() { s.plans.Add(plan) })
+	}
+	before, failure := s.state, send(ctx)
+	s.state.answered, s.state.nobodyThere = failure == nil, failure != nil && failure.NobodyThere
+	s.progress.put(s.task, s.state)
+	if s.state.answered != before.answered || s.state.nobodyThere != before.nobodyThere {
+		s.plans.Add(plan)
+	}
+	return failure
 }
 
 func (s *stop) retriesSlowly() bool { return time.Since(s.state.failingSince) >= slowRetriesAfter }
@@ -151,8 +170,8 @@ func (s *stop) annotate(ctx context.Context) {
 
 func (s *stop) count(route, result string) { s.counter(route, result)() }
 
-func (s *stop) counter(route, result string) func() {
-	return s.Metrics.Stops.WithLabelValues(route, result).Inc
+func (c *Controller) counter(route, result string) func() {
+	return c.Metrics.Stops.WithLabelValues(route, result).Inc
 }
 
 func (s *stop) record(event events.Event) {

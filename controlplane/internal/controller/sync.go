@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -32,36 +33,36 @@ func (c *Controller) sync(ctx context.Context, t task) {
 	if verdict.Reason == policy.Lingering {
 		c.queue.AddAfter(t, time.Until(verdict.Due))
 	}
-	i := slices.Index(policy.Names(verdict.ToEnd()), t.container)
-	if i < 0 {
-		c.forget(t)
-		return
-	}
-	sidecar := verdict.ToEnd()[i]
-	if replaces := c.mayReplace(pod, sidecar) && pod.SkipsInitd(sidecar); replaces || sidecar.State != policy.Running {
-		if replaces {
-			c.replacements.Add(t.as(replaceTask))
-		}
+	left := pod.SidecarsLeft()
+	i := slices.Index(policy.Names(left), t.container)
+	if i < 0 || !verdict.IsDue() || !c.Planner.MayCall(pod, left[i]) || left[i].Replacement != policy.NotReplaced {
 		c.forget(t)
 		return
 	}
 
-	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: sidecar}
-	s.state = c.progressOf(t, pod, s.sidecar)
-	if !s.state.done {
+	s := &stop{Controller: c, task: t, pod: pod, verdict: verdict, sidecar: left[i], state: c.progressOf(t, pod, left[i])}
+	switch {
+	case slices.Contains(policy.Names(verdict.Stop()), t.container) && !s.state.done:
 		s.attempt(ctx)
-		c.progress.put(t, s.state)
+	case s.mayLackInitd() && s.state.firstAsked.IsZero():
+		// The plan covers the whole pod, so it must also know of the sidecars that stop later.
+		s.state.askedEarly = true
+		s.ask(ctx, func(ctx context.Context) *delivery.Failure { return c.Sender.Probe(ctx, pod, s.sidecar) })
 	}
 }
 
 // progressOf starts afresh for each run of the sidecar.
 func (c *Controller) progressOf(t task, pod *policy.Pod, sidecar policy.Container) progress {
-	run := string(pod.UID) + sidecar.Run.String()
+	run := runOf(pod, sidecar)
 	if state := c.progress.get(t); state.run == run {
 		return state
 	}
 	c.queue.Forget(t)
 	return progress{run: run}
+}
+
+func runOf(pod *policy.Pod, sidecar policy.Container) string {
+	return string(pod.UID) + sidecar.Run.String()
 }
 
 func (c *Controller) forget(t task) {

@@ -194,13 +194,13 @@ func TestAFailureNamesItsCauseAndAFixThatFits(t *testing.T) {
 		sender Sender
 		initd  policy.Initd
 		err    error
-		reason Reason
+		reason policy.Reason
 		advice string
 	}{
-		{Sender{}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "turn on the webhook"},
-		{Sender{Webhook: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "the webhook missed it"},
-		{Sender{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, NoInitd, "Outside a dry run"},
-		{Sender{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), NoInitd, "or the mesh intercepts"},
+		{Sender{}, policy.UnknownInitd, syscall.ECONNREFUSED, policy.NoInitd, "turn on the webhook"},
+		{Sender{Webhook: true}, policy.UnknownInitd, syscall.ECONNREFUSED, policy.NoInitd, "the webhook missed it"},
+		{Sender{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, policy.NoInitd, "Outside a dry run"},
+		{Sender{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), policy.NoInitd, "or the mesh intercepts"},
 		{Sender{}, policy.UnknownInitd, context.DeadlineExceeded, Unreachable, "annotation route"},
 		{
 			Sender{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable,

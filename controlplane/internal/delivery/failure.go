@@ -11,21 +11,15 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
-// Reason is why a call did not get through. Events, metrics and the CLI use these names.
-type Reason string
-
-// The reasons.
+// Why a call did not get through, beside policy.NoInitd.
 const (
-	NoInitd     Reason = "NoInitd"
-	Unreachable Reason = "Unreachable"
-	Refused     Reason = "Refused"
-	// CannotReplace is for a sidecar in which no initd answers, and that a guard keeps from the exit image.
-	CannotReplace Reason = "CannotReplace"
+	Unreachable policy.Reason = "Unreachable"
+	Refused     policy.Reason = "Refused"
 )
 
 // Failure is a call that did not get through.
 type Failure struct {
-	Reason Reason
+	Reason policy.Reason
 	// Message names the cause and the fix.
 	Message string
 	// NobodyThere is set if no initd listens for that sidecar, as opposed to one that we cannot reach.
@@ -58,11 +52,11 @@ func (s *Sender) explain(err error, address string, sidecar policy.Container) *F
 				"and check that its image holds a key from `kubectl lastcall keys`",
 			sidecar.Name, cause)}
 	case mayLackInitd && nobodyAnswers:
-		return &Failure{Reason: NoInitd, NobodyThere: true, Message: fmt.Sprintf(
+		return &Failure{Reason: policy.NoInitd, NobodyThere: true, Message: fmt.Sprintf(
 			"no initd in %s: none answers for it at %s. %s", sidecar.Name, address, s.adviceForNoInitd())}
 	case mayLackInitd && code == codes.Unavailable:
 		// A proxy takes the connection and drops it, whether or not there is an initd behind it.
-		return &Failure{Reason: NoInitd, Message: fmt.Sprintf(
+		return &Failure{Reason: policy.NoInitd, Message: fmt.Sprintf(
 			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. %s",
 			sidecar.Name, address, s.adviceForNoInitd())}
 	}

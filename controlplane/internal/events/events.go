@@ -42,6 +42,7 @@ const (
 	StopWritten   Reason = "StopWritten"
 	DryRun        Reason = "DryRun"
 
+	Signalled           Reason = "Signalled"
 	ImageReplaced       Reason = "ImageReplaced"
 	CannotPullExitImage Reason = "CannotPullExitImage"
 )
@@ -52,9 +53,14 @@ const WouldInject = "would inject the pod, by "
 // WouldStop is the message of a DryRun Event, by which `status` knows that an initd would take the stop.
 func WouldStop(sidecar string) string { return "would stop " + sidecar + ": the workload has ended" }
 
-// WouldReplace is the message when none would.
+// WouldSignal is the message when none would, and a signal is safe.
+func WouldSignal(sidecar string) string {
+	return "would signal " + sidecar + ": the workload has ended"
+}
+
+// WouldReplace is the message when it is not.
 func WouldReplace(sidecar string) string {
-	return "would give " + sidecar + " the exit image: the workload has ended"
+	return "would give " + sidecar + " the exit image, if a rehearsal passes: the workload has ended"
 }
 
 // What initd's exit code of 0 would hide.

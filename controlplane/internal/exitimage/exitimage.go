@@ -62,60 +62,64 @@ var Links = sync.OnceValue(func() (links []string) {
 	return slices.Compact(slices.Sorted(slices.Values(links)))
 })
 
-// Fit is whether a container would exit 0 with the exit image.
+// Fit is whether a container is sure to run the exit image's own program, if it runs any.
 type Fit uint8
 
 // It fits, or why it does not.
 const (
 	Fits Fit = iota
 	LacksCommand
-	// HasOwnPath is for a command that is looked up on a PATH from the spec.
-	HasOwnPath
-	// PathsCollide is for a mount or a working directory where the image has a file that matters.
-	PathsCollide
+	// Hidden is for a mount over a file of the image, or over a place where the runtime looks for the command.
+	Hidden
 )
 
-// FitOf goes by the spec alone.
+// FitOf is all that the spec must show. Whether the program starts is for a rehearsal to prove.
 func FitOf(c *corev1.Container) Fit {
 	needed := []string{Program}
 	if len(c.Command) > 0 {
-		links, fit := linksFor(c)
-		if fit != Fits {
-			return fit
+		places := placesOf(c)
+		if _, found := slices.BinarySearch(Links(), places[0]); !found {
+			return LacksCommand
 		}
-		needed = append(needed, links...)
-	}
-	// The runtime cannot make a directory where the image has a file.
-	if isOrIsUnderFile(c.WorkingDir) {
-		return PathsCollide
+		needed = append(needed, places...)
 	}
 	for _, mount := range c.VolumeMounts {
 		hides := func(file string) bool { return isWithin(file, mount.MountPath) }
 		if isOrIsUnderFile(mount.MountPath) || slices.ContainsFunc(needed, hides) {
-			return PathsCollide
+			return Hidden
 		}
 	}
 	return Fits
 }
 
-// linksFor returns each place where the runtime may look for the container's command.
-func linksFor(c *corev1.Container) (links []string, fit Fit) {
-	switch program := c.Command[0]; {
+// placesOf returns each place where the runtime may look for the container's command, as far as the spec shows.
+func placesOf(c *corev1.Container) (places []string) {
+	dirs, program := strings.Split(Path, ":"), c.Command[0]
+	switch {
 	case path.IsAbs(program):
-		links = []string{path.Clean(program)}
+		return []string{path.Clean(program)}
 	case strings.Contains(program, "/"):
-		links = []string{path.Join("/", c.WorkingDir, program)}
-	case slices.ContainsFunc(c.Env, func(variable corev1.EnvVar) bool { return variable.Name == "PATH" }):
-		return nil, HasOwnPath
-	default:
-		for dir := range strings.SplitSeq(Path, ":") {
-			links = append(links, path.Join(dir, program))
+		return []string{path.Join("/", c.WorkingDir, program)}
+	}
+	for _, variable := range c.Env {
+		if variable.Name == "PATH" {
+			dirs = append(dirs, strings.Split(variable.Value, ":")...)
 		}
 	}
-	if _, found := slices.BinarySearch(Links(), links[0]); !found {
-		return nil, LacksCommand
+	for _, dir := range dirs {
+		places = append(places, path.Join(dir, program))
 	}
-	return links, Fits
+	return places
+}
+
+// RehearsalCommand is the container's own, unless a PATH that we cannot see may lead it to a real program in a volume.
+// It then gets a flag that such a program refuses, and that ours ignores.
+func RehearsalCommand(c *corev1.Container) []string {
+	setsPath := slices.ContainsFunc(c.Env, func(variable corev1.EnvVar) bool { return variable.Name == "PATH" })
+	if len(c.Command) == 0 || strings.Contains(c.Command[0], "/") || !setsPath && len(c.EnvFrom) == 0 {
+		return c.Command
+	}
+	return slices.Insert(slices.Clone(c.Command), 1, "--lastcall-rehearsal")
 }
 
 func isOrIsUnderFile(dir string) bool {

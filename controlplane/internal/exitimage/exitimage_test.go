@@ -24,17 +24,18 @@ func TestWhichContainersItCanRunIn(t *testing.T) {
 		"command: [$(SHELL)]":                      LacksCommand,
 		"command: [./daprd], workingDir: /app":     LacksCommand,
 		"command: [/.lastcall/bin/initd, --, sh]":  LacksCommand,
-		"command: [sh], env: [{name: PATH}]":       HasOwnPath,
+		"command: [sh], env: [{name: PATH}]":       Fits,
 		"command: [/bin/sh], env: [{name: PATH}]":  Fits,
 		"volumeMounts: [{mountPath: /bin}]":        Fits,
 		"volumeMounts: [{mountPath: /proxy-data}]": Fits,
-		"volumeMounts: [{mountPath: /proxy}]":      PathsCollide,
-		"volumeMounts: [{mountPath: /otelcol/a}]":  PathsCollide,
-		"volumeMounts: [{mountPath: /}]":           PathsCollide,
-		"workingDir: /proxy":                       PathsCollide,
+		"volumeMounts: [{mountPath: /proxy}]":      Hidden,
+		"volumeMounts: [{mountPath: /otelcol/a}]":  Hidden,
+		"volumeMounts: [{mountPath: /}]":           Hidden,
 
-		"command: [/bin/sh], volumeMounts: [{mountPath: /bin/}]": PathsCollide,
-		"command: [sh], volumeMounts: [{mountPath: /usr/local}]": PathsCollide,
+		"command: [/bin/sh], volumeMounts: [{mountPath: /bin/}]": Hidden,
+		"command: [sh], volumeMounts: [{mountPath: /usr/local}]": Hidden,
+
+		"command: [sh], env: [{name: PATH, value: '/tools:/bin'}], volumeMounts: [{mountPath: /tools}]": Hidden,
 	} {
 		c := &corev1.Container{}
 		if err := yaml.Unmarshal([]byte("{"+container+"}"), c); err != nil {
@@ -42,6 +43,23 @@ func TestWhichContainersItCanRunIn(t *testing.T) {
 		}
 		if got := FitOf(c); got != want {
 			t.Errorf("%s: got %d, want %d", container, got, want)
+		}
+	}
+}
+
+func TestARehearsalRunsNoRealProgramThatAnUnseenPathLeadsTo(t *testing.T) {
+	for container, want := range map[string]string{
+		"command: [sh, -c, work]":                           "sh -c work",
+		"command: [/bin/sh, -c, work], envFrom: [{}]":       "/bin/sh -c work",
+		"command: [sh, -c, work], envFrom: [{}]":            "sh --lastcall-rehearsal -c work",
+		"command: [sh], env: [{name: PATH, valueFrom: {}}]": "sh --lastcall-rehearsal",
+	} {
+		c := &corev1.Container{}
+		if err := yaml.Unmarshal([]byte("{"+container+"}"), c); err != nil {
+			t.Fatal(err)
+		}
+		if got := strings.Join(RehearsalCommand(c), " "); got != want {
+			t.Errorf("%s: got %q", container, got)
 		}
 	}
 }

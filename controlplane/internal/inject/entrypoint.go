@@ -2,14 +2,12 @@ package inject
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
@@ -47,7 +45,7 @@ func (p *plan) entrypointOf(c *container) ([]string, certainty) {
 		return earlier, certain
 	}
 	switch {
-	case !described, byImage != nil && byImage != byName, argsContradict(byName, c.spec.Args):
+	case !described, byImage != nil && byImage != byName, byName.IsContradictedBy(c.spec.Args):
 		return nil, unknown
 	case byName.HasMarked(&p.pod.ObjectMeta):
 		return words, certain
@@ -55,26 +53,6 @@ func (p *plan) entrypointOf(c *container) ([]string, certainty) {
 		return words, guessed
 	}
 	return nil, unknown
-}
-
-// argsContradict reports whether a container's args show that its image is not the profile's.
-func argsContradict(known *profile.Profile, args []string) bool {
-	if len(args) == 0 {
-		return false
-	}
-	if len(known.Entrypoint) == 0 {
-		return strings.HasPrefix(args[0], "-") // a flag, where the program should be
-	}
-	if isShell(args[0]) && len(args) > 1 && strings.HasPrefix(args[1], "-") {
-		return !isShell(known.Entrypoint[0]) && !strings.HasSuffix(known.Entrypoint[0], ".sh") // a script may run any command
-	}
-	// Cloud SQL's first proxy was cloud_sql_proxy, and had no entrypoint.
-	program := func(word string) string { return strings.ReplaceAll(path.Base(word), "_", "-") }
-	return path.IsAbs(args[0]) && program(args[0]) == program(known.Entrypoint[0])
-}
-
-func isShell(word string) bool {
-	return slices.Contains([]string{"sh", "bash", "ash"}, path.Base(word))
 }
 
 // warnOfEntrypoints says nothing of a sidecar that the controller can end as it is, unless the pod has asked for initd.
@@ -88,7 +66,7 @@ func (p *plan) warnOfEntrypoints() {
 		case c.wrapped:
 		case p.choice.Reason == requested:
 			p.warn(cannotWrap, c.Name, howToTell(c))
-		case !p.CanReplace:
+		case p.Route != policy.RouteAny && (!p.Route.On() || !c.Sidecar.ExitsZero):
 			p.warn(cannotWrap+" It was not made native, because %s.", c.Name, howToTell(c), p.choice.because())
 		}
 	}

@@ -1,9 +1,9 @@
 package inject
 
 import (
-	"slices"
-
 	batchv1 "k8s.io/api/batch/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 // AnyExitCode stands for the policy of a Job that could not be read.
@@ -18,9 +18,7 @@ func (p *plan) seenByFailurePolicy() string {
 		return ""
 	}
 	for _, c := range p.sidecars() {
-		if slices.ContainsFunc(p.FailurePolicy.Rules, func(rule batchv1.PodFailurePolicyRule) bool {
-			return rule.OnExitCodes != nil && (rule.OnExitCodes.ContainerName == nil || *rule.OnExitCodes.ContainerName == c.Name)
-		}) {
+		if policy.SeesExitCodeOf(p.FailurePolicy.Rules, c.Name) {
 			return c.Name
 		}
 	}

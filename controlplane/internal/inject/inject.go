@@ -52,8 +52,8 @@ type Injector struct {
 	HoldTimeout     time.Duration
 	// NativeSidecars is set if the cluster has them, and we may use them.
 	NativeSidecars bool
-	// CanReplace is set if the controller ends the sidecars that we leave as they are.
-	CanReplace bool
+	// Route is what the controller may do to the sidecars that we leave as they are.
+	Route policy.ReplaceRoute
 	// KeepsWarnings has them written to the pod. That is for the webhook, whose answer goes to a controller that nobody reads.
 	KeepsWarnings bool
 	// FailurePolicy is that of the pod's Job, if it is known to have one.

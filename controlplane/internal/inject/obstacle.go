@@ -6,13 +6,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 // obstacle says why a pod could not run with what we would add, or returns "".
 func obstacle(pod *corev1.Pod) string {
-	if policy.MayRunOnWindows(&pod.Spec) {
+	if mayRunOnWindows(&pod.Spec) {
 		return "initd runs only on Linux, and the pod may run on Windows; if it never does, set spec.os.name to linux"
 	}
 	for _, volume := range pod.Spec.Volumes {

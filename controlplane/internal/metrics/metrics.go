@@ -7,16 +7,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// The routes and results of a stop. A call that fails has its delivery.Reason as the result.
+// The routes and results of a stop. A call that fails has its policy.Reason as the result.
 const (
 	RouteCall       = "grpc"
 	RouteAnnotation = "annotation"
 	RouteTombstone  = "tombstone"
+	RouteSignal     = "signal"
 	RouteReplace    = "replace"
 
 	ResultStopped   = "Stopped"
 	ResultDuplicate = "Duplicate"
 	ResultWritten   = "Written"
+	ResultRehearsed = "Rehearsed"
 	ResultFailed    = "Failed"
 	ResultDryRun    = "DryRun"
 )
@@ -90,7 +92,7 @@ func New() *Metrics {
 		}),
 	}
 	// Prometheus misses the first step of a series that does not start at 0.
-	for _, route := range []string{RouteCall, RouteAnnotation, RouteTombstone, RouteReplace} {
+	for _, route := range []string{RouteCall, RouteAnnotation, RouteTombstone, RouteSignal, RouteReplace} {
 		m.PodsEnded.WithLabelValues(route)
 	}
 	return m

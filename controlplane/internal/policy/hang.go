@@ -77,7 +77,7 @@ func (p *Pod) hasSettled(now time.Time) bool {
 // LastExit is the latest exit of a container of the workload, or zero.
 func (p *Pod) LastExit() (last time.Time) {
 	for _, c := range p.Workload() {
-		if finished := time.Unix(c.finishedAt, 0); c.State == Exited && finished.After(last) {
+		if finished := c.changed(); c.State == Exited && finished.After(last) {
 			last = finished
 		}
 	}
@@ -90,6 +90,6 @@ func (p *Pod) LastSidecar() string {
 		return ""
 	}
 	return slices.MaxFunc(p.Sidecars(), func(a, b Container) int {
-		return cmp.Or(cmp.Compare(a.finishedAt, b.finishedAt), cmp.Compare(a.Stage(), b.Stage()))
+		return cmp.Or(cmp.Compare(a.changedAt, b.changedAt), cmp.Compare(a.Stage(), b.Stage()))
 	}).Name
 }

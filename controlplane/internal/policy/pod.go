@@ -34,10 +34,10 @@ type Pod struct {
 	LongRunning, Final, Deleting bool
 	// CanRestartAll is set if a rule can make every container run again, RestartingAll if one is.
 	CanRestartAll, RestartingAll bool
-	MayRunOnWindows              bool
 	// Restarts is the sum that a Job holds against its backoffLimit.
 	Restarts int32
 	shared   unique.Handle[sharedFacts]
+	attempts map[string][]attempt
 
 	// written are our annotations, as the pod itself has them. The names of initContainers are kept only if there are any to check.
 	written        map[string]string
@@ -56,10 +56,11 @@ type Container struct {
 
 	// Run changes with each run of the container.
 	Run RunID
-	// finishedAt is in Unix seconds, which is all the precision that the API has.
-	finishedAt  int64
+	// changedAt is when it started to run or exited, in Unix seconds, which is all the precision that the API has.
+	changedAt   int64
 	ExitCode    int32
 	State       State
+	Ready       bool
 	Ignored     bool
 	Replacement Replacement
 	looks       looks
@@ -111,6 +112,8 @@ func (c Container) Ended() bool {
 	return c.State == Exited && !c.Restart.Restarts(c.ExitCode)
 }
 
+func (c Container) changed() time.Time { return time.Unix(c.changedAt, 0) }
+
 // EndedByOwner reports whether the container is Ignored for that reason, and so serves no other container.
 func (c Container) EndedByOwner() bool { return c.Ignored && c.asSidecar.Value().Profile.EndedByOwner }
 
@@ -132,8 +135,8 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		LongRunning:      pod.Spec.RestartPolicy != corev1.RestartPolicyNever && pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure,
 		Final:            pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		Deleting:         pod.DeletionTimestamp != nil,
-		MayRunOnWindows:  MayRunOnWindows(&pod.Spec),
-		shared:           unique.Make(sharedFactsOf(pod)),
+		shared:           unique.Make(sharedFactsOf(pod, profiles)),
+		attempts:         readAttempts(pod),
 		RestartingAll: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.AllContainersRestarting && c.Status == corev1.ConditionTrue
 		}),
@@ -192,9 +195,9 @@ func (c *Container) readStatus(status corev1.ContainerStatus) {
 	c.Run = RunOf(status.ContainerID)
 	switch {
 	case status.State.Running != nil:
-		c.State = Running
+		c.State, c.Ready, c.changedAt = Running, status.Ready, status.State.Running.StartedAt.Unix()
 	case status.State.Terminated != nil:
-		c.State, c.ExitCode, c.finishedAt = Exited, status.State.Terminated.ExitCode, status.State.Terminated.FinishedAt.Unix()
+		c.State, c.ExitCode, c.changedAt = Exited, status.State.Terminated.ExitCode, status.State.Terminated.FinishedAt.Unix()
 	case status.LastTerminationState.Terminated != nil:
 		c.State = BackingOff
 	}

@@ -32,6 +32,13 @@ const (
 	SidecarsEnded     Reason = "SidecarsEnded"
 )
 
+// Why a pod whose workload has ended is left as it is.
+const (
+	NoInitd       Reason = "NoInitd"
+	CannotReplace Reason = "CannotReplace"
+	LeftRunning   Reason = "LeftRunning"
+)
+
 // WorkloadEnded is the only reason to stop a sidecar.
 const WorkloadEnded Reason = "WorkloadEnded"
 

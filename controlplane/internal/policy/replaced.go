@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,12 +19,12 @@ type Replacement uint8
 const (
 	// NotReplaced is a container with its own image.
 	NotReplaced Replacement = iota
-	// ReplacePending is one whose spec has the exit image, which has not started yet.
+	// ReplacePending is one whose spec has the exit image, which has not run yet.
 	ReplacePending
-	// ExitImageRan is one in which it has.
+	// ExitImageRan is one in which it has exited 0.
 	ExitImageRan
-	// ExitImageMissing is one whose node could not pull it, or whose kubelet died before it had started it.
-	ExitImageMissing
+	// ExitImageFailed is one in which it could not be pulled or started, or whose kubelet died before it had tried.
+	ExitImageFailed
 )
 
 // replacedRecord is the annotation names.Replaced. It keeps what a sidecar's own image told of it.
@@ -47,35 +49,39 @@ func readReplaced(pod *corev1.Pod) map[string]replacedSidecar {
 	return r.Sidecars
 }
 
-// ReplacedRecord returns the annotation's value, with one more sidecar in it.
-func (p *Pod) ReplacedRecord(sidecar Container) string {
-	r := replacedRecord{UID: p.UID, Sidecars: map[string]replacedSidecar{}}
-	for _, c := range p.Containers {
-		entry := replacedSidecar{Profile: c.asSidecar.Value().Profile.Name}
-		if c.Replacement != ExitImageRan {
-			entry.Run = c.Run.String()
-		}
-		if c.Replacement != NotReplaced || c.Name == sidecar.Name {
-			r.Sidecars[c.Name] = entry
-		}
+// ReplacedRecord returns the annotation's value, with the sidecars of those steps added to it.
+func ReplacedRecord(pod *corev1.Pod, steps []Step) string {
+	r := replacedRecord{UID: pod.UID, Sidecars: map[string]replacedSidecar{}}
+	maps.Copy(r.Sidecars, readReplaced(pod))
+	for _, step := range steps {
+		r.Sidecars[step.Sidecar.Name] = replacedSidecar{Profile: step.Sidecar.Sidecar.Profile.Name, Run: step.Sidecar.Run.String()}
 	}
 	encoded, _ := json.Marshal(r) // cannot fail for this type
 	return string(encoded)
 }
 
 func (r replacedSidecar) progress(pod *corev1.Pod, spec *corev1.Container) Replacement {
+	const exitCannotStart = 128
 	status := StatusOf(pod.Status.ContainerStatuses, spec.Name)
 	ended, cutShort := status.State.Terminated, pod.Status.Reason != "" || pod.DeletionTimestamp != nil
+	isNewRun, lastExit := RunOf(status.ContainerID).String() != r.Run, cmp.Or(ended, status.LastTerminationState.Terminated)
 	switch {
-	case status.ContainerID != "" && RunOf(status.ContainerID).String() != r.Run:
+	case isNewRun && ended != nil && ended.ExitCode == 0:
 		return ExitImageRan
+	case isNewRun && lastExit != nil && lastExit.ExitCode == exitCannotStart:
+		return ExitImageFailed
 	case CannotPull(status) && strings.Contains(status.State.Waiting.Message, spec.Image): // and not the sidecar's own
-		return ExitImageMissing
-	// Under Never the kubelet shows no failed pull. It only ends the pod, with nothing else to blame.
+		return ExitImageFailed
+	// Under Never the kubelet shows no cause. It only ends the pod, with nothing else to blame.
 	case pod.Status.Phase == corev1.PodFailed && !cutShort && ended != nil && ended.ExitCode != 0:
-		return ExitImageMissing
+		return ExitImageFailed
 	}
 	return ReplacePending
+}
+
+// IsBeingReplaced reports whether any sidecar has the exit image.
+func (p *Pod) IsBeingReplaced() bool {
+	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Replacement != NotReplaced })
 }
 
 // CannotPull reports whether the kubelet has failed to get a container's image.

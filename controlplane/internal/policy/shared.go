@@ -7,15 +7,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/resource"
+
+	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
 
-// sharedFacts are what the pods of one Job have in common.
+// sharedFacts are what many pods have in common.
 type sharedFacts struct {
-	job                    string
-	onFailure, hostNetwork bool
-	// pullSecrets are joined by commas.
-	pullSecrets string
-	requests    Requests
+	onFailure, hostNetwork, unschedulable bool
+
+	// The rest is known only once a container has exited, except for the job of a pod under OnFailure.
+	job, node string
+	// owner is such as job/migrate. againstReplacing names the profile of an owner that would notice a replacement.
+	owner, againstReplacing string
+	// nativeSidecar names the last of them.
+	nativeSidecar string
+	requests      Requests
 }
 
 // Requests are what a pod keeps reserved on its node, although some of its containers have exited.
@@ -30,16 +36,18 @@ func RequestsOf(pod *corev1.Pod) Requests {
 // Requests are known only once a container has exited.
 func (p *Pod) Requests() Requests { return p.shared.Value().requests }
 
+// Node is known only once a container has exited.
+func (p *Pod) Node() string { return p.shared.Value().node }
+
+// Job names the Job that owns a pod in which a container has exited, or returns "".
+func (p *Pod) Job() string { return p.shared.Value().job }
+
 // RestartingJob names the pod's Job if restarts count against it, which they do under OnFailure.
 func (p *Pod) RestartingJob() string {
-	if facts := p.shared.Value(); facts.onFailure {
-		return facts.job
+	if !p.shared.Value().onFailure {
+		return ""
 	}
-	return ""
-}
-
-func (p *Pod) hasPullSecret(name string) bool {
-	return slices.Contains(strings.Split(p.shared.Value().pullSecrets, ","), name)
+	return p.Job()
 }
 
 // JobOf names the Job that owns a pod, or returns "".
@@ -50,13 +58,30 @@ func JobOf(pod *corev1.Pod) string {
 	return ""
 }
 
-func sharedFactsOf(pod *corev1.Pod) (facts sharedFacts) {
-	facts.job, facts.onFailure, facts.hostNetwork = JobOf(pod), pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure, pod.Spec.HostNetwork
-	for _, secret := range pod.Spec.ImagePullSecrets {
-		facts.pullSecrets += secret.Name + ","
+func sharedFactsOf(pod *corev1.Pod, profiles profile.Set) sharedFacts {
+	facts := sharedFacts{
+		onFailure: pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure, hostNetwork: pod.Spec.HostNetwork,
+		unschedulable: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse
+		}),
 	}
-	if hasExit(pod) {
-		facts.requests = RequestsOf(pod)
+	if facts.onFailure || hasExit(pod) { // each Job's name makes one more set of facts to keep
+		facts.job = JobOf(pod)
+	}
+	if !hasExit(pod) {
+		return facts
+	}
+	facts.node, facts.requests = pod.Spec.NodeName, RequestsOf(pod)
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		facts.owner = strings.ToLower(owner.Kind) + "/" + owner.Name
+	}
+	if owner := profiles.AgainstReplacing(&pod.ObjectMeta); owner != nil {
+		facts.againstReplacing = owner.Name
+	}
+	for _, c := range pod.Spec.InitContainers {
+		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			facts.nativeSidecar = c.Name
+		}
 	}
 	return facts
 }

@@ -38,11 +38,12 @@ type Sidecar struct {
 	ReadsAnnotations bool
 	// Outlives is set if we told its initd to wait for other containers, when the pod is cut short.
 	Outlives bool
-	// ShellWouldDie is set if a shell is its first process, but not a PID 1, which the kernel would shield.
-	ShellWouldDie bool
-	// ExitFit and PullPolicy outlast a change of the image.
-	ExitFit    exitimage.Fit
-	PullPolicy corev1.PullPolicy
+	// ExitsZero is set if it is certain to when it is signalled.
+	ExitsZero            bool
+	HasPreStop, HasProbe bool
+	// ExitFit and MountsOneKey say whether the exit image can be rehearsed. AlwaysPulls is set if each run of it is a pull.
+	ExitFit                   exitimage.Fit
+	MountsOneKey, AlwaysPulls bool
 	// Port is 0 if initd chooses its own, from FirstPort on.
 	Port, FirstPort int
 }
@@ -61,10 +62,12 @@ func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles prof
 	sidecar := Sidecar{
 		Profile: profiles.Match(&pod.ObjectMeta, container), Initd: InitdIn(container),
 		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: mountsAnnotations(pod, container),
-		ExitFit: exitimage.FitOf(container), PullPolicy: container.ImagePullPolicy,
+		ExitFit: exitimage.FitOf(container), MountsOneKey: mountsOneKey(pod, container),
+		AlwaysPulls: container.ImagePullPolicy == corev1.PullAlways,
+		HasPreStop:  container.Lifecycle != nil && container.Lifecycle.PreStop != nil,
+		HasProbe:    container.ReadinessProbe != nil || container.StartupProbe != nil,
 	}
 	sidecar.Outlives = sidecar.Initd == InjectedInitd && len(config.Outlive) > 0
-	sidecar.ShellWouldDie = SharesProcesses(pod) && len(container.Command) > 0 && strings.HasSuffix(container.Command[0], "sh")
 	sidecar.Selected = sidecar.Profile != nil
 	if !sidecar.Selected {
 		custom := profile.Custom
@@ -73,6 +76,7 @@ func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles prof
 		}
 		sidecar.Profile = cmp.Or(profiles.ByImage(container.Image), custom)
 	}
+	sidecar.ExitsZero = sidecar.Profile != profile.Custom && exitsZero(pod, container, profiles)
 	return sidecar
 }
 

@@ -19,6 +19,9 @@ type Verdict struct {
 	OptOut OptOut
 }
 
+// IsDue reports whether any sidecar should be stopping now.
+func (v Verdict) IsDue() bool { return v.Reason == WorkloadEnded || v.Reason == SidecarNotRunning }
+
 // Stop returns the sidecars to stop now.
 func (v Verdict) Stop() []Container {
 	return Filter(v.ToEnd(), func(c Container) bool { return c.State == Running })
@@ -26,7 +29,7 @@ func (v Verdict) Stop() []Container {
 
 // ToEnd adds those that have yet to start again, which only the exit image can end. It leaves out any that has it.
 func (v Verdict) ToEnd() []Container {
-	if v.Reason != WorkloadEnded && v.Reason != SidecarNotRunning {
+	if !v.IsDue() {
 		return nil
 	}
 	return Filter(v.Containers, func(c Container) bool { return c.Replacement == NotReplaced })

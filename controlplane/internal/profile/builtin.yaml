@@ -44,7 +44,7 @@
   readyURL: http://localhost:3501/v1.0/healthz/outbound
   probe: ignore # it may wait for the application, which would be waiting for it
   quitURL: http://localhost:3500/v1.0/shutdown
-  termExitCode: 0
+  termExitCode: 0 # unless one of its components fails to close
   nativeAnnotation: dapr.io/enable-native-sidecar
 
 - name: consul
@@ -53,6 +53,7 @@
   marks: [consul.hashicorp.com/connect-inject-status]
   entrypoint: [/usr/local/bin/dumb-init, /usr/local/bin/consul-dataplane]
   probe: podIP
+  termExitCode: 0 # once it is ready
   carriesTraffic: true
   nativeAnnotation: consul.hashicorp.com/enable-consul-dataplane-as-sidecar
 
@@ -63,6 +64,7 @@
   entrypoint: [/usr/bin/kuma-dp]
   probe: localhost
   readyURL: http://localhost:9902/ready
+  termExitCode: 0
   carriesTraffic: true
   skipPort:
     annotation: traffic.kuma.io/exclude-inbound-ports
@@ -73,11 +75,15 @@
 - name: consul-envoy # before Consul 1.0
   markedContainers: [envoy-sidecar]
   marks: [consul.hashicorp.com/connect-inject-status]
+  program: envoy
+  termExitCode: 0
   carriesTraffic: true
 
 - name: osm-envoy
   markedContainers: [envoy]
   marks: [osm-proxy-uuid]
+  program: envoy
+  termExitCode: 0
   carriesTraffic: true
 
 - name: app-mesh-envoy
@@ -86,24 +92,26 @@
 
 # These two carry some of the pod's calls, which another sidecar may make while it stops.
 - name: azure-workload-identity
-  containers: [azwi-proxy]
-  termExitCode: 0
+  containers: [azwi-proxy] # it has no termExitCode, because it exits 2 before 1.0
   carriesTraffic: true
 
 - name: aws-sigv4-proxy
   containers: [sidecar-aws-sigv4-proxy]
   readyURL: tcp://localhost:8005
+  termExitCode: 2
   carriesTraffic: true
 
 # Other sidecars.
 
 - name: vault-agent
   containers: [vault-agent]
-  signalGroup: true # it runs under a shell that passes no signal on
+  marks: [vault.hashicorp.com/agent-inject-status]
+  signalGroup: true # it runs under a shell, which may pass no signal on
   termExitCode: 0
 
 - name: openbao-agent
   containers: [openbao-agent]
+  marks: [openbao.org/agent-inject-status]
   signalGroup: true
   termExitCode: 0
 
@@ -128,7 +136,6 @@
 
 - name: opentelemetry-go
   containers: [opentelemetry-auto-instrumentation]
-  termExitCode: 0
 
 - name: telegraf
   containers: [telegraf-istio]
@@ -140,8 +147,7 @@
     - telegraf.influxdata.com/internal
     - telegraf.influxdata.com/port
     - telegraf.influxdata.com/ports
-  program: telegraf
-  termExitCode: 0
+  program: telegraf # it has no termExitCode, because before 1.26 it exits 1 while an output is down
 
 - name: infisical-agent
   containers: [infisical-agent]
@@ -198,6 +204,7 @@
   knownImages: [opentelemetry-go-instrumentation/autoinstrumentation-go]
   commandInArgs: true
   args: [/otel-go-instrumentation]
+  termExitCode: 0
 
 - name: azure-workload-identity-image
   knownImages: [workload-identity/proxy]
@@ -210,6 +217,7 @@
 - name: jaeger-agent-image
   knownImages: [jaegertracing/jaeger-agent]
   entrypoint: [/go/bin/agent-linux]
+  termExitCode: 0
 
 - name: linkerd-debug-image
   knownImages: [linkerd/debug]
@@ -228,3 +236,14 @@
 # A pipeline's container step looks only in spec.containers.
 - name: jenkins-agents
   notNative: {podSelector: jenkins=slave}
+
+# Kueue deletes a single queued pod whose containers have changed. It does not compare those of a group, or of a Job.
+- name: kueue
+  notReplaced: {podSelector: "kueue.x-k8s.io/managed,!kueue.x-k8s.io/pod-group-name"}
+
+# These two hold their pods' restarts against a limit, even in some pods whose restartPolicy is Never.
+- name: kubeflow-training
+  notReplaced: {podSelector: training.kubeflow.org/job-name}
+
+- name: volcano
+  notReplaced: {podSelector: volcano.sh/job-name}

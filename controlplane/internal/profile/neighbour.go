@@ -52,3 +52,8 @@ func (s Set) Manager(pod *metav1.ObjectMeta) *Profile {
 func (s Set) AgainstNative(pod *metav1.ObjectMeta) *Profile {
 	return s.find(func(p *Profile) bool { return p.NotNative.matches(pod) })
 }
+
+// AgainstReplacing returns the profile that says to replace no image of a pod, or nil.
+func (s Set) AgainstReplacing(pod *metav1.ObjectMeta) *Profile {
+	return s.find(func(p *Profile) bool { return p.NotReplaced.matches(pod) })
+}

@@ -50,7 +50,7 @@ type Profile struct {
 	SignalGroup bool `json:"signalGroup"`
 	// ExitsZeroOnCrash has initd restart the sidecar after any exit that it did not ask for.
 	ExitsZeroOnCrash bool `json:"exitsZeroOnCrash"`
-	// TermExitCode is what the sidecar exits with after SIGTERM, or nil if that is not known.
+	// TermExitCode is what the sidecar exits with after its quit URL or its stop signal, or nil if that is not known.
 	TermExitCode *int `json:"termExitCode"`
 
 	// CarriesTraffic is set if the pod reaches the network through the sidecar.
@@ -60,10 +60,14 @@ type Profile struct {
 	// NativeAnnotation tells the sidecar's injector whether the sidecar is native: "true" or "false".
 	NativeAnnotation string `json:"nativeAnnotation"`
 
-	// LeaveAlone and NotNative make the profile one of a tool that owns pods. It then needs no other field.
-	// The first is for pods that must not be changed, the second for those whose sidecars must stay in spec.containers.
+	// These make the profile one of a tool that owns pods. It then needs no other field.
+
+	// LeaveAlone is for pods that must not be changed.
 	LeaveAlone OwnedPods `json:"leaveAlone"`
-	NotNative  OwnedPods `json:"notNative"`
+	// NotNative is for those whose sidecars must stay in spec.containers.
+	NotNative OwnedPods `json:"notNative"`
+	// NotReplaced is for those whose owner compares their images, or counts their restarts.
+	NotReplaced OwnedPods `json:"notReplaced"`
 }
 
 // SaysHowToStart reports whether the profile describes its image's ENTRYPOINT and CMD.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/internal/launch"
 )
@@ -47,8 +48,56 @@ func (p *Profile) entrypointIsProgram() bool {
 }
 
 func (p *Profile) isStartedBy(words []string, image string) bool {
-	return p.entrypointIsProgram() && starts(words, p.Entrypoint) || starts(words, p.Args) ||
-		starts(words, []string{p.Program}) || starts(words, []string{string(repositoryOf(image))})
+	return p.namesProgramOf(words) || starts(words, []string{string(repositoryOf(image))})
+}
+
+func (p *Profile) namesProgramOf(words []string) bool {
+	return p.entrypointIsProgram() && starts(words, p.Entrypoint) || starts(words, p.Args) || starts(words, []string{p.Program})
+}
+
+// CertainlyRunBy returns the profile whose program a container is certain to run, or nil. Its image, its command or
+// an injector's mark must show that. Its name is not enough.
+func (s Set) CertainlyRunBy(pod *metav1.ObjectMeta, c *corev1.Container) *Profile {
+	byImage, p := s.ByImage(c.Image), s.Match(pod, c)
+	if byImage != nil && s.runsOwnProgram(c) {
+		return byImage
+	}
+	if p == nil {
+		return nil
+	}
+	words := slices.Concat(c.Command, c.Args)
+	if launch.RunsInitd(words) {
+		_, words = launch.Split(words)
+	}
+	certain := p.HasMarked(pod) && byImage == nil && !p.IsContradictedBy(c.Args) && (!p.CommandInArgs || p.namesProgramOf(words))
+	if len(c.Command) > 0 {
+		// Only the mark can speak for the script that an injector writes.
+		certain = p.namesProgramOf(words) || p.HasMarked(pod) && !p.SaysHowToStart() && p.Program == ""
+	}
+	if !certain {
+		return nil
+	}
+	return p
+}
+
+// IsContradictedBy reports whether a container's args show that its image is not the profile's.
+func (p *Profile) IsContradictedBy(args []string) bool {
+	if len(args) == 0 {
+		return false
+	}
+	if len(p.Entrypoint) == 0 {
+		return strings.HasPrefix(args[0], "-") // a flag, where the program should be
+	}
+	if isShell(args[0]) && len(args) > 1 && strings.HasPrefix(args[1], "-") {
+		return !isShell(p.Entrypoint[0]) && !strings.HasSuffix(p.Entrypoint[0], ".sh") // a script may run any command
+	}
+	// Cloud SQL's first proxy was cloud_sql_proxy, and had no entrypoint.
+	program := func(word string) string { return strings.ReplaceAll(path.Base(word), "_", "-") }
+	return path.IsAbs(args[0]) && program(args[0]) == program(p.Entrypoint[0])
+}
+
+func isShell(word string) bool {
+	return slices.Contains([]string{"sh", "bash", "ash"}, path.Base(word))
 }
 
 // starts reports whether words run the same program as known does.

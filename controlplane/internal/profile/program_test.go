@@ -70,3 +70,34 @@ func TestAnImageSelectsOnlyItsOwnProgram(t *testing.T) {
 		}
 	}
 }
+
+func TestANameDoesNotShowWhatAContainerRuns(t *testing.T) {
+	const istio, dapr, vault = "sidecar.istio.io/status", "dapr.io/sidecar-injected", "vault.hashicorp.com/agent-inject-status"
+	for _, tc := range []struct{ mark, container, want string }{
+		{"", "name: istio-proxy", ""},
+		{istio, "name: istio-proxy, args: [proxy, sidecar]", "istio"},
+		{"", "name: mesh, image: istio/proxyv2, args: [proxy]", "istio"},
+		{"", "name: istio-proxy, command: [pilot-agent]", "istio"},
+		{"", "name: istio-proxy, command: [/initd, --, /usr/local/bin/pilot-agent]", "istio"},
+		{"", "name: istio-proxy, image: envoy, command: [envoy]", ""},
+		{istio, "name: istio-proxy, args: [sh, -c, envoy]", ""},
+		{istio, "name: istio-proxy, image: istio/proxyv2, command: [sh, -c, pilot-agent]", ""},
+		{istio, "name: istio-proxy, image: hashicorp/vault, args: [agent]", ""},
+		{"", "name: daprd, args: [/daprd]", ""},
+		{dapr, "name: daprd, args: [/daprd]", "dapr"},
+		{dapr, "name: daprd, args: [/dlv, exec, /daprd]", ""},
+		{"", "name: vault-agent, image: hashicorp/vault, command: [/bin/sh, -ec]", ""},
+		{vault, "name: vault-agent, image: hashicorp/vault, command: [/bin/sh, -ec]", "vault-agent"},
+	} {
+		c, got := &corev1.Container{}, ""
+		if err := yaml.Unmarshal([]byte("{"+tc.container+"}"), c); err != nil {
+			t.Fatal(err)
+		}
+		if p := Builtin().CertainlyRunBy(&metav1.ObjectMeta{Annotations: map[string]string{tc.mark: ""}}, c); p != nil {
+			got = p.Name
+		}
+		if got != tc.want {
+			t.Errorf("%+v: got %q", tc, got)
+		}
+	}
+}

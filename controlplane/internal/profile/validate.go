@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -22,10 +23,7 @@ func (p *Profile) validate() error {
 			return err
 		}
 	}
-	if err := p.LeaveAlone.compile("leaveAlone"); err != nil {
-		return err
-	}
-	return p.NotNative.compile("notNative")
+	return cmp.Or(p.LeaveAlone.compile("leaveAlone"), p.NotNative.compile("notNative"), p.NotReplaced.compile("notReplaced"))
 }
 
 func (p *Profile) validateMatching() error {
@@ -48,10 +46,10 @@ func (p *Profile) validateMatching() error {
 	switch {
 	case len(p.MarkedContainers) > 0 && len(p.Marks) == 0:
 		return errors.New("markedContainers needs marks")
-	case len(p.Containers)+len(p.MarkedContainers)+len(p.KnownImages) > 0, p.LeaveAlone.isSet(), p.NotNative.isSet():
+	case len(p.Containers)+len(p.MarkedContainers)+len(p.KnownImages) > 0, p.LeaveAlone.isSet(), p.NotNative.isSet(), p.NotReplaced.isSet():
 		return nil
 	case len(p.Images) == 0:
-		return errors.New("it needs containers or images to match, or leaveAlone or notNative")
+		return errors.New("it needs containers or images to match, or leaveAlone, notNative or notReplaced")
 	case !slices.ContainsFunc(p.Images, isRepository):
 		return fmt.Errorf("images holds %s, which matches nothing; give a repository, with no tag or digest", human.Quote(p.Images[0]))
 	}

@@ -39,7 +39,7 @@ matchExpressions:
   {{- end }}
 {{- end }}
 
-{{/* Each of these is "true" or empty. */}}
+{{/* Each of these is "true" or empty. The replace route may also be "auto". */}}
 
 {{- define "lastcall.annotationRoute" -}}
 {{- $asked := toString .Values.annotationRoute.enabled }}
@@ -48,7 +48,7 @@ matchExpressions:
 
 {{- define "lastcall.replaceRoute" -}}
 {{- $asked := toString (dig "enabled" "auto" (.Values.replaceRoute | default dict)) }}
-{{- if or (eq $asked "true") (and (eq $asked "auto") .Values.webhook.enabled) }}true{{ end }}
+{{- if or (eq $asked "true") (and (eq $asked "auto") .Values.webhook.enabled) }}{{ $asked }}{{ end }}
 {{- end }}
 
 {{- define "lastcall.patchesPods" -}}
@@ -69,6 +69,11 @@ matchExpressions:
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch{{ if include "lastcall.patchesPods" . }}, patch{{ end }}]
+{{- if and (include "lastcall.replaceRoute" .) (not .Values.dryRun) }}
+- apiGroups: [""]
+  resources: [pods/ephemeralcontainers]
+  verbs: [patch]
+{{- end }}
 - apiGroups: [""]
   resources: [events]
   verbs: [create]

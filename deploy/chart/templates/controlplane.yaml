@@ -94,8 +94,8 @@ spec:
             {{- if include "lastcall.annotationRoute" . }}
             - --annotation-route
             {{- end }}
-            {{- if include "lastcall.replaceRoute" . }}
-            - --replace-route
+            {{- with include "lastcall.replaceRoute" . }}
+            - --replace-route={{ . }}
             {{- end }}
             {{- if or .Values.webhook.enabled (include "lastcall.replaceRoute" .) }}
             - --exclude-namespaces={{ prepend .Values.webhook.excludeNamespaces .Release.Namespace | uniq | join "," }}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -54,27 +55,35 @@ func handOver(path string, pid int, atStart bool) {
 
 // MainProcess returns that of the caller's container, which is the oldest in its cgroup. It is not
 // PID 1 if the pod shares a PID namespace.
-func MainProcess() (pid int) {
+func MainProcess() int {
 	ours, _ := os.ReadFile("/proc/self/cgroup")
 	entries, _ := os.ReadDir("/proc")
-	var oldest uint64
+	var pids []int
 	for _, entry := range entries {
-		candidate, err := strconv.Atoi(entry.Name())
-		if err != nil || candidate == os.Getpid() {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || pid == os.Getpid() {
 			continue
 		}
-		if theirs, _ := os.ReadFile(procFile(candidate, "cgroup")); !bytes.Equal(theirs, ours) {
-			continue
-		}
-		if candidate == 1 {
-			return 1
-		}
-		started, ok := startTime(candidate)
-		if ok && (pid == 0 || started < oldest || started == oldest && candidate < pid) {
-			pid, oldest = candidate, started
+		if theirs, _ := os.ReadFile(procFile(pid, "cgroup")); bytes.Equal(theirs, ours) {
+			pids = append(pids, pid)
 		}
 	}
-	return pid
+	return Oldest(pids)
+}
+
+// Oldest returns the process that started first, or 0 if all have gone.
+func Oldest(pids []int) (oldest int) {
+	if slices.Contains(pids, 1) {
+		return 1
+	}
+	var first uint64
+	for _, pid := range pids {
+		started, ok := startTime(pid)
+		if ok && (oldest == 0 || started < first || started == first && pid < oldest) {
+			oldest, first = pid, started
+		}
+	}
+	return oldest
 }
 
 // startTime is the 20th field after the process's name, which may hold anything.

@@ -4,6 +4,7 @@ package rescue
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -13,37 +14,39 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/probe"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
-// Run returns an exit code, unless the end of the sidecar's PID namespace ends it first.
+// Run exits as soon as it has asked. If it waited, it would be killed with the sidecar's PID namespace, which looks like a failure.
 func Run(args []string, log zerolog.Logger) (int, error) {
 	config, err := launch.ParseRescue(args)
 	if err != nil {
 		return 2, err
 	}
-	id, quitURL, grace := config.ContainerID, config.QuitURL, config.Grace
-	if len(processes(id)) == 0 {
+	id := config.ContainerID
+	targets := processes(id)
+	first := podstate.Oldest(targets)
+	if first == 0 {
 		return 1, errors.New("no process of the sidecar is visible from this container")
 	}
+	if !config.SignalGroup {
+		targets = []int{first} // the one that the kubelet would signal
+	}
 
-	if quitURL == "" || probe.Quit(quitURL) != nil {
-		if err := signal(id, syscall.SIGTERM); err != nil {
+	if config.QuitURL == "" || probe.Quit(config.QuitURL) != nil {
+		if err := signal(targets, cmp.Or(config.StopSignal.Number(), syscall.SIGTERM)); err != nil {
 			return 1, err
 		}
 	}
-	if gone(id, grace) {
+	if config.KillAfter == 0 || gone(id, config.KillAfter) {
 		return 0, nil
 	}
-	if os.Getenv(launch.RescueNoKillVariable) != "" {
-		log.Warn().Stringer("grace", grace).Msg("the sidecar is still running; leaving it to finish")
-		return 0, nil
-	}
-	log.Warn().Stringer("grace", grace).Msg("the sidecar is still running; sending SIGKILL")
+	log.Warn().Stringer("grace", config.KillAfter).Msg("the sidecar is still running; sending SIGKILL")
 	// The kernel shields the sidecar's PID 1 from our SIGKILL, but a second SIGTERM often cuts a drain short.
 	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		if err := signal(id, sig); err != nil {
+		if err := signal(processes(id), sig); err != nil {
 			return 1, err
 		}
 	}
@@ -70,10 +73,10 @@ func processes(containerID string) []int {
 	return pids
 }
 
-func signal(containerID string, sig syscall.Signal) error {
-	for _, pid := range processes(containerID) {
+func signal(pids []int, sig syscall.Signal) error {
+	for _, pid := range pids {
 		if err := syscall.Kill(pid, sig); errors.Is(err, syscall.EPERM) {
-			return fmt.Errorf("user %d may not signal the sidecar: give its user with --uid", os.Getuid())
+			return fmt.Errorf("user %d may not signal the sidecar: give its user to `kubectl lastcall rescue --uid`", os.Getuid())
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
@@ -18,10 +20,10 @@ const concurrentRescues = 8
 
 type rescueCommand struct {
 	*app
-	rescuer manualstop.Rescuer
-	pods    cluster.Selection
-	image   string
-	dryRun  bool
+	pods                    cluster.Selection
+	image, logDir           string
+	uid                     int64
+	dryRun, force, setPhase bool
 	// printing keeps concurrent rescues from mixing their lines.
 	printing sync.Mutex
 }
@@ -34,10 +36,11 @@ func (a *app) rescueCommand() *cobra.Command {
 		Long: `End stuck pods, even if their sidecars have no initd.
 
 Only pods whose workload has ended for good are touched. A sidecar is stopped
-through its initd if it has one. If not, it is given the exit image. Where that
-cannot run, an ephemeral container signals it, and its own exit code counts. A
-pod that this may fail is skipped, because its Job would then run the finished
-work again. --set-phase ends such a pod all the same.`,
+through its initd if it has one. If not, an ephemeral container signals it,
+where its own exit code cannot fail the pod. Otherwise its log is saved, and it
+gets the exit image once a rehearsal has shown that this runs. A pod that any of
+this may fail is skipped, because its Job would then run the finished work
+again. --set-phase ends such a pod all the same.`,
 		Example: `  # See what would happen
   kubectl lastcall rescue -A --dry-run
 
@@ -49,12 +52,13 @@ work again. --set-phase ends such a pod all the same.`,
 	addSelectionFlags(command, &r.pods)
 	flags := command.Flags()
 	flags.BoolVar(&r.dryRun, "dry-run", false, "Only say what would be stopped")
-	flags.BoolVar(&r.rescuer.Force, "force", false, "Rescue pods that may fail too, and kill a sidecar once its grace is over")
-	flags.BoolVar(&r.rescuer.MaySetPhase, "set-phase", false,
+	flags.BoolVar(&r.force, "force", false, "Also rescue pods that may fail or lose data, and kill a sidecar once its grace is over")
+	flags.BoolVar(&r.setPhase, "set-phase", false,
 		"Write the phase of a pod that would be skipped; the next pod on its node may be rejected")
 	command.MarkFlagsMutuallyExclusive("force", "set-phase")
 	flags.StringVar(&r.image, "image", "", "Lastcall's image, with the exit image beside it (default the installed one)")
-	flags.Int64Var(&r.rescuer.UID, "uid", -1, "User that the sidecars run as, where the pod does not say")
+	flags.StringVar(&r.logDir, "log-dir", "lastcall-logs", "Where to save the log of each sidecar whose image is replaced")
+	flags.Int64Var(&r.uid, "uid", -1, "User that the sidecars run as, where the pod does not say")
 	return command
 }
 
@@ -66,8 +70,12 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	r.rescuer.Cluster, r.rescuer.Means = c, manualstop.MeansIn(c, r.image)
-	stuck, refusals, err := r.rescuer.FindStuck(ctx, r.pods)
+	rescuer := manualstop.NewRescuer(c, r.image)
+	rescuer.LogDir, rescuer.Force, rescuer.MaySetPhase = r.logDir, r.force, r.setPhase
+	if r.uid >= 0 {
+		rescuer.User = &r.uid
+	}
+	stuck, refusals, err := rescuer.FindStuck(ctx, r.pods)
 	if err != nil {
 		return err
 	}
@@ -79,21 +87,25 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 		return nil
 	}
 
-	forEach(stuck, func(rescue *manualstop.Rescue) { r.rescuer.Assess(ctx, rescue) })
-	chosen := slices.DeleteFunc(slices.Clone(stuck), func(rescue *manualstop.Rescue) bool { return rescue.Skipped != "" })
+	batches := manualstop.Batches(stuck)
+	forEach(batches, func(batch []*manualstop.Rescue) { rescuer.Assess(ctx, batch) })
 	for _, refusal := range refusals {
 		r.warn(refusal.Error())
 	}
 	r.announce(stuck)
 	if r.dryRun {
-		fmt.Fprintf(r.Out, "Would end %d of %s.\n", len(chosen), diagnose.Count(len(stuck), "pod"))
+		fmt.Fprintf(r.Out, "Would end %d of %s.\n", len(stuck)-skipped(stuck), diagnose.Count(len(stuck), "pod"))
 		return nil
 	}
-	if err := r.rescueAll(ctx, chosen); err != nil || len(chosen) == len(stuck) {
+	if err := r.rescueAll(ctx, rescuer, batches, len(stuck)); err != nil || skipped(stuck) == 0 {
 		return err
 	}
 	return finding(fmt.Sprintf("ended %d, and skipped %s; `kubectl lastcall status` says how to end each",
-		len(chosen), diagnose.Count(len(stuck)-len(chosen), "pod")))
+		len(stuck)-skipped(stuck), diagnose.Count(skipped(stuck), "pod")))
+}
+
+func skipped(rescues []*manualstop.Rescue) int {
+	return len(slices.DeleteFunc(slices.Clone(rescues), func(rescue *manualstop.Rescue) bool { return rescue.Skipped == "" }))
 }
 
 // announce says what is known before anything is stopped.
@@ -101,49 +113,58 @@ func (r *rescueCommand) announce(stuck []*manualstop.Rescue) {
 	if slices.ContainsFunc(stuck, func(rescue *manualstop.Rescue) bool { return rescue.SetsPhase }) {
 		r.warn(manualstop.PhaseRisk)
 	}
+	how := map[policy.Route]string{policy.ByInitd: "its initd", policy.BySignal: "a signal", policy.ByReplacing: "the exit image"}
 	for _, rescue := range stuck {
-		if rescue.Risk != "" && rescue.Skipped == "" && !rescue.SetsPhase {
-			r.warn(nameOf(rescue) + ": " + rescue.Risk)
+		if rescue.Skipped != "" {
+			r.say(rescue, "skipped, because "+rescue.Skipped)
+			continue
+		}
+		for _, risk := range rescue.Risks {
+			r.warn(nameOf(rescue) + ": " + risk)
 		}
 		switch {
-		case rescue.Skipped != "":
-			r.say(rescue, "skipped, because "+rescue.Skipped)
 		case r.dryRun && rescue.SetsPhase:
 			r.say(rescue, "would set its phase")
 		case r.dryRun:
-			for _, sidecar := range rescue.Summary.SidecarsLeft() {
-				r.say(rescue, "would stop "+sidecar.Name)
+			for _, step := range rescue.Steps {
+				r.say(rescue, "would stop "+step.Sidecar.Name+", by "+how[step.Route])
 			}
 		}
 	}
 }
 
-func (r *rescueCommand) rescueAll(ctx context.Context, rescues []*manualstop.Rescue) error {
-	failures := make(chan error, len(rescues))
-	forEach(rescues, func(rescue *manualstop.Rescue) {
-		if err := r.rescuer.Run(ctx, rescue, func(message string) { r.say(rescue, message) }); err != nil {
-			failures <- fmt.Errorf("%s: %w", nameOf(rescue), err)
+func (r *rescueCommand) rescueAll(ctx context.Context, rescuer *manualstop.Rescuer, batches [][]*manualstop.Rescue, pods int) error {
+	failures := make(chan error, pods)
+	forEach(batches, func(batch []*manualstop.Rescue) {
+		for _, rescue := range batch {
+			if rescue.Skipped != "" {
+				continue
+			}
+			err := rescuer.Run(ctx, rescue, func(message string) { r.say(rescue, message) })
+			if _, refused := errors.AsType[manualstop.Refusal](err); refused {
+				rescue.Skipped = err.Error()
+				r.say(rescue, rescue.Skipped)
+			} else if err != nil {
+				failures <- fmt.Errorf("%s: %w", nameOf(rescue), err)
+			}
 		}
 	})
 	close(failures)
 	failed := len(failures)
-	if failed == 0 {
-		return nil
-	}
-	if failed == 1 {
+	if failed <= 1 {
 		return <-failures
 	}
 	for failure := range failures {
 		r.warn(failure.Error())
 	}
-	return fmt.Errorf("could not rescue %d of %d pods", failed, len(rescues))
+	return fmt.Errorf("could not rescue %d of %d pods", failed, pods)
 }
 
-func forEach(rescues []*manualstop.Rescue, do func(*manualstop.Rescue)) {
+func forEach(batches [][]*manualstop.Rescue, do func([]*manualstop.Rescue)) {
 	var group errgroup.Group
 	group.SetLimit(concurrentRescues)
-	for _, rescue := range rescues {
-		group.Go(func() error { do(rescue); return nil })
+	for _, batch := range batches {
+		group.Go(func() error { do(batch); return nil })
 	}
 	_ = group.Wait()
 }

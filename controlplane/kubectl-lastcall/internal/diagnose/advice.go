@@ -21,7 +21,7 @@ const anyImage = "LASTCALL_IMAGE"
 // howToEnd is for a pod whose workload has ended. It covers every sidecar, and not only those that are due first.
 func (f Facts) howToEnd() string {
 	restarts := policy.Decide(f.Summary, f.Now).Reason == policy.SidecarRestarts
-	if len(f.bare()) == 0 && f.rescuePlan().Hindrance() == "" && !restarts {
+	if len(f.bare()) == 0 && !f.rescuePlan().Cause.Lasts() && !restarts {
 		return f.command("lastcall stop")
 	}
 	return f.insteadOfStop()
@@ -32,19 +32,24 @@ func (f Facts) insteadOfStop() string {
 	switch {
 	case f.howToLetGo(verdict) != "":
 		return f.howToLetGo(verdict)
-	case !manualstop.Needs(verdict):
+	case !verdict.IsDue():
 		return f.deleteInstead()
-	case plan.Hindrance() != "" && manualstop.HasDeviceClaims(f.Pod):
-		return plan.Hindrance() + ". So " + f.deleteInstead()
-	case plan.Hindrance() != "":
-		return fmt.Sprintf("%s. So run `%s`, after which the next pod on a full node may be rejected. Or %s",
-			plan.Hindrance(), f.command("lastcall rescue", "--set-phase"), f.deleteInstead())
+	case plan.Cause.Lasts() && manualstop.HasDeviceClaims(f.Pod):
+		return plan.Cause.String() + ". So " + f.deleteInstead()
+	case plan.Cause.Lasts():
+		return fmt.Sprintf("%s. Otherwise run `%s`, after which the next pod on a full node may be rejected. Or %s",
+			plan.Cause, f.command("lastcall rescue", "--set-phase"), f.deleteInstead())
 	case len(f.bare()) == 0: // a rescue would only do what a stop does
 		return f.deleteInstead()
-	case f.Rescue.LacksImage(plan) && f.Controller == NotInstalled:
-		return f.command("lastcall rescue", "--image", anyImage)
 	}
-	return f.command("lastcall rescue")
+	rescue := f.command("lastcall rescue")
+	if plan.After != "" {
+		rescue = "kubectl lastcall rescue -n " + f.Pod.Namespace + " job/" + f.Summary.Job()
+	}
+	if f.Rescue.LacksImage(plan) && f.Controller == NotInstalled {
+		rescue += " --image " + anyImage
+	}
+	return rescue
 }
 
 // howToLetGo undoes the setting that holds both the controlplane and `rescue` back.
@@ -74,17 +79,6 @@ func (f Facts) bare() []policy.Container {
 	return policy.Filter(f.Summary.SidecarsLeft(), func(c policy.Container) bool {
 		return c.Sidecar.Initd != policy.InjectedInitd && (c.State != policy.Running || f.Initds[c.Name] == nil)
 	})
-}
-
-func (f Facts) rescuePlan() policy.Plan {
-	f.Around.NoInitd = f.bare()
-	return f.Rescue.Plan(f.Summary, f.Around, f.Now)
-}
-
-// plan is the controlplane's, if no initd answers in those sidecars.
-func (f Facts) plan(noInitd ...policy.Container) policy.Plan {
-	f.Around.NoInitd = noInitd
-	return f.Replacer.Plan(f.Summary, f.Around, f.Now)
 }
 
 // deleteInstead names the Job, which would replace a pod that was deleted.

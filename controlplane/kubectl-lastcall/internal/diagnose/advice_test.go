@@ -8,14 +8,16 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
 func withExitImage(f *Facts) {
-	f.Replacer = policy.Replacer{Image: "lastcall:exit", ExcludedNamespaces: []string{"kube-system"}}
-	f.Rescue.Replacer.Image = f.Replacer.Image
+	f.Planner = policy.Planner{Image: "lastcall", ExitImage: "lastcall:exit", ExcludedNamespaces: []string{"kube-system"}}
 }
+
+func replacingAny(f *Facts) { withExitImage(f); f.Planner.ReplacesAny = true }
+
+var meshed = annotated("sidecar.istio.io/status", "")
 
 func inKubeSystem(f *Facts) { f.Pod.Namespace = "kube-system" }
 
@@ -28,23 +30,28 @@ func TestEachHungPodIsInOneCount(t *testing.T) {
 	for name, tc := range map[string]struct {
 		steps          []step
 		count, message string
-		route          Route
+		route          policy.Route
 	}{
-		"with initd":      {[]step{injected, under(NotInstalled)}, "stuck", "not installed", ByInitd},
-		"with none":       {[]step{bare, under(NotInstalled)}, "stuck", "no initd", ByReplacing},
-		"swapped":         {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", ByInitd},
-		"but not trusted": {[]step{bare, holding(false), under(DryRun), dryRunSays(events.WouldReplace(proxy))}, "stuck", "", ByReplacing},
-		"walled in":       {[]step{injected, under(DryRun), unreachable}, "stuck", "cannot reach", NoRoute},
-		"and then not":    {[]step{injected, under(DryRun), unreachable, dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", ByInitd},
-		"refused":         {[]step{with(proxy, "/odd")}, "stuck", "lacks the command", NoRoute},
-		"unnamed":         {[]step{with("log-sidecar")}, "suspected", "Is that a sidecar?", NoRoute},
-		"opted out":       {[]step{bare, annotated(names.Enabled, "false")}, "outside", "enabled is off", NoRoute},
-		"not opted in":    {[]step{bare, notOptedIn}, "outside", "the namespace has not opted in", NoRoute},
-		"not watched":     {[]step{injected, under(NotWatching)}, "outside", "does not watch", NoRoute},
-		"excluded":        {[]step{bare, inKubeSystem}, "outside", "no initd", NoRoute},
-		"at work":         {[]step{bare, with("upload")}, "", "counts as work", ""},
+		"with initd":    {[]step{injected, under(NotInstalled)}, "stuck", "not installed", policy.ByInitd},
+		"with none":     {[]step{bare, meshed, under(NotInstalled)}, "stuck", "no initd", policy.BySignal},
+		"and no signal": {[]step{bare}, "stuck", "nobody has asked", policy.NoRoute},
+		"but a request": {[]step{bare, replacingAny}, "stuck", "if a rehearsal passes", policy.ByReplacing},
+		"a crash":       {[]step{injected, with("vault-agent"), exited("vault-agent", 7)}, "stuck", "vault-agent has exited 7", policy.NoRoute},
+		"swapped":       {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd},
+		"but not trusted": {
+			[]step{bare, meshed, holding(false), under(DryRun), dryRunSays(events.WouldSignal(proxy))}, "stuck", "", policy.BySignal,
+		},
+		"walled in":    {[]step{injected, under(DryRun), unreachable}, "stuck", "cannot reach", policy.NoRoute},
+		"and then not": {[]step{injected, under(DryRun), unreachable, dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd},
+		"refused":      {[]step{with(proxy, "/odd")}, "stuck", "lacks its command", policy.NoRoute},
+		"unnamed":      {[]step{with("log-sidecar")}, "suspected", "Is that a sidecar?", policy.NoRoute},
+		"opted out":    {[]step{bare, annotated(names.Enabled, "false")}, "outside", "enabled is off", policy.NoRoute},
+		"not opted in": {[]step{bare, notOptedIn}, "outside", "the namespace has not opted in", policy.NoRoute},
+		"not watched":  {[]step{injected, under(NotWatching)}, "outside", "does not watch", policy.NoRoute},
+		"excluded":     {[]step{bare, inKubeSystem}, "outside", "no initd", policy.NoRoute},
+		"at work":      {[]step{bare, with("upload")}, "", "counts as work", ""},
 	} {
-		f := factsAfter(append(tc.steps, withExitImage, done, later)...)
+		f := factsAfter(slices.Concat([]step{withExitImage}, tc.steps, []step{done, later})...)
 		got, counts := Pod(f), ""
 		for count, in := range map[string]bool{"stuck": got.Stuck, "suspected": got.Suspected, "outside": got.OutOfScope} {
 			if in {
@@ -98,7 +105,7 @@ func follow(steps []step) (problem string) {
 		setting := command.FindStringSubmatch(advice)
 		switch {
 		case setting == nil:
-			return tryToEnd(f, advice, manualstop.Needs(verdict))
+			return tryToEnd(f, advice, verdict.IsDue())
 		case setting[1] == "annotate pod":
 			steps = append(steps, annotated(setting[2], setting[3]))
 		case setting[1] == "label pod":
@@ -117,7 +124,7 @@ func tryToEnd(f Facts, advice string, rescueTakesIt bool) (problem string) {
 	case strings.Contains(advice, "--set-phase"):
 		works = rescueTakesIt
 	case strings.Contains(advice, "lastcall rescue"):
-		works = rescueTakesIt && f.rescuePlan().Hindrance() == "" && f.Rescue.LacksImage(f.rescuePlan()) == strings.Contains(advice, "--image")
+		works = rescueTakesIt && !f.rescuePlan().Cause.Lasts() && f.Rescue.LacksImage(f.rescuePlan()) == strings.Contains(advice, "--image")
 	}
 	if !works {
 		return "this would not end it: " + advice

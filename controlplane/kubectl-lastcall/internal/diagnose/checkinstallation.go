@@ -16,8 +16,10 @@ import (
 )
 
 func (c *checker) patchesPods() bool {
-	return (c.Config.Injector.AnnotationRoute || c.Config.Injector.CanReplace) && !c.Config.DryRun
+	return (c.Config.Injector.AnnotationRoute || c.Config.Injector.Route.On()) && !c.Config.DryRun
 }
+
+func (c *checker) addsContainers() bool { return c.Config.Injector.Route.On() && !c.Config.DryRun }
 
 func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 	var needs []authorizationv1.ResourceAttributes
@@ -40,11 +42,14 @@ func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 		need(authorizationv1.ResourceAttributes{Resource: "namespaces", Name: namespace}, "list", "watch")
 		need(authorizationv1.ResourceAttributes{Resource: "pods", Namespace: namespace}, "list", "watch")
 		need(authorizationv1.ResourceAttributes{Resource: "events", Namespace: namespace}, "create")
-		if c.Config.Injector.CanReplace || c.Config.Webhook {
+		if c.Config.Injector.Route.On() || c.Config.Webhook {
 			need(authorizationv1.ResourceAttributes{Group: "batch", Resource: "jobs", Namespace: namespace}, "get")
 		}
 		if c.patchesPods() {
 			need(authorizationv1.ResourceAttributes{Resource: "pods", Namespace: namespace}, "patch")
+		}
+		if c.addsContainers() {
+			need(authorizationv1.ResourceAttributes{Resource: "pods", Subresource: "ephemeralcontainers", Namespace: namespace}, "patch")
 		}
 	}
 	need(authorizationv1.ResourceAttributes{Resource: "secrets", Namespace: c.Home, Name: installation.KeysSecret},
@@ -73,7 +78,7 @@ func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 			return failure(err, "try again")
 		}
 		if !review.Status.Allowed {
-			missing = append(missing, resource.Verb+" "+path.Join(resource.Namespace, resource.Resource, resource.Name))
+			missing = append(missing, resource.Verb+" "+path.Join(resource.Namespace, resource.Resource, resource.Subresource, resource.Name))
 		}
 	}
 	if len(missing) > 0 {

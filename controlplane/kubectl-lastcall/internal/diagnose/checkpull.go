@@ -31,8 +31,8 @@ const (
 func (c *checker) checkPull(ctx context.Context) CheckResult {
 	const fix = "if the registry has that image, put a pull Secret in the namespace, and name it in the chart value " +
 		"webhook.imagePullSecrets"
-	pods, exit := c.CoreV1().Pods(c.Namespace), c.Config.Replacer().Image
-	trial, err := c.pullTrial(ctx)
+	pods, exit := c.CoreV1().Pods(c.Namespace), c.Config.Planner().ExitImage
+	trial, added, err := c.pullTrial(ctx)
 	if err == nil {
 		trial, err = pods.Create(ctx, trial, metav1.CreateOptions{})
 	}
@@ -60,17 +60,21 @@ func (c *checker) checkPull(ctx context.Context) CheckResult {
 	case pullError(trial, exitAsCached) != "":
 		return fail(fmt.Sprintf("namespace %s cannot pull %s: %s", c.Namespace, exit, pullError(trial, exitAsCached)), fix)
 	case pullError(trial, fromRegistry) != "":
-		return caution(fmt.Sprintf("node %s has %s, but a node that lacks it could not pull it for namespace %s",
-			trial.Spec.NodeName, c.Image, c.Namespace), "load the image on every node, or "+fix)
+		return fail(fmt.Sprintf("node %s has %s, but a node that lacks it could not pull it for namespace %s",
+			trial.Spec.NodeName, c.Image, c.Namespace), fix+". If every node has the image, set image.pullPolicy to Never")
 	case pullError(trial, exitFromRegistry) != "":
-		return caution(fmt.Sprintf("node %s has %s, but a sidecar that always pulls its image could not get it in namespace %s",
+		return fail(fmt.Sprintf("node %s has %s, but a sidecar that always pulls its image could not get it in namespace %s",
 			trial.Spec.NodeName, exit, c.Namespace), "push that image, or "+fix)
+	case len(added) > 0 && exit != "":
+		return caution(fmt.Sprintf("namespace %s can run %s, but only the pods that the webhook injects get the pull Secret %s",
+			c.Namespace, c.Image, added[0]), "add it to the ServiceAccounts, so that other pods can be ended too")
 	}
 	return pass(fmt.Sprintf("namespace %s can run %s", c.Namespace, strings.TrimSuffix(c.Image+" and "+exit, " and ")))
 }
 
-func (c *checker) pullTrial(ctx context.Context) (*corev1.Pod, error) {
-	trial := newTrialPod(map[string]string{names.Enabled: "false", "linkerd.io/inject": "disabled"})
+// pullTrial also returns the pull Secrets that the pod has only from the webhook.
+func (c *checker) pullTrial(ctx context.Context) (trial *corev1.Pod, added []string, err error) {
+	trial = newTrialPod(map[string]string{names.Enabled: "false", "linkerd.io/inject": "disabled"})
 	trial.Labels = map[string]string{"sidecar.istio.io/inject": "false"}
 	trial.Spec.ActiveDeadlineSeconds = new(int64(pullTimeout.Seconds()))
 	trial.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: string(corev1.Linux)}
@@ -88,23 +92,25 @@ func (c *checker) pullTrial(ctx context.Context) (*corev1.Pod, error) {
 	if c.Config.Injector.PullPolicy == corev1.PullIfNotPresent {
 		add(fromRegistry, c.Image, corev1.PullAlways)
 	}
-	if exit := c.Config.Replacer().Image; exit != "" {
+	if exit := c.Config.Planner().ExitImage; exit != "" {
 		add(exitAsCached, exit, corev1.PullIfNotPresent)
-		add(exitFromRegistry, exit, corev1.PullAlways)
+		if c.Config.Injector.PullPolicy != corev1.PullNever {
+			add(exitFromRegistry, exit, corev1.PullAlways)
+		}
 	}
 
 	// The webhook adds its Secrets after the ServiceAccount's, which a pod gets only if it names none itself.
 	admitted, err := c.CoreV1().Pods(c.Namespace).Create(ctx, trial, dryRun)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	trial.Spec.ImagePullSecrets = admitted.Spec.ImagePullSecrets
 	for _, name := range c.Config.Injector.PullSecrets {
-		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(trial.Spec.ImagePullSecrets, secret) {
-			trial.Spec.ImagePullSecrets = append(trial.Spec.ImagePullSecrets, secret)
+		if secret := (corev1.LocalObjectReference{Name: name}); c.Config.Webhook && !slices.Contains(trial.Spec.ImagePullSecrets, secret) {
+			trial.Spec.ImagePullSecrets, added = append(trial.Spec.ImagePullSecrets, secret), append(added, name)
 		}
 	}
-	return trial, nil
+	return trial, added, nil
 }
 
 func started(pod *corev1.Pod, container string) bool {

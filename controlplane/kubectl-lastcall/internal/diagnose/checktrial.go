@@ -43,7 +43,7 @@ func (c *checker) trialNamespace(ctx context.Context) (string, *CheckResult) {
 	switch {
 	case defaults.LeftOut():
 		return skip(defaults.OptOut.String())
-	case !c.Watches(namespace), c.Config.Replacer().Excludes(namespace), namespace == c.Home, namespace == metav1.NamespaceSystem:
+	case !c.Watches(namespace), c.Config.Planner().Excludes(namespace), namespace == c.Home, namespace == metav1.NamespaceSystem:
 		return skip("the namespace is excluded")
 	}
 	return namespace, nil

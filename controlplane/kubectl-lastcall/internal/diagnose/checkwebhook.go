@@ -111,11 +111,17 @@ func (c *checker) checkAdmissionPolicy(ctx context.Context) CheckResult {
 	} else if err != nil {
 		return failure(err, fix)
 	}
+	coversContainers := func(rule admissionv1.NamedRuleWithOperations) bool {
+		return slices.Contains(rule.Resources, "pods/ephemeralcontainers")
+	}
+	if c.addsContainers() && !slices.ContainsFunc(policy.Spec.MatchConstraints.ResourceRules, coversContainers) {
+		return fail("the policy does not limit the ephemeral containers that the controlplane may add", fix)
+	}
 	for _, variable := range policy.Spec.Variables {
 		if named := strings.Trim(variable.Expression, "'"); variable.Name == "image" && named != c.Image {
 			return fail(fmt.Sprintf("the policy is for the image %s, so it refuses the exit image of %s", named, c.Image),
 				"put the controlplane's image in the policy's variable image; with kustomize, add policy-image.yaml to replacements")
 		}
 	}
-	return pass("the controlplane may set only its annotations and the exit image")
+	return pass("the controlplane may set only its annotations, its own containers and the exit image")
 }

@@ -19,7 +19,7 @@ func (f Facts) explainDelay(d Diagnosis, due []policy.Container) Diagnosis {
 		d.Stuck = true
 	}
 	for _, event := range f.Events {
-		if d.Reason == Reason(delivery.NoInitd) && event.Reason == string(inject.NoteNotWrapped) {
+		if d.Reason == Reason(policy.NoInitd) && event.Reason == string(inject.NoteNotWrapped) {
 			d.Details = append(d.Details, event.Message)
 		}
 	}
@@ -64,7 +64,7 @@ func (f Facts) noInitd(message string, details []string) Diagnosis {
 	if f.Controller == NotInstalled {
 		message += ", and Lastcall is not installed"
 	}
-	return Diagnosis{Reason: Reason(delivery.NoInitd), Message: message, Details: details}
+	return Diagnosis{Reason: Reason(policy.NoInitd), Message: message, Details: details}
 }
 
 func silence(sidecars string) string {
@@ -79,12 +79,12 @@ func (f Facts) failedDelivery(due []policy.Container) (Diagnosis, bool) {
 		}
 		for _, event := range f.eventsAbout(sidecar) {
 			d := Diagnosis{Reason: Reason(event.Reason), Details: []string{event.Message}}
-			switch delivery.Reason(event.Reason) {
+			switch policy.Reason(event.Reason) {
 			case delivery.Unreachable:
 				d.Message = "cannot reach initd in " + sidecar.Name
 			case delivery.Refused:
 				d.Message = "initd in " + sidecar.Name + " refused the stop"
-			case delivery.NoInitd:
+			case policy.NoInitd:
 				d = f.noInitd(silence(sidecar.Name), d.Details)
 				if f.Initds[sidecar.Name] != nil {
 					d = intercepted(sidecar)

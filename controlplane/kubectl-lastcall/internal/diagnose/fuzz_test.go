@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,23 +50,23 @@ func judge(t failer, pod *corev1.Pod, injector inject.Injector) {
 	if verdict := policy.Decide(summary, now); atWork && len(verdict.Stop()) > 0 {
 		t.Fatalf("%s, although the workload has not ended", verdict)
 	}
-	replacer := policy.Replacer{Image: "lastcall:test-exit"}
-	around := policy.Evidence{Job: &policy.Job{BackoffLimit: 2, Pods: []*policy.Pod{summary}}}
-	for _, sidecar := range policy.Decide(summary, now).ToEnd() {
-		summary.ReplacedRecord(sidecar)
-		around.NoInitd = []policy.Container{sidecar}
-		route := replacer.Plan(summary, around, now).Route
-		if atWork || route.Way == policy.NoWay && route.Why == "" {
-			t.Fatalf("the route of %s is %+v", sidecar.Name, route)
+	planner := policy.Planner{Image: "lastcall:test", ExitImage: "lastcall:test-exit", ReplacesAny: true}
+	job := &policy.Job{BackoffLimit: 2, Pods: []*policy.Pod{summary}}
+	plan := planner.Plan(summary, policy.Evidence{Answers: noInitdIn(summary.Sidecars()), Job: job}, now)
+	policy.ReplacedRecord(pod, plan.Steps)
+	for _, step := range plan.Steps {
+		planner.ContainerFor(pod, summary, step)
+		if atWork && step.Action != policy.Wait || step.Route == policy.NoRoute && plan.Cause.Why == "" {
+			t.Fatalf("the plan is %+v", plan)
 		}
 	}
 	for _, controller := range []Controller{Working, NotInstalled} {
-		facts := Facts{Pod: pod, Summary: summary, Profiles: builtin, Now: now, Controller: controller, Replacer: replacer, Around: around}
+		facts := Facts{Pod: pod, Summary: summary, Profiles: builtin, Now: now, Controller: controller, Planner: planner, Job: job}
 		if d := Pod(facts); d.Message == "" || d.Hangs() && facts.ending(d).Message == "" {
 			t.Fatalf("there is no diagnosis")
 		}
 	}
-	Lastcall{Injector: injector, Admits: true, Replacer: replacer}.Template(&batchv1.JobSpec{}, pod)
+	Lastcall{Injector: injector, Admits: true, Planner: planner}.Template(&batchv1.JobSpec{}, pod)
 }
 
 func patched(t failer, pod *corev1.Pod, operations []inject.Operation) *corev1.Pod {
@@ -177,6 +178,12 @@ func damage(t *rapid.T, pod *corev1.Pod) {
 		func() { pod.Spec.Containers = append(pod.Spec.Containers, *c.DeepCopy()) },
 		func() { *list = slices.Delete(*list, i, i+1) },
 		func() { pod.Annotations, pod.Spec.Volumes = nil, nil },
+		func() {
+			name := fmt.Sprintf("lastcall-%s-%d-1-00000000", rapid.SampledFrom([]string{"signal", "rehearsal"}).Draw(t, "kind"), i)
+			pod.Spec.EphemeralContainers = append(pod.Spec.EphemeralContainers, corev1.EphemeralContainer{
+				EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: name, Command: ourWords.Draw(t, "command")},
+			})
+		},
 		func() {
 			annotation := ourAnnotations.Draw(t, "annotation")
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotation[0], annotation[1])

@@ -49,11 +49,12 @@ type Facts struct {
 	Profiles   profile.Set
 	Now        time.Time
 	Controller Controller
-	// Image and Replacer are the controlplane's.
-	Image    string
-	Replacer policy.Replacer
-	Rescue   manualstop.Means
-	Around   policy.Evidence
+	// Image and Planner are the controlplane's.
+	Image   string
+	Planner policy.Planner
+	Rescue  manualstop.Planner
+	// Job is nil if it has no bearing on the pod's end, or cannot be read.
+	Job *policy.Job
 	// Events are Lastcall's own, about this pod.
 	Events []corev1.Event
 	// Initds has an answer for each sidecar that could be asked: nil if no initd is there.
@@ -93,8 +94,8 @@ func Pod(f Facts) Diagnosis {
 	case policy.NoSidecar:
 		d = f.explainNoSidecar(d)
 	case policy.WorkloadEnded:
-		if replaced, found := f.explainReplacement(d, verdict); found {
-			d = replaced
+		if planned, found := f.explainPlan(d); found {
+			d = planned
 		} else {
 			d = f.explainDelay(d, verdict.Stop())
 		}
@@ -102,10 +103,10 @@ func Pod(f Facts) Diagnosis {
 		d.Fix = "when you have finished with it: " + f.howToEnd()
 	case policy.SidecarNotRunning:
 		d.Fix = "see why it does not start: " + f.command("describe pod")
-		d, _ = f.explainReplacement(d, verdict)
+		d, _ = f.explainPlan(d)
 	}
 	d.Details = slices.Concat(f.Summary.Annotations.Warnings, d.Details)
-	if plan := f.rescuePlan(); manualstop.Needs(verdict) && plan.Hindrance() == "" {
+	if plan := f.rescuePlan(); verdict.IsDue() && !plan.Cause.Lasts() {
 		d.Rescuable, d.RescuableWithImage = !f.Rescue.LacksImage(plan), true
 	}
 	return f.classify(d)
@@ -115,7 +116,7 @@ func Pod(f Facts) Diagnosis {
 func (f Facts) classify(d Diagnosis) Diagnosis {
 	switch {
 	case d.Stuck:
-		d.OutOfScope = f.Controller == NotWatching || f.Controller != NotInstalled && f.Replacer.Excludes(f.Pod.Namespace)
+		d.OutOfScope = f.Controller == NotWatching || f.Controller != NotInstalled && f.Planner.Excludes(f.Pod.Namespace)
 		d.Stuck = !d.OutOfScope
 	case f.Summary.IsSuspected(f.Now):
 		d.Suspected = true

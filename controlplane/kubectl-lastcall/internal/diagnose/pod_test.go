@@ -35,9 +35,8 @@ func factsAfter(steps ...step) Facts {
 	}
 	defaults := policy.Cluster{OptIn: f.Pod.Namespace == "new"}.DefaultsIn(&corev1.Namespace{})
 	f.Summary = policy.Summarize(f.Pod, f.Profiles).WithDefaults(defaults)
-	if f.Controller != NotInstalled {
-		f.Rescue.Image = "lastcall"
-	}
+	f.Rescue.Planner = policy.Planner{Image: "lastcall", ExitImage: "lastcall:exit", ByHand: true, ReplacesAny: true}
+	f.Rescue.GuessedImage = f.Controller == NotInstalled
 	return f
 }
 
@@ -262,7 +261,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"a later stage with none": {
 			[]step{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue,
 		},
-		"a rescue that would fail": {[]step{with(sql), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
+		"a rescue that would fail": {[]step{with(sql, "/odd"), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
 	} {
 		want.steps = append(want.steps, done)
 		got := want.check(t, name)

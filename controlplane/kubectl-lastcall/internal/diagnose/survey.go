@@ -99,18 +99,18 @@ func (s *survey) addPod(ctx context.Context, pod *corev1.Pod) {
 func (s *survey) gather(ctx context.Context, pod *corev1.Pod, summary *policy.Pod) Facts {
 	facts := Facts{
 		Pod: pod, Summary: summary, Profiles: s.Profiles, Now: time.Now(), Controller: s.controllerIn(pod.Namespace),
-		Image: s.Image, Rescue: manualstop.MeansIn(s.Cluster, ""),
+		Image: s.Image, Rescue: manualstop.PlannerFor(s.Cluster, ""),
 	}
 	if s.Config != nil || s.NotInstalled() {
-		facts.Replacer = s.Settings().Replacer()
+		facts.Planner = s.Settings().Planner()
 	}
 	switch verdict := policy.Decide(summary, facts.Now); {
 	case verdict.WorkloadHasEnded() || summary.HangsOutOfScope(facts.Now):
 		facts.Events = s.eventsOf(ctx, pod)
-		if summary.RestartingJob() != "" {
-			facts.Around.Job = s.jobOf(ctx, summary)
+		if facts.rescuePlan().NeedsJob {
+			facts.Job = s.jobOf(ctx, summary)
 		}
-		if !manualstop.Needs(verdict) || Pod(facts).Hangs() { // an initd that is stopping would pass for none
+		if !verdict.IsDue() || Pod(facts).Hangs() { // an initd that is stopping would pass for none
 			facts.Initds = s.findInitds(ctx, facts)
 		}
 	case verdict.Reason == policy.WorkloadRunning || verdict.Reason == policy.WorkloadRetrying:
@@ -162,7 +162,7 @@ func (s *survey) ask(ctx context.Context, pod *policy.Pod, sidecars []policy.Con
 
 // jobOf returns nil if the caller may not read it. The controlplane's Event then has to do.
 func (s *survey) jobOf(ctx context.Context, pod *policy.Pod) *policy.Job {
-	name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.RestartingJob()}
+	name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Job()}
 	if _, read := s.jobs[name]; !read {
 		s.jobs[name], _ = s.ReadJob(ctx, name.Namespace, name.Name)
 	}

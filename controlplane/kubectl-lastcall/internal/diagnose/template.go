@@ -2,11 +2,10 @@ package diagnose
 
 import (
 	"fmt"
-	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
@@ -42,8 +41,8 @@ type TemplateReport struct {
 type Lastcall struct {
 	inject.Injector
 	// Admits is false if the webhook does not see the namespace's pods.
-	Admits   bool
-	Replacer policy.Replacer
+	Admits  bool
+	Planner policy.Planner
 }
 
 // Template says what becomes of a Job's pod, given that pod as the cluster's webhooks would admit it.
@@ -70,30 +69,36 @@ func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateR
 		result.Method, result.Reason, result.Message = choice.Method, choice.Reason, choice.String()
 	case len(bare) == 0:
 		result.Method, result.Message = policy.MethodInitd, "its sidecars run initd, and the controlplane stops them"
-	case l.Replacer.Covers(summary):
-		result.Method, result.Message = policy.MethodReplace, "its sidecars get the exit image, unless their images hold initd"
 	default:
 		result.Method, result.Message = policy.MethodInitd, "the controlplane stops its sidecars only if their images hold initd"
 	}
-	if len(bare) > 0 {
-		result.Warnings = append(result.Warnings, l.warnOfBare(job, summary, bare, injected)...)
+	if len(bare) == 0 {
+		return result
+	}
+	plan := l.planAfterSuccess(job, preview.Pod, bare)
+	switch {
+	case plan.Cause.Lasts():
+		result.Warnings = append(result.Warnings,
+			fmt.Sprintf("its pods hang unless the image of %s holds initd: %s", list(bare), plan.Cause.Why))
+	case injected:
+		result.Warnings = append(result.Warnings, "not every sidecar gets initd: "+describe(plan))
+	default:
+		result.Method, result.Message = policy.Method(routeOf(plan)), describe(plan)+", unless its image holds initd"
 	}
 	return result
 }
 
-func (l Lastcall) warnOfBare(job *batchv1.JobSpec, pod *policy.Pod, bare []policy.Container, othersHaveInitd bool) []string {
-	around := policy.Evidence{NoInitd: bare}
-	if pod.RestartingJob() != "" {
-		around.Job = &policy.Job{BackoffLimit: ptr.Deref(job.BackoffLimit, defaultBackoffLimit)}
+// planAfterSuccess is the plan for a pod that has done its work, in whose bare sidecars no initd answers.
+func (l Lastcall) planAfterSuccess(job *batchv1.JobSpec, template *corev1.Pod, bare []policy.Container) policy.Plan {
+	pod, now := *template, metav1.Now()
+	pod.Status = corev1.PodStatus{}
+	for _, c := range policy.Summarize(template, l.Profiles).WithDefaults(l.Defaults).Containers {
+		state := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}
+		if c.IsWorkload() {
+			state = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: now}}
+		}
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, Ready: true, State: state})
 	}
-	if route := l.Replacer.Plan(pod, around, time.Now()).Route; route.Way == policy.NoWay {
-		return []string{fmt.Sprintf("its pods hang unless the image of %s holds initd, because %s", list(bare), route)}
-	}
-	if othersHaveInitd {
-		return []string{list(bare) + " gets no initd, and is ended by the exit image"}
-	}
-	return nil
+	evidence := policy.Evidence{Answers: noInitdIn(bare), Job: new(policy.SummarizeJob(&batchv1.Job{Spec: *job}))}
+	return l.Planner.Plan(policy.Summarize(&pod, l.Profiles).WithDefaults(l.Defaults), evidence, now.Time)
 }
-
-// defaultBackoffLimit is for a CronJob's template, in which the API server fills in none.
-const defaultBackoffLimit = 6

@@ -16,10 +16,10 @@ import (
 
 func TestWhatBecomesOfATemplate(t *testing.T) {
 	lastcall := Lastcall{
-		Injector: inject.Injector{Profiles: profile.Builtin(), Image: "lastcall", NativeSidecars: true, CanReplace: true},
-		Admits:   true, Replacer: policy.Replacer{Image: "lastcall:exit"},
+		Injector: inject.Injector{Profiles: profile.Builtin(), Image: "lastcall", NativeSidecars: true, Route: policy.RouteAny},
+		Admits:   true, Planner: policy.Planner{Image: "lastcall", ExitImage: "lastcall:exit", ReplacesAny: true},
 	}
-	meshed, db := annotated("sidecar.istio.io/status", ""), []step{with("db"), serving("db"), annotated(names.Sidecars, "db")}
+	db := []step{with("db"), serving("db"), annotated(names.Sidecars, "db")}
 	hasCommand := func(f *Facts) { f.Pod.Spec.Containers[0].Command = []string{"/app"} }
 	anyCode := func(job *batchv1.JobSpec) { job.PodFailurePolicy = inject.AnyExitCode }
 	noRetries := func(job *batchv1.JobSpec) { job.BackoffLimit = new(int32(0)) }
@@ -37,8 +37,9 @@ func TestWhatBecomesOfATemplate(t *testing.T) {
 		"native":        {db, nil, "yes native [] [app]", ""},
 		"a policy":      {db, anyCode, "yes replace [] []", ""},
 		"a typing slip": {[]step{bare, replace, annotated(names.Grace, "soon")}, nil, "yes replace [] []", "not a duration"},
-		"a guard":       {[]step{with(proxy, "/odd"), replace}, nil, "yes replace [] []", "its pods hang"},
-		"a low limit":   {[]step{bare, replace, onFailure, ownedByJob}, noRetries, "yes replace [] []", "backoffLimit of 0"},
+		"a signal":      {[]step{bare, meshed, replace}, nil, "yes signal [] []", ""},
+		"a guard":       {[]step{with(proxy, "/odd"), replace}, nil, "yes initd [] []", "its pods hang"},
+		"a low limit":   {[]step{bare, replace, onFailure, ownedByJob}, noRetries, "yes initd [] []", "backoffLimit of 0"},
 	} {
 		job := &batchv1.JobSpec{}
 		if tc.job != nil {

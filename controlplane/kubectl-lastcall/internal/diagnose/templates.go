@@ -108,8 +108,8 @@ func tryTemplate(
 	admitted.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, batchv1.SchemeGroupVersion.WithKind("Job"))}
 
 	settings := c.Settings()
-	lastcall := Lastcall{Injector: injector, Replacer: settings.Replacer()}
-	lastcall.Admits = settings.Webhook && !lastcall.Replacer.Excludes(owner.Namespace)
+	lastcall := Lastcall{Injector: injector, Planner: settings.Planner()}
+	lastcall.Admits = settings.Webhook && !lastcall.Planner.Excludes(owner.Namespace)
 	row := lastcall.Template(job, admitted)
 	if _, _, injected := inject.ChoiceOf(admitted); row.Reason != "" && !injected && c.Config != nil && !settings.DryRun {
 		row.Warnings = append(row.Warnings,

@@ -2,12 +2,10 @@ package manualstop
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -16,10 +14,9 @@ import (
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
 
-// awaitExit returns how this run of the sidecar ended. giveUp, if set, can end the wait with an error.
+// awaitExit returns how this run of the sidecar ended.
 func awaitExit(
 	ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, timeout time.Duration,
-	giveUp func(*corev1.Pod) error,
 ) (outcome string, err error) {
 	err = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
 		current, err := c.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
@@ -36,17 +33,13 @@ func awaitExit(
 			outcome = fmt.Sprintf("stopped with exit code %d", now.ExitCode)
 		case now.State != policy.Running || now.Run != sidecar.Run:
 			outcome = restarted
-		case giveUp != nil:
-			return false, giveUp(current)
 		}
 		return outcome != "", nil
 	})
 	if wait.Interrupted(err) && ctx.Err() == nil {
-		return "", fmt.Errorf("%s %w after %s", sidecar.Name, errStillRunning, timeout)
+		return "", fmt.Errorf("%s is still running after %s", sidecar.Name, timeout)
 	}
 	return outcome, err
 }
 
 const restarted = "stopped, but the kubelet restarts it"
-
-var errStillRunning = errors.New("is still running")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,7 +30,7 @@ func HasDeviceClaims(pod *corev1.Pod) bool {
 // setPhase ends a pod that no route can. The kubelet then stops every sidecar at once.
 func (r *Rescuer) setPhase(ctx context.Context, rescue *Rescue, say func(string)) error {
 	phase := corev1.PodSucceeded
-	if slices.ContainsFunc(rescue.Summary.Workload(), func(c policy.Container) bool { return c.ExitCode != 0 }) {
+	if rescue.Summary.WorkHasFailed() {
 		phase = corev1.PodFailed
 	}
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return r.writePhase(ctx, rescue, phase) })

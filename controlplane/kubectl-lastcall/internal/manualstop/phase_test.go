@@ -10,7 +10,7 @@ import (
 func TestThePhaseOfAPodWithDeviceClaimsIsNotSet(t *testing.T) {
 	pod, summary := decode(t, "name: job",
 		"restartPolicy: Never, resourceClaims: [{name: gpu}], containers: [{name: app}, {name: istio-proxy}]", "terminated: {}")
-	rescue := &Rescue{Pod: pod, Summary: summary, Plan: policy.Plan{Risk: "it exits 143"}}
+	rescue := &Rescue{Pod: pod, Summary: summary, Plan: policy.Plan{Cause: policy.Cause{Why: "it exits 143"}}}
 	(&Rescuer{MaySetPhase: true}).choose(rescue)
 	if rescue.SetsPhase || !strings.Contains(rescue.Skipped, "device claims") {
 		t.Errorf("got %+v", rescue)

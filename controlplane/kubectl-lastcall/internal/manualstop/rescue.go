@@ -3,34 +3,35 @@ package manualstop
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"sync"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
 
-// pullTimeout allows for the node fetching our image, and for a proxy that drains.
-const pullTimeout = 2 * time.Minute
-
 // Rescuer ends stuck pods, whether or not their sidecars have initd.
 type Rescuer struct {
 	Cluster *cluster.Cluster
-	Means
-	// UID is the sidecars' user where the pod does not say, or -1.
-	UID int64
-	// Force takes a Risk, and allows SIGKILL after the grace. MaySetPhase ends what a Hindrance keeps from other ways.
-	Force, MaySetPhase bool
+	Planner
+	// LogDir is where to save the logs that a replacement loses.
+	LogDir string
+	// MaySetPhase ends the pods that the plan leaves.
+	MaySetPhase bool
 
-	trials turns[pullTrial]
-	jobs   turns[sync.Mutex]
+	pacer *delivery.Pacer
 }
 
-// Rescue is the plan for one pod.
+// NewRescuer takes Lastcall's image if somebody has named one.
+func NewRescuer(c *cluster.Cluster, image string) *Rescuer {
+	return &Rescuer{Cluster: c, Planner: PlannerFor(c, image), pacer: delivery.NewPacer()}
+}
+
+// Rescue is one pod, and the plan for it as it was at first.
 type Rescue struct {
 	Pod     *corev1.Pod
 	Summary *policy.Pod
@@ -38,6 +39,8 @@ type Rescue struct {
 	// Skipped is why nothing is done, or "".
 	Skipped   string
 	SetsPhase bool
+
+	evidence policy.Evidence
 }
 
 // FindStuck returns the pods whose workload has ended for good, and a Refusal for each other pod that was named.
@@ -48,7 +51,7 @@ func (r *Rescuer) FindStuck(ctx context.Context, pods cluster.Selection) (stuck 
 		summary, err := r.Cluster.Summarize(ctx, pod)
 		unread = cmp.Or(unread, err)
 		verdict := policy.Decide(summary, time.Now())
-		if Needs(verdict) {
+		if verdict.IsDue() {
 			stuck = append(stuck, &Rescue{Pod: pod, Summary: summary})
 		} else if pods.Named() && verdict.Reason != policy.Finished {
 			refusals = append(refusals, refuse("pod/%s is not stuck: %s", pod.Name, verdict))
@@ -68,78 +71,70 @@ func Unsure(unread error) error {
 	return fmt.Errorf("stopped nothing, because it is not certain which containers may be stopped: %w", unread)
 }
 
-// Assess decides what to do, and changes nothing. It looks for each sidecar's initd, which a swapped image does not show in the spec.
-func (r *Rescuer) Assess(ctx context.Context, rescue *Rescue) {
-	bare := policy.Filter(rescue.Summary.SidecarsLeft(), func(sidecar policy.Container) bool {
-		if sidecar.Sidecar.Initd == policy.InjectedInitd {
-			return false
+// Batches puts together the pods that must take turns, in the order of those turns. Any other pod is a batch of its own.
+func Batches(rescues []*Rescue) (batches [][]*Rescue) {
+	places := map[[2]string]int{}
+	for _, rescue := range rescues {
+		job := [2]string{rescue.Pod.Namespace, rescue.Summary.RestartingJob()}
+		place, known := places[job]
+		if !known || job[1] == "" {
+			place, places[job], batches = len(batches), len(batches), append(batches, nil)
 		}
-		_, err := r.Cluster.AskInitd(ctx, rescue.Summary, sidecar)
-		return err != nil
-	})
-	around, err := r.surroundings(ctx, rescue.Summary)
-	if err != nil && len(bare) > 0 {
-		rescue.Skipped = err.Error()
-		return
+		batches[place] = append(batches[place], rescue)
 	}
-	around.NoInitd = bare
-	rescue.Plan = r.Plan(rescue.Summary, around, time.Now())
-	r.choose(rescue)
+	for _, batch := range batches {
+		slices.SortFunc(batch, func(a, b *Rescue) int { return policy.CompareTurns(a.Summary, b.Summary) })
+	}
+	return batches
+}
+
+// Assess decides what to do with a batch, and changes nothing. It looks for each initd, which a swapped image does not show in the spec.
+func (r *Rescuer) Assess(ctx context.Context, batch []*Rescue) {
+	var ended []string
+	for _, rescue := range batch {
+		rescue.evidence = policy.Evidence{Answers: map[string]policy.Answer{}, EarlierContainers: len(rescue.Pod.Spec.EphemeralContainers)}
+		for _, sidecar := range rescue.Summary.SidecarsLeft() {
+			if sidecar.Sidecar.Initd == policy.InjectedInitd {
+				continue
+			}
+			rescue.evidence.Answers[sidecar.Name] = policy.NoInitdThere
+			if _, err := r.Cluster.AskInitd(ctx, rescue.Summary, sidecar); err == nil {
+				rescue.evidence.Answers[sidecar.Name] = policy.Answer{HasInitd: true}
+			}
+		}
+		rescue.Plan = r.plan(ctx, rescue.Summary, rescue.evidence, ended...)
+		if r.choose(rescue); rescue.Skipped == "" {
+			ended = append(ended, rescue.Pod.Name)
+		}
+	}
+}
+
+// plan reads the Job if it must. It leaves out those of the Job's pods that will have ended by then.
+func (r *Rescuer) plan(ctx context.Context, pod *policy.Pod, evidence policy.Evidence, ended ...string) policy.Plan {
+	plan := r.Planner.Plan(pod, evidence, time.Now())
+	if !plan.NeedsJob {
+		return plan
+	}
+	job, err := r.Cluster.ReadJob(ctx, pod.Namespace, pod.Job())
+	if err != nil {
+		plan.Cause.Fix = err.Error()
+		return plan
+	}
+	job.Pods = slices.DeleteFunc(job.Pods, func(other *policy.Pod) bool { return slices.Contains(ended, other.Name) })
+	evidence.Job = job
+	return r.Planner.Plan(pod, evidence, time.Now())
 }
 
 func (r *Rescuer) choose(rescue *Rescue) {
-	hindered := rescue.Obstacle != "" || rescue.Risk != "" && !r.Force
+	left := rescue.Cause.Lasts() || rescue.After != ""
 	switch {
-	case hindered && !r.MaySetPhase:
-		rescue.Skipped = rescue.Hindrance()
-	case hindered && HasDeviceClaims(rescue.Pod):
+	case left && !r.MaySetPhase:
+		rescue.Skipped = rescue.Cause.String()
+	case left && HasDeviceClaims(rescue.Pod):
 		rescue.Skipped = "it has device claims, which another pod would get while its sidecars still run; delete it"
-	case hindered:
+	case left:
 		rescue.SetsPhase = true
 	case r.LacksImage(rescue.Plan):
 		rescue.Skipped = "it needs Lastcall's image, which cannot be looked up; give that with --image"
 	}
-}
-
-// Run stops the sidecars in order, and tells say how each one ended.
-func (r *Rescuer) Run(ctx context.Context, rescue *Rescue, say func(string)) error {
-	if rescue.SetsPhase {
-		return r.setPhase(ctx, rescue, say)
-	}
-	// The Job's limit may have room for only one pod's restarts.
-	if name := rescue.Summary.RestartingJob(); name != "" && len(rescue.ToReplace) > 0 {
-		turn := r.jobs.of(rescue.Pod.Namespace, name)
-		turn.Lock()
-		defer turn.Unlock()
-	}
-	for _, sidecar := range rescue.Summary.SidecarsLeft() {
-		outcome, err := r.stop(ctx, rescue, sidecar)
-		if err != nil {
-			return err
-		}
-		if outcome == restarted {
-			return fmt.Errorf("%s %s, because it did not exit 0; delete the pod", sidecar.Name, outcome)
-		}
-		say(sidecar.Name + " " + outcome)
-	}
-	return nil
-}
-
-func (r *Rescuer) stop(ctx context.Context, rescue *Rescue, sidecar policy.Container) (string, error) {
-	if has(rescue.ToReplace, sidecar) {
-		return r.replace(ctx, rescue, sidecar)
-	}
-	if !has(rescue.ToSignal, sidecar) {
-		return Stop(ctx, r.Cluster, rescue.Summary, sidecar, "kubectl lastcall rescue")
-	}
-	grace := rescue.Summary.GraceFor(sidecar)
-	giveUp, err := r.addContainer(ctx, rescue.Pod, grace, sidecar)
-	if err != nil {
-		return "", err
-	}
-	outcome, err := awaitExit(ctx, r.Cluster, rescue.Summary, sidecar, grace+pullTimeout, giveUp)
-	if errors.Is(err, errStillRunning) && !r.Force {
-		return "", fmt.Errorf("%w; --force would kill it, which fails the pod", err)
-	}
-	return outcome, err
 }

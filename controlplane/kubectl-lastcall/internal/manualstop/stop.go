@@ -43,10 +43,10 @@ func MayStop(pod policy.Pod, force bool) error {
 func Stop(ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, reason string) (string, error) {
 	err := c.KillInitd(ctx, pod, sidecar, reason)
 	if err == nil {
-		return awaitExit(ctx, c, pod, sidecar, pod.GraceFor(sidecar)+exitTimeout, nil)
+		return awaitExit(ctx, c, pod, sidecar, pod.GraceFor(sidecar)+exitTimeout)
 	}
 	// The controller may have got there first. Its initd is then gone, and the API has yet to say so.
-	if outcome, waitErr := awaitExit(ctx, c, pod, sidecar, statusLag, nil); waitErr == nil {
+	if outcome, waitErr := awaitExit(ctx, c, pod, sidecar, statusLag); waitErr == nil {
 		return outcome, nil
 	}
 	return "", err

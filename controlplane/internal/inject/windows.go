@@ -1,4 +1,4 @@
-package policy
+package inject
 
 import (
 	"slices"
@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// MayRunOnWindows takes any mention of Windows seriously, unless the pod is pinned to Linux.
-func MayRunOnWindows(spec *corev1.PodSpec) bool {
+// mayRunOnWindows takes any mention of Windows seriously, unless the pod is pinned to Linux.
+func mayRunOnWindows(spec *corev1.PodSpec) bool {
 	if spec.OS != nil {
 		return spec.OS.Name != corev1.Linux
 	}

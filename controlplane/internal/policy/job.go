@@ -1,0 +1,172 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/utils/ptr"
+)
+
+// defaultBackoffLimit is for a CronJob's template, in which the API server fills in none.
+const defaultBackoffLimit = 6
+
+// Job is what the plan needs of a pod's Job.
+type Job struct {
+	// Gone is set if the pod has outlived it.
+	Gone                         bool
+	BackoffLimit, Failed, Active int32
+	FailureRules                 []batchv1.PodFailurePolicyRule
+	// Pods are its unfinished ones, with their defaults applied. They matter only under OnFailure.
+	Pods []*Pod
+}
+
+// SummarizeJob leaves Pods for the caller to fill in.
+func SummarizeJob(job *batchv1.Job) Job {
+	return Job{
+		BackoffLimit: ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit), Failed: job.Status.Failed, Active: job.Status.Active,
+		FailureRules: ptr.Deref(job.Spec.PodFailurePolicy, batchv1.PodFailurePolicy{}).Rules,
+	}
+}
+
+// SeesExitCodeOf reports whether a rule of a podFailurePolicy looks at a container's exit code.
+func SeesExitCodeOf(rules []batchv1.PodFailurePolicyRule, container string) bool {
+	return slices.ContainsFunc(rules, func(rule batchv1.PodFailurePolicyRule) bool { return looksAt(rule, container) })
+}
+
+func looksAt(rule batchv1.PodFailurePolicyRule, container string) bool {
+	return rule.OnExitCodes != nil && ptr.Deref(rule.OnExitCodes.ContainerName, container) == container
+}
+
+// job returns nil if the pod has none. If it has one that we have not read, the pod is left until we have.
+func (x *planning) job() *Job {
+	name := x.pod.Job()
+	if name != "" && x.Job == nil {
+		x.plan.NeedsJob = true
+		x.leave(Cause{Reason: NoInitd, Passing: !x.ByHand, Why: "job/" + name + " cannot be read, and decides how the pod may end"})
+	}
+	if x.Job == nil || x.Job.Gone {
+		return nil
+	}
+	return x.Job
+}
+
+func (x *planning) failurePolicySees(sidecar Container) bool {
+	job := x.job()
+	return job != nil && SeesExitCodeOf(job.FailureRules, sidecar.Name)
+}
+
+// ownerMayRetry is for a pod whose work has failed. It mirrors the Job controller, and assumes that any other owner does retry.
+func (x *planning) ownerMayRetry() bool {
+	if x.pod.Job() == "" {
+		return x.pod.shared.Value().owner != ""
+	}
+	job := x.job()
+	if job == nil {
+		return false
+	}
+	for _, rule := range job.FailureRules {
+		matches := func(c Container) bool {
+			return c.ExitCode != 0 && looksAt(rule, c.Name) &&
+				slices.Contains(rule.OnExitCodes.Values, c.ExitCode) == (rule.OnExitCodes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
+		}
+		if !slices.ContainsFunc(x.pod.Containers, matches) {
+			continue
+		}
+		if rule.Action == batchv1.PodFailurePolicyActionCount {
+			break
+		}
+		return rule.Action == batchv1.PodFailurePolicyActionIgnore
+	}
+	return job.Failed < job.BackoffLimit
+}
+
+// Under OnFailure a Job fails once the restarts of all its unfinished pods reach its backoffLimit, and each replacement is one
+// restart. A pod takes its restarts out of that sum when it ends, so one that has begun goes on whatever else happens.
+
+// restartingJob returns nil if a replacement cannot cost the pod's Job anything more.
+func (x *planning) restartingJob() *Job {
+	if x.pod.RestartingJob() == "" || x.pod.IsBeingReplaced() {
+		return nil
+	}
+	return x.job()
+}
+
+// countRestarts relies on having the Job to itself, which checkTurn sees to.
+func (x *planning) countRestarts() Cause {
+	job := x.restartingJob()
+	if job == nil {
+		return Cause{}
+	}
+	restarts := x.pod.Restarts
+	for _, other := range job.Pods {
+		if other.UID != x.pod.UID && !other.IsBeingReplaced() {
+			restarts += other.Restarts
+		}
+	}
+	for _, sidecar := range x.pod.SidecarsLeft() {
+		if !x.hasInitd(sidecar) && x.whyNoSignal(sidecar).Why != "" {
+			restarts++
+		}
+	}
+	if restarts < job.BackoffLimit {
+		return Cause{}
+	}
+	return Cause{
+		Reason: CannotReplace,
+		Why:    fmt.Sprintf("that counts as a restart, and job/%s would reach its backoffLimit of %d", x.pod.Job(), job.BackoffLimit),
+		Fix:    fmt.Sprintf("raise that to %d", restarts+1),
+	}
+}
+
+// checkTurn lets one pod of a Job be replaced at a time, and none while another may need a retry.
+func (x *planning) checkTurn() {
+	toReplace := x.plan.By(ByReplacing)
+	if len(toReplace) == 0 || x.restartingJob() == nil {
+		return
+	}
+	job := x.Job
+	cause := Cause{Reason: CannotReplace, Container: toReplace[0].Name}
+	wait := func(why string) {
+		cause.Why = fmt.Sprintf("to replace the image of %s counts as a restart against job/%s, %s", cause.Container, x.pod.Job(), why)
+		x.leave(cause)
+	}
+	working := slices.DeleteFunc(slices.Clone(job.Pods), func(other *Pod) bool {
+		// A pod for which there is no room may be waiting for this one's.
+		return other.UID == x.pod.UID || other.WorkIsDone() || other.Deleting || other.shared.Value().unschedulable
+	})
+	first := FirstInLine(append(slices.Clone(job.Pods), x.pod))
+	switch {
+	case len(working) > 0:
+		cause.Fix = "the pod ends once their work is done"
+		wait("which has other pods at work that may need that retry")
+	case first != nil && first.UID != x.pod.UID:
+		cause.Passing, x.plan.After = true, first.Name
+		wait("whose pods therefore take turns, and " + first.Name + " is first")
+	case int(job.Active) > len(job.Pods):
+		cause.Passing = true
+		wait("which may be about to start another pod")
+	}
+}
+
+// FirstInLine returns the pod of a Job whose turn it is, or nil.
+func FirstInLine(pods []*Pod) (first *Pod) {
+	for _, p := range pods {
+		if p.WorkIsDone() && !p.Deleting && (first == nil || CompareTurns(p, first) < 0) {
+			first = p
+		}
+	}
+	return first
+}
+
+// CompareTurns lets a pod that has begun go on. The others go by name, which no replica can see differently.
+func CompareTurns(a, b *Pod) int {
+	switch {
+	case a.IsBeingReplaced() == b.IsBeingReplaced():
+		return cmp.Compare(a.Name, b.Name)
+	case a.IsBeingReplaced():
+		return -1
+	}
+	return 1
+}

@@ -1,0 +1,111 @@
+package policy
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
+	"github.com/lastcall/lastcall/proto/names"
+)
+
+// The kubelet stops a sidecar before it finds out whether the new image can run, and a failure then fails the pod.
+// So an ephemeral container first runs the exit image in that very pod, just as the sidecar's container would.
+
+// rehearsalLifetime is how long a rehearsal that has passed allows a replacement.
+const rehearsalLifetime = 30 * time.Second
+
+// whyNoReplacement returns a zero Cause if the sidecar may have the exit image, once a rehearsal has passed.
+func (x *planning) whyNoReplacement(sidecar Container) Cause {
+	cannot := func(why string) Cause { return Cause{Reason: CannotReplace, Why: why} }
+	switch owner := x.pod.shared.Value().againstReplacing; {
+	case !x.Covers(x.pod) || x.ExitImage == "":
+		return Cause{Reason: NoInitd, Why: "that is turned off for this pod"}
+	case owner != "":
+		return cannot("the profile " + owner + " says that the pod's owner compares images or counts restarts")
+	case x.pod.CanRestartAll:
+		return cannot("a restart rule could run the whole pod again")
+	case sidecar.Sidecar.ExitFit == exitimage.LacksCommand:
+		return cannot("the exit image lacks its command")
+	case sidecar.Sidecar.ExitFit == exitimage.Hidden:
+		return cannot("one of its mounts would hide a file of the exit image")
+	}
+	if cause := x.whyNoRestart(); cause.Why != "" {
+		return cause
+	}
+	if !x.ReplacesAny && x.pod.Annotations.Method != MethodReplace {
+		return Cause{
+			Reason: NoInitd, Why: "that loses its log, and nobody has asked for it",
+			Fix: "`kubectl lastcall rescue` saves the log first, and the annotation " + names.Method + "=replace gives it up",
+		}
+	}
+	if last, tried := x.lastRehearsal(sidecar); tried && last.problem != "" && !x.mayTryAgain(sidecar, last) {
+		cause := cannot("its rehearsal " + last.name + " " + last.problem)
+		if last.finished.IsZero() {
+			cause.Fix = "mend that, and the pod ends"
+		}
+		return cause
+	}
+	return cannot(x.whyNoRehearsal(sidecar))
+}
+
+// whyNoRehearsal is empty if one can be held, or need not be.
+func (x *planning) whyNoRehearsal(sidecar Container) string {
+	last, tried := x.lastRehearsal(sidecar)
+	switch {
+	case sidecar.Sidecar.MountsOneKey:
+		return "it mounts a Secret or ConfigMap by subPath, which no rehearsal can try"
+	case tried && last.problem == "" && (!last.passed || x.isRecent(last)):
+		return ""
+	}
+	return x.whyNoContainer(sidecar, Rehearse)
+}
+
+func (x *planning) lastRehearsal(sidecar Container) (attempt, bool) {
+	return x.lastAttempt(sidecar, Rehearse, func(a attempt) bool { return a.uses(x.ExitImage) })
+}
+
+func (x *planning) isRecent(rehearsal attempt) bool {
+	return x.now.Sub(rehearsal.finished) <= rehearsalLifetime
+}
+
+// rehearse also reports whether the sidecar's last rehearsal has passed, however long ago.
+func (x *planning) rehearse(sidecar Container) (action Action, passed bool) {
+	last, tried := x.lastRehearsal(sidecar)
+	if !tried || last.problem != "" {
+		return Rehearse, false
+	}
+	x.awaitKubelet(sidecar, last)
+	return Wait, last.passed
+}
+
+// replace rehearses once more if the last proof has grown old, as it does while an earlier sidecar stops.
+func (x *planning) replace(step Step) Action {
+	if last, _ := x.lastRehearsal(step.Sidecar); step.Forced || x.isRecent(last) {
+		return Replace
+	}
+	return Rehearse
+}
+
+// rehearsal is the sidecar with the exit image, less what an ephemeral container cannot have.
+func (p Planner) rehearsal(sidecar *corev1.Container) corev1.EphemeralContainer {
+	return corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{
+		Image: p.ExitImage, ImagePullPolicy: sidecar.ImagePullPolicy,
+		Command: exitimage.RehearsalCommand(sidecar), Args: sidecar.Args, WorkingDir: sidecar.WorkingDir,
+		Env: sidecar.Env, EnvFrom: sidecar.EnvFrom,
+		VolumeMounts: slices.DeleteFunc(slices.Clone(sidecar.VolumeMounts), hasSubPath), VolumeDevices: sidecar.VolumeDevices,
+		SecurityContext: sidecar.SecurityContext, TerminationMessagePath: sidecar.TerminationMessagePath,
+	}}
+}
+
+func hasSubPath(mount corev1.VolumeMount) bool { return mount.SubPath != "" || mount.SubPathExpr != "" }
+
+// mountsOneKey reports whether a container could not start again if a key had gone. The kubelet makes any other subPath anew.
+func mountsOneKey(pod *corev1.Pod, c *corev1.Container) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool {
+		return hasSubPath(mount) && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+			return v.Name == mount.Name && (v.Secret != nil || v.ConfigMap != nil || v.Projected != nil)
+		})
+	})
+}
