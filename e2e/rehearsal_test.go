@@ -187,11 +187,14 @@ func whatRestartsCost(t *testing.T) {
 		// The second pod needs both of the Job's retries. The first would hold one for as long as its proxy drains.
 		work := `[ $JOB_COMPLETION_INDEX = 0 ] || exec /standin work -until-released=/podinfo/annotations -first-run=fail -failures=2`
 		s.jobWith("job", inParallel(2, 3), pods.OnFailure, pods.Work("main", "-until-released"), failingShipper(),
-			pods.With(pods.Istio.Idle("-drain=25s")), func(pod *corev1.Pod) { script(work)(&pod.Spec.Containers[0]) })
+			pods.With(pods.Istio.Idle("-drain=15s")), func(pod *corev1.Pod) { script(work)(&pod.Spec.Containers[0]) })
 		s.allRunning("job", 2)
 		first := s.exited("job", "main")
 		eventually(s.T, func() error { return has(fmt.Sprint(s.events(first, "")), "shipper") })
 		s.release("job")
+		s.await("job", "to have used both retries", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount == 2 })
+		s.status("job", "raise that to 5")
+		s.kubectl("patch", "job", "job", "-p", `{"spec": {"backoffLimit": 5}}`)
 		contains(s.T, s.result("job"), "Complete with 2 pods")
 		contains(s.T, fmt.Sprint(s.events(first, "CannotReplace")), "other pods at work that may need that retry")
 	})

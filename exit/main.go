@@ -7,6 +7,6 @@ package main
 
 import "os"
 
-var message = "lastcall: the workload has ended, so this sidecar's image was replaced by one that only exits\n"
+var message = "lastcall: the workload has ended, and this is the exit image, which only exits\n"
 
 func main() { _, _ = os.Stdout.WriteString(message) }

@@ -31,7 +31,7 @@ const (
 
 // attemptName holds the kind, the sidecar's place in spec.containers, a number, and a digest of the image that
 // we asked for, which a webhook may rewrite. Running pods carry such names.
-var attemptName = regexp.MustCompile(`^lastcall-(signal|rehearsal)-([0-9]{1,4})-[0-9]+-[0-9a-f]{8}$`)
+var attemptName = regexp.MustCompile(`^lastcall-(signal|rehearsal)-([0-9]{1,4})-([0-9]{1,6})-[0-9a-f]{8}$`)
 
 var attemptKinds = map[Action]string{Signal: "signal", Rehearse: "rehearsal"}
 
@@ -39,8 +39,8 @@ var attemptKinds = map[Action]string{Signal: "signal", Rehearse: "rehearsal"}
 type attempt struct {
 	name   string
 	action Action
-	// index is its place among the pod's ephemeral containers.
-	index int
+	// number is one more than the ephemeral containers that the pod had before. Their order in the spec says nothing.
+	number int
 	// forThisRun and forced describe a signal.
 	forThisRun, forced bool
 
@@ -64,10 +64,11 @@ func readAttempts(pod *corev1.Pod) (attempts map[string][]attempt) {
 			continue
 		}
 		place, _ := strconv.Atoi(parts[2])
+		number, _ := strconv.Atoi(parts[3])
 		if place >= len(pod.Spec.Containers) {
 			continue
 		}
-		a, sidecar := attempt{name: spec.Name, action: Rehearse, index: i}, pod.Spec.Containers[place].Name
+		a, sidecar := attempt{name: spec.Name, action: Rehearse, number: number}, pod.Spec.Containers[place].Name
 		if parts[1] == attemptKinds[Signal] {
 			config, _ := launch.ParseRescue(spec.Command[min(2, len(spec.Command)):]) // the ID comes before any newer flag
 			a.action, a.forThisRun, a.forced = Signal, config.ContainerID == runtimeID(pod, sidecar), config.KillAfter > 0
@@ -77,6 +78,9 @@ func readAttempts(pod *corev1.Pod) (attempts map[string][]attempt) {
 			attempts = map[string][]attempt{}
 		}
 		attempts[sidecar] = append(attempts[sidecar], a)
+	}
+	for _, ofOne := range attempts {
+		slices.SortFunc(ofOne, func(a, b attempt) int { return a.number - b.number })
 	}
 	return attempts
 }
@@ -108,7 +112,7 @@ func oneLine(text string) string {
 // attemptsOn leaves out those that finished before a rescue began, except a signal that was sent.
 func (x *planning) attemptsOn(sidecar Container, action Action) []attempt {
 	return slices.DeleteFunc(slices.Clone(x.pod.attempts[sidecar.Name]), func(a attempt) bool {
-		outdated := a.index < x.EarlierContainers && !a.finished.IsZero() && (a.action == Rehearse || !a.passed)
+		outdated := a.number <= x.EarlierContainers && !a.finished.IsZero() && (a.action == Rehearse || !a.passed)
 		return a.action != action || outdated
 	})
 }
@@ -156,7 +160,7 @@ func (p Planner) ContainerFor(pod *corev1.Pod, summary *Pod, step Step) corev1.E
 	if step.Action == Signal {
 		container = p.signaller(pod, summary, &pod.Spec.Containers[place], step)
 	}
-	number := len(summary.attempts[step.Sidecar.Name]) + 1
+	number := len(pod.Spec.EphemeralContainers) + 1
 	container.Name = fmt.Sprintf("lastcall-%s-%d-%d-%s", attemptKinds[step.Action], place, number, imageDigest(container.Image))
 	return container
 }

@@ -112,7 +112,7 @@ func (w *world) take(state corev1.ContainerState) {
 			continue
 		}
 		added := w.ContainerFor(w.pod, summary, step)
-		w.pod.Spec.EphemeralContainers = append(w.pod.Spec.EphemeralContainers, added)
+		w.pod.Spec.EphemeralContainers = slices.Insert(w.pod.Spec.EphemeralContainers, 0, added) // as a patch does
 		w.pod.Status.EphemeralContainerStatuses = append(w.pod.Status.EphemeralContainerStatuses,
 			corev1.ContainerStatus{Name: added.Name, State: state})
 	}

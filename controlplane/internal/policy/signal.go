@@ -85,7 +85,7 @@ func (x *planning) lastSignal(sidecar Container) (attempt, bool) {
 }
 
 func (x *planning) lastForcedSignal(sidecar Container) (attempt, bool) {
-	return x.lastAttempt(sidecar, Signal, func(a attempt) bool { return a.forced && a.index >= x.EarlierContainers })
+	return x.lastAttempt(sidecar, Signal, func(a attempt) bool { return a.forced && a.number > x.EarlierContainers })
 }
 
 // WasSignalled reports whether a sidecar's present run has had a signal of ours, as far as the pod shows.

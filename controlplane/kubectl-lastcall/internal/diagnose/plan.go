@@ -36,11 +36,8 @@ func (f Facts) evidence(bare []policy.Container) policy.Evidence {
 	return policy.Evidence{Answers: answers, Job: f.Job}
 }
 
-func (f Facts) rescuePlan() policy.Plan {
-	evidence := f.evidence(f.bare())
-	evidence.EarlierContainers = len(f.Pod.Spec.EphemeralContainers)
-	return f.Rescue.Plan(f.Summary, evidence, f.Now)
-}
+// rescuePlan goes by the attempts that have failed. A rescue would try once more, but to advise that would lead in a circle.
+func (f Facts) rescuePlan() policy.Plan { return f.Rescue.Plan(f.Summary, f.evidence(f.bare()), f.Now) }
 
 // plan is the controlplane's. It prefers the word of a dry run, since an initd that answers us may not hear the controlplane.
 func (f Facts) plan() policy.Plan {
