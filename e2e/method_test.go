@@ -67,6 +67,8 @@ func unknownEntrypoints(t *testing.T) {
 		needs(s.T, 26, "podFailurePolicy")
 		ignores143 := onExitCodes(batchv1.PodFailurePolicyActionIgnore, "In", 137, 143)
 		s.jobWith("job", ignores143, pods.Work("main", "-exit=1"), failingShipper())
+		s.isLeft("job", "shipper", "NoInitd", "the podFailurePolicy of its Job could match")
+		s.kubectl("annotate", "namespace", s.namespace, names.Method+"=replace")
 		contains(s.T, s.result("job"), "Failed with 2 pods")
 		if kube.Minor >= 32 {
 			s.jobWith("asked", ignores143, pods.Work("main", "-for=1h"), failingShipper(), pods.Annotate(names.Method, "native"))

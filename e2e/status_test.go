@@ -142,7 +142,7 @@ func manualStops(t *testing.T) {
 		advice := s.status("job", "KeptOnFailure")
 		s.lastcall("stop", "job/job").fails(1, "kubectl annotate pod")
 		s.follow(advice, "kubectl annotate pod")
-		s.ends("job", corev1.PodFailed, codes{"main": 3})
+		s.ends("job", corev1.PodFailed, codes{"main": 3, "shipper": 143})
 	})
 
 	unmeshed.scenario(t, "rescue waits for a sidecar that outlasts its grace", func(s *scenario) {

@@ -46,6 +46,7 @@ func upgradeFrom(t *testing.T, release cluster.Release) {
 	s.job("swapped", swapped...)
 	oldManifest := s.manifest(oldCLI, s.work("main", "-await-proxy"), pods.Istio.Inject, fast)
 	jobs := []string{"injected", "firewalled", "fast", "swapped"}
+	replacing := s.isBeingReplacedBy(release)
 	for _, name := range jobs {
 		s.running(name)
 	}
@@ -67,6 +68,10 @@ func upgradeFrom(t *testing.T, release cluster.Release) {
 	s.running("beside")
 	s.kubectl("annotate", "pods", "--all", "release=now")
 
+	if replacing {
+		s.kubectl("exec", "job/replaced", "-c", "shipper", "--", "sh", "-c", ": >/dev/shm/go")
+		contains(t, s.event(s.succeeds("replaced"), "WorkloadEnded").Message, "exit image")
+	}
 	for name, route := range map[string]string{
 		"injected": "Kill from", "firewalled": "token in lastcall.dev/stop", "fast": "tombstones", "swapped": "Kill from",
 		"swapped-later": "Kill from", "beside": "Kill from",
@@ -108,4 +113,16 @@ func upgradeFrom(t *testing.T, release cluster.Release) {
 	} else { // the profile knows it by name alone, so it gets no initd
 		s.isLeft("shipper", "log-shipper", "NoInitd", "nobody has asked")
 	}
+}
+
+// isBeingReplacedBy reports false for a release with no exit image. Otherwise it leaves a sidecar that the release
+// has given that image, and that does not stop until /dev/shm/go exists.
+func (s *scenario) isBeingReplacedBy(release cluster.Release) bool {
+	if _, err := os.Stat(release.Path("exit")); err != nil {
+		return false
+	}
+	slow := script(`trap 'until [ -e /dev/shm/go ]; do sleep 0.2; done; sleep 1; exit 143' TERM` + upUntilStopped)
+	s.job("replaced", shell("main", onceHelperIsUp), failingShipper(slow), leftAsItIs, outsideTheMesh, terminationGrace(3600))
+	s.event(s.exited("replaced", "main"), "ImageReplaced")
+	return true
 }

@@ -154,13 +154,14 @@ func (e *ending) fail(step policy.Step, err error) {
 	e.plans.AddRateLimited(e.task)
 }
 
-// wait says why the pod is left, if it is, and has it looked at again.
+// wait says why the pod is left, if it is, and has it looked at again. The Warning waits, because an initd
+// that another replica has just stopped looks like none.
 func (e *ending) wait(cause policy.Cause) {
 	if cause != e.state.cause || e.state.causeSince.IsZero() {
 		e.state.cause, e.state.causeSince = cause, time.Now()
 	}
 	lasted := time.Since(e.state.causeSince)
-	if cause.Lasts() || cause.Passing && lasted >= passingTime {
+	if cause.Lasts() && lasted >= warnAfter || cause.Passing && lasted >= passingTime {
 		e.warn(cause)
 	}
 	e.plans.AddAfter(e.task, min(max(shortestPlanInterval, lasted/4), longestPlanInterval))

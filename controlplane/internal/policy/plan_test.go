@@ -301,6 +301,8 @@ func TestEachRunOfASidecarGetsOneSignal(t *testing.T) {
 		w.take(exited(code).State)
 		w.expect(t, "wait")
 		w.later(time.Minute)
+		w.expect(t, "wait", "still runs after its grace")
+		w.later(drainTime)
 		w.Image = "lastcall:newer"
 		w.expect(t, "NoInitd", "still runs after its grace")
 		w.ReplacesAny = true

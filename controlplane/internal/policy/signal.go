@@ -22,6 +22,9 @@ const (
 	readyTime = 30 * time.Second
 )
 
+// drainTime is how long after its grace a sidecar may still end by itself. Linkerd's proxy can take that long.
+const drainTime = 2 * time.Minute
+
 // loopbackURL is what the admission policy accepts for a quit URL.
 var loopbackURL = regexp.MustCompile(`^https?://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?(/[^$]*)?$`)
 
@@ -34,7 +37,8 @@ func (x *planning) whyNoSignal(sidecar Container) Cause {
 	case tried && last.problem != "" && !x.mayTryAgain(sidecar, last):
 		return Cause{Why: last.name + " " + last.problem}
 	case tried && last.passed && x.now.Sub(last.finished) > x.pod.GraceFor(sidecar):
-		return Cause{Why: "it has had one signal, and still runs after its grace"}
+		draining := x.now.Sub(last.finished) <= x.pod.GraceFor(sidecar)+drainTime
+		return Cause{Why: "it has had one signal, and still runs after its grace", Passing: draining}
 	case tried && last.problem == "" && !last.forced:
 		return Cause{}
 	case sidecar.Sidecar.HasPreStop && !sidecar.Sidecar.Profile.CarriesTraffic:

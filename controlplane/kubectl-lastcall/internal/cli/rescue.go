@@ -87,8 +87,12 @@ func (r *rescueCommand) run(ctx context.Context, args []string) error {
 		return nil
 	}
 
-	batches := manualstop.Batches(stuck)
-	forEach(batches, func(batch []*manualstop.Rescue) { rescuer.Assess(ctx, batch) })
+	byJob := manualstop.Batches(stuck)
+	forEach(byJob, func(batch []*manualstop.Rescue) { rescuer.Assess(ctx, batch) })
+	var batches [][]*manualstop.Rescue
+	for _, batch := range byJob {
+		batches = append(batches, manualstop.SplitUnlessReplacing(batch)...)
+	}
 	for _, refusal := range refusals {
 		r.warn(refusal.Error())
 	}

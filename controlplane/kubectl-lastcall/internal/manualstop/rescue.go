@@ -88,6 +88,14 @@ func Batches(rescues []*Rescue) (batches [][]*Rescue) {
 	return batches
 }
 
+// SplitUnlessReplacing lets the pods of an assessed batch go at once, if none of them costs its Job a restart.
+func SplitUnlessReplacing(batch []*Rescue) [][]*Rescue {
+	if slices.ContainsFunc(batch, func(rescue *Rescue) bool { return len(rescue.By(policy.ByReplacing)) > 0 }) {
+		return [][]*Rescue{batch}
+	}
+	return slices.Collect(slices.Chunk(batch, 1))
+}
+
 // Assess decides what to do with a batch, and changes nothing. It looks for each initd, which a swapped image does not show in the spec.
 func (r *Rescuer) Assess(ctx context.Context, batch []*Rescue) {
 	var ended []string
