@@ -66,12 +66,12 @@ func TestOnDapr(t *testing.T) {
 	})
 
 	r.scenario(t, "with no initd, the signal ends it", func(s *scenario) {
-		s.missed("job", backoffLimit(0), shell("main", untilDaprAnswers))
+		s.missed(backoffLimit(0), shell("main", untilDaprAnswers))
 		contains(s.T, s.wasSignalled(s.succeeds("job"), "daprd"), "Starting Dapr Runtime", "Daprd shutdown gracefully")
 	})
 
 	r.scenario(t, "also while it waits for a port that the app never opened", func(s *scenario) {
-		s.missed("job", backoffLimit(0), pods.Work("main", ""), appPort)
+		s.missed(backoffLimit(0), pods.Work("main", ""), appPort)
 		s.wasSignalled(s.succeeds("job"), "daprd")
 	})
 

@@ -72,7 +72,8 @@ func policyOnContainers(s *scenario) {
 		added := kind(s.running(name))
 		edit(&added)
 		encoded, _ := json.Marshal(added)
-		_, err := client.Patch(s.Context(), name, types.StrategicMergePatchType, fmt.Appendf(nil, `{"spec": {"ephemeralContainers": [%s]}}`, encoded),
+		_, err := client.Patch(s.Context(), name, types.StrategicMergePatchType,
+			fmt.Appendf(nil, `{"spec": {"ephemeralContainers": [%s]}}`, encoded),
 			metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}, "ephemeralcontainers")
 		return err
 	}

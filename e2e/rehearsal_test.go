@@ -70,9 +70,10 @@ func whatHasGone(t *testing.T) {
 
 	unmeshed.scenario(t, "a key has gone, from a later sidecar, and the first stays as it was", func(s *scenario) {
 		s.kubectl("create", "configmap", "db", "--from-literal=key=value")
-		proxy := pods.Istio.Idle("")
+		proxy := pods.Istio.Idle("-on-term=143")
 		proxy.Env = append(proxy.Env, corev1.EnvVar{
-			Name: "KEY", ValueFrom: &corev1.EnvVarSource{ConfigMapKeyRef: &corev1.ConfigMapKeySelector{LocalObjectReference: db, Key: "key"}},
+			Name:      "KEY",
+			ValueFrom: &corev1.EnvVarSource{ConfigMapKeyRef: &corev1.ConfigMapKeySelector{LocalObjectReference: db, Key: "key"}},
 		})
 		s.losesWhatItNeeds(noKey, failingShipper(), pods.With(proxy))
 		s.isLeft("job", "shipper", "CannotReplace", "couldn't find key key")
@@ -124,7 +125,8 @@ func whatCannotStart(t *testing.T) {
 		// The stand-in is a static program, and /bin/telegraf is one of the exit image's links.
 		copier := pods.Standin("copy", "copy /tools/telegraf")
 		tools(&copier)
-		s.job("job", pods.Work("main", ""), failingShipper(fromConfigMap, tools, func(c *corev1.Container) { c.Command = []string{"telegraf"} }),
+		s.job("job", pods.Work("main", ""),
+			failingShipper(fromConfigMap, tools, func(c *corev1.Container) { c.Command = []string{"telegraf"} }),
 			func(pod *corev1.Pod) {
 				pod.Spec.InitContainers, pod.Spec.Volumes = []corev1.Container{copier}, []corev1.Volume{{Name: "tools"}}
 			})

@@ -38,7 +38,8 @@ func openPage(t *testing.T, name string) *page {
 		p.left = append(p.left, strings.Split(block[1], "\n")...)
 	}
 	must(t, os.Symlink(cluster.Path("deploy"), filepath.Join(p.dir, "deploy")))
-	must(t, os.WriteFile(filepath.Join(p.dir, "values.yaml"), []byte("image: {repository: localhost/lastcall, tag: dev, pullPolicy: Never}\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(p.dir, "values.yaml"),
+		[]byte("image: {repository: localhost/lastcall, tag: dev, pullPolicy: Never}\n"), 0o600))
 	return p
 }
 
@@ -95,7 +96,8 @@ func TestRollOut(t *testing.T) {
 	t.Log("1. look")
 	batch.status("optedout", "outside Lastcall's scope")
 	p.next("status -A").printed("6 stuck pods, holding 10m CPU and 16Mi", "1 pod that may hang", "1 hung pod outside", "WAITING")
-	p.next("--templates").printed("Lastcall is not installed", "spec.containers becomes istio-proxy, main", "istio-proxy is signalled, and keeps its log",
+	p.next("--templates").printed("Lastcall is not installed", "spec.containers becomes istio-proxy, main",
+		"istio-proxy is signalled, and keeps its log",
 		"shipper gets the exit image if a rehearsal passes")
 	before := batch.lastcall("status", "-A", "--templates", "-o", "json").preview()
 

@@ -84,17 +84,18 @@ func TestRealServers(t *testing.T) {
 				needsNative(s.T)
 				s.completes(v, "native")
 			})
-			unmeshed.scenario(t, name+" gets the exit image on request where it cannot be, and an Event gives the command", func(s *scenario) {
-				s.job("job", v.in, mainIsTheWork, onlyInitd)
-				s.kubectl("annotate", "pod", s.exited("job", "main").Name, "--overwrite", names.Method+"=replace")
-				pod := s.succeeds("job")
-				s.event(pod, "ImageReplaced")
-				pod.Spec.Containers[1].Image, pod.Spec.EphemeralContainers = v.image, nil
-				if strings.Contains(pod.Spec.String(), "lastcall") || len(pod.Spec.Containers) != 2 {
-					s.Errorf("more than the sidecar's image was changed: %v", pod)
-				}
-				contains(s.T, s.event(pod, "NotWrapped").Message, "`kubectl lastcall profile "+v.image+"`")
-			})
+			unmeshed.scenario(t, name+" gets the exit image on request where it cannot be, and an Event gives the command",
+				func(s *scenario) {
+					s.job("job", v.in, mainIsTheWork, onlyInitd)
+					s.kubectl("annotate", "pod", s.exited("job", "main").Name, "--overwrite", names.Method+"=replace")
+					pod := s.succeeds("job")
+					s.event(pod, "ImageReplaced")
+					pod.Spec.Containers[1].Image, pod.Spec.EphemeralContainers = v.image, nil
+					if strings.Contains(pod.Spec.String(), "lastcall") || len(pod.Spec.Containers) != 2 {
+						s.Errorf("more than the sidecar's image was changed: %v", pod)
+					}
+					contains(s.T, s.event(pod, "NotWrapped").Message, "`kubectl lastcall profile "+v.image+"`")
+				})
 		}
 	})
 

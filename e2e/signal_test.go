@@ -14,11 +14,11 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// missed makes a Job as if Lastcall had been installed only after its work was done, and returns its pod.
-func (s *scenario) missed(name string, edit func(*batchv1.JobSpec), options ...pods.Option) *corev1.Pod {
+// missed makes "job" as if Lastcall had been installed only after its work was done, and returns its pod.
+func (s *scenario) missed(edit func(*batchv1.JobSpec), options ...pods.Option) *corev1.Pod {
 	s.Helper()
-	s.jobWith(name, edit, append(options, optOut)...)
-	pod := s.exited(name, "main")
+	s.jobWith("job", edit, append(options, optOut)...)
+	pod := s.exited("job", "main")
 	s.kubectl("annotate", "pod", pod.Name, names.Enabled+"-")
 	return pod
 }
@@ -68,7 +68,7 @@ func (s *scenario) isLeft(job, sidecar, reason, cause string) string {
 func byDefault(t *testing.T) {
 	for _, r := range []route{injectedIstio, injectedLinkerd} {
 		r.scenario(t, "the proxy of a Job with no retries is signalled, and keeps its log, under "+string(r.mesh), func(s *scenario) {
-			s.missed("job", backoffLimit(0), pods.OnFailure, s.work("main", "-await-proxy -for=1s"), pods.Proxy("-no-quit"))
+			s.missed(backoffLimit(0), pods.OnFailure, s.work("main", "-await-proxy -for=1s"), pods.Proxy("-no-quit"))
 			pod := s.succeeds("job")
 			contains(s.T, s.result("job")+s.wasSignalled(pod, s.mesh.Proxy()), "Complete with 1 pods", "got SIGTERM")
 			contains(s.T, s.event(pod, "WorkloadEnded").Message, "by a signal, and exited 0")
@@ -80,17 +80,17 @@ func byDefault(t *testing.T) {
 	}
 
 	unmeshed.scenario(t, "any other sidecar keeps running until rescue has saved its log", func(s *scenario) {
-		s.missed("job", backoffLimit(1), pods.Work("main", ""), failingShipper())
+		s.missed(backoffLimit(1), pods.Work("main", ""), failingShipper())
 		advice := s.isLeft("job", "shipper", "NoInitd", "nobody has asked")
 		s.lastcall("rescue", "--log-dir=/dev/null/logs").fails(3, "skipped 1 pod").printed("the log of shipper cannot be saved")
 		s.undisturbed("job", "shipper")
-		s.follow(advice[strings.Index(advice, "What to do"):], "kubectl lastcall rescue").printed("saved the log of shipper")
+		s.follow(advice, "kubectl lastcall rescue -n").printed("saved the log of shipper")
 		saved := run(s.T, "sh", "-c", `cd "$0" && stat -c '%a %n' . * && cat *`, s.folder+"/lastcall-logs")
 		contains(s.T, s.result("job")+saved, "Complete with 1 pods", "700 .", "600 "+s.namespace+"_job-", "started with")
 	})
 
 	unmeshed.scenario(t, "a pod that would fail for a sidecar that has crashed is left", func(s *scenario) {
-		s.missed("job", backoffLimit(1), pods.Work("main", "-for=2s"), failingShipper(script("exit 7")), markedProxy(""))
+		s.missed(backoffLimit(1), pods.Work("main", "-for=2s"), failingShipper(script("exit 7")), markedProxy(""))
 		advice := s.isLeft("job", "istio-proxy", "LeftRunning", "shipper has exited 7")
 		s.follow(advice, "kubectl lastcall rescue").printed("its phase is now Succeeded")
 		contains(s.T, s.result("job"), "Complete with 1 pods")
@@ -109,14 +109,14 @@ func signalsThatWork(t *testing.T) {
 	once := backoffLimit(0)
 	unmeshed.scenario(t, "the quit URL comes before the signal, under restricted Pod Security", func(s *scenario) {
 		run(s.T, "kubectl", "label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce=restricted")
-		s.missed("job", once, pods.Work("main", ""), markedProxy("", func(c *corev1.Container) { c.SecurityContext = pods.Restricted(1337) }))
+		s.missed(once, pods.Work("main", ""), markedProxy("", func(c *corev1.Container) { c.SecurityContext = pods.Restricted(1337) }))
 		contains(s.T, s.wasSignalled(s.succeeds("job"), "istio-proxy"), "asked to quit")
 	})
 
 	unmeshed.scenario(t, "once the work has failed, any sidecar is signalled, as the kubelet would do it", func(s *scenario) {
 		// If its child were signalled too, that would say so first.
 		parent := script(`/standin agent & trap 'sleep 1; echo parent stops; exit 9' TERM; wait`)
-		s.missed("job", once, pods.Work("main", "-exit=3"), failingShipper(parent),
+		s.missed(once, pods.Work("main", "-exit=3"), failingShipper(parent),
 			func(pod *corev1.Pod) { pod.Spec.ShareProcessNamespace = new(true) })
 		log := s.wasSignalled(s.ends("job", corev1.PodFailed, codes{"main": 3, "shipper": 9}), "shipper")
 		if contains(s.T, log, "parent stops"); strings.Contains(log, "stopped cleanly") {
@@ -127,13 +127,13 @@ func signalsThatWork(t *testing.T) {
 	unmeshed.scenario(t, "a profile's signalGroup reaches the program under a shell, before its proxy is stopped", func(s *scenario) {
 		vault := pods.Standin("vault-agent", "")
 		script("/standin agent -drain=2s -proxy=" + pods.Istio.Admin() + "; exit $?")(&vault)
-		s.missed("job", once, pods.Work("main", ""), pods.With(vault), markedProxy(""),
+		s.missed(once, pods.Work("main", ""), pods.With(vault), markedProxy(""),
 			pods.Annotate("vault.hashicorp.com/agent-inject-status", "injected"))
 		contains(s.T, s.log(s.succeeds("job"), "vault-agent"), "stopped cleanly")
 	})
 
 	unmeshed.scenario(t, "a proxy that ignores the signal is replaced, once somebody asks", func(s *scenario) {
-		pod := s.missed("job", once, pods.Work("main", ""), markedProxy("-no-quit -on-term=ignore"), terminationGrace(2),
+		pod := s.missed(once, pods.Work("main", ""), markedProxy("-no-quit -on-term=ignore"), terminationGrace(2),
 			pods.Annotate(names.Grace, "1"))
 		s.isLeft("job", "istio-proxy", "NoInitd", "still runs after its grace")
 		s.kubectl("annotate", "pod", pod.Name, names.Method+"=replace")
@@ -142,12 +142,12 @@ func signalsThatWork(t *testing.T) {
 
 	ownUser := func(c *corev1.Container) { c.Image = pods.OwnUserImage }
 	unmeshed.scenario(t, "a sidecar whose user only its image knows is signalled by root", func(s *scenario) {
-		s.missed("job", once, pods.Work("main", ""), markedProxy("-no-quit", ownUser))
+		s.missed(once, pods.Work("main", ""), markedProxy("-no-quit", ownUser))
 		s.wasSignalled(s.succeeds("job"), "istio-proxy")
 	})
 
 	unmeshed.scenario(t, "or, where the pod forbids root, by a person who names that user", func(s *scenario) {
-		s.missed("job", once, pods.Work("main", ""), markedProxy("-no-quit", ownUser),
+		s.missed(once, pods.Work("main", ""), markedProxy("-no-quit", ownUser),
 			func(pod *corev1.Pod) { pod.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsNonRoot: new(true)} })
 		if pods.Status(s.exited("job", "main"), "istio-proxy").User == nil { // a newer runtime reports the user
 			s.isLeft("job", "istio-proxy", "NoInitd", "--uid")
@@ -159,7 +159,7 @@ func signalsThatWork(t *testing.T) {
 	route{mesh: pods.Istio, order: cluster.MeshFirst}.scenario(t, "a signal does a swapped image no harm", func(s *scenario) {
 		must(s.T, kube.Swap(pods.Istio))
 		// With no mount of the annotations, and under strict mTLS, nothing else reaches its initd.
-		s.missed("job", once, pods.Work("main", ""), outsideTheMesh, pods.Firewall("DROP"),
+		s.missed(once, pods.Work("main", ""), outsideTheMesh, pods.Firewall("DROP"),
 			markedProxy("", func(c *corev1.Container) { c.Image = pods.Istio.SwappedImage() }))
 		s.wasSignalled(s.succeeds("job"), "istio-proxy")
 	})
@@ -168,19 +168,19 @@ func signalsThatWork(t *testing.T) {
 func signalsThatCannot(t *testing.T) {
 	once := backoffLimit(0)
 	unmeshed.scenario(t, "a name alone gets no signal", func(s *scenario) {
-		s.missed("job", once, pods.Work("main", ""), pods.With(shipper("istio-proxy", "-exit=143")))
+		s.missed(once, pods.Work("main", ""), pods.With(shipper("istio-proxy", "-exit=143")))
 		s.isLeft("job", "istio-proxy", "NoInitd", "it may not exit 0")
 	})
 
 	unmeshed.scenario(t, "nor does a sidecar with a preStop hook", func(s *scenario) {
 		hook := preStop(corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sleep", "0"}}})
-		s.missed("job", once, pods.Work("main", "-exit=3"), failingShipper(hook))
+		s.missed(once, pods.Work("main", "-exit=3"), failingShipper(hook))
 		s.isLeft("job", "shipper", "NoInitd", "preStop hook")
 	})
 
 	unmeshed.scenario(t, "nor one whose exit code the Job's policy would see", func(s *scenario) {
 		needs(s.T, 26, "podFailurePolicy")
-		s.missed("job", onExitCodes(batchv1.PodFailurePolicyActionIgnore, "In", 143), pods.Work("main", "-exit=3"), failingShipper())
+		s.missed(onExitCodes(batchv1.PodFailurePolicyActionIgnore, "In", 143), pods.Work("main", "-exit=3"), failingShipper())
 		s.isLeft("job", "shipper", "NoInitd", "podFailurePolicy")
 	})
 
@@ -188,7 +188,7 @@ func signalsThatCannot(t *testing.T) {
 		needs(s.T, 29, "native sidecars")
 		uploader := pods.Standin("uploader", "agent")
 		uploader.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
-		s.missed("job", once, pods.Work("main", ""), markedProxy(""),
+		s.missed(once, pods.Work("main", ""), markedProxy(""),
 			func(pod *corev1.Pod) { pod.Spec.InitContainers = []corev1.Container{uploader} })
 		s.isLeft("job", "istio-proxy", "LeftRunning", "native sidecar uploader")
 		s.lastcall("rescue").fails(3, "skipped 1 pod")

@@ -151,7 +151,7 @@ func manualStops(t *testing.T) {
 		slow := corev1.Container{
 			Name: "vault-agent", Image: pods.Image, Command: []string{"prlimit", "sh", "-ec", "/standin agent -drain=4s; true"},
 		}
-		s.missed("job", backoffLimit(0), pods.Work("main", "-for=1s"), pods.With(slow), pods.Annotate(names.Grace, "1"),
+		s.missed(backoffLimit(0), pods.Work("main", "-for=1s"), pods.With(slow), pods.Annotate(names.Grace, "1"),
 			pods.Annotate("vault.hashicorp.com/agent-inject-status", "injected"))
 		s.lastcall("rescue", "job/job").succeeds()
 		s.succeeds("job")

@@ -25,9 +25,10 @@ func RemoveImage(image string) error {
 // Backdate makes a container of each pod seem to have exited a week ago. The runtime reads its records
 // only when it starts, and so does the kubelet, so both are restarted.
 func (c *Cluster) Backdate(ctx context.Context, container string, exited ...*corev1.Pod) error {
+	records := filepath.Join(os.Getenv("NODE_STATE"), "containerd/io.containerd.grpc.v1.cri/containers")
 	weekAgo := time.Now().Add(-7 * 24 * time.Hour)
 	for _, pod := range exited {
-		path := filepath.Join(os.Getenv("NODE_STATE"), "containerd/io.containerd.grpc.v1.cri/containers", containerID(pod, container), "status")
+		path := filepath.Join(records, containerID(pod, container), "status")
 		record, err := os.ReadFile(path)
 		if err != nil {
 			return err
@@ -44,7 +45,8 @@ func (c *Cluster) Backdate(ctx context.Context, container string, exited ...*cor
 		return err
 	}
 	for _, pod := range exited {
-		if _, err := c.AwaitPod(ctx, pod.Namespace, metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}, func(pod *corev1.Pod) bool {
+		named := metav1.ListOptions{FieldSelector: "metadata.name=" + pod.Name}
+		if _, err := c.AwaitPod(ctx, pod.Namespace, named, func(pod *corev1.Pod) bool {
 			ended := pods.Status(pod, container).State.Terminated
 			return ended != nil && time.Since(ended.FinishedAt.Time) > 24*time.Hour
 		}); err != nil {

@@ -118,7 +118,8 @@ func (b *backlog) hang() {
 	for some := range slices.Chunk(b.jobs, 20) {
 		for _, j := range some {
 			b.supply(j, true)
-			_, err := kube.BatchV1().Jobs(b.namespace).Create(b.Context(), j.job(b.theirs.NameOf(pods.ShipperImage)), metav1.CreateOptions{})
+			_, err := kube.BatchV1().Jobs(b.namespace).Create(b.Context(), j.job(b.theirs.NameOf(pods.ShipperImage)),
+				metav1.CreateOptions{})
 			must(b.T, err)
 		}
 		b.await(func(now snapshot) (waiting []string) {

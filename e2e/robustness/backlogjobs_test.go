@@ -211,7 +211,8 @@ func (j hungJob) addHelper(pod *corev1.Pod, pulledImage string) {
 		case alwaysPulls:
 			c.Image, c.ImagePullPolicy = pulledImage, corev1.PullAlways
 		case preStopHook:
-			c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/bin/sleep", "0"}}}}
+			c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/bin/sleep",
+				"0"}}}}
 		}
 	}
 	pods.With(c)(pod)

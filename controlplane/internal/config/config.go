@@ -61,7 +61,7 @@ func (c *Config) Flags() *pflag.FlagSet {
 	f.BoolVar(&c.Injector.AnnotationRoute, "annotation-route", false, "write the token to the pod when a call fails")
 	c.Injector.Route = policy.RouteOff
 	f.VarPF(&c.Injector.Route, "replace-route", "",
-		"end sidecars that have no initd: auto replaces an image only on request, and true in any pod").NoOptDefVal = string(policy.RouteAny)
+		"end sidecars with no initd: auto replaces an image only on request, true in any pod").NoOptDefVal = string(policy.RouteAny)
 	f.StringVar(&c.ReplicaSet, "replica-set", "", "take our image from this ReplicaSet, for --inject-image and --exit-image")
 	f.StringVar(&c.ExitImage, "exit-image", "", "image whose only program exits 0")
 	f.StringSliceVar(&c.ExcludedNamespaces, "exclude-namespaces", nil, "end only sidecars with initd in these namespaces")

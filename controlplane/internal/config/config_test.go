@@ -13,8 +13,8 @@ import (
 
 func TestABadFlagIsNamed(t *testing.T) {
 	for _, flag := range []string{"--bogus", "--log-level=loud", "--inject-pull-policy=always", "--hold-timeout=0s",
-		"--certificate-lifetime=1s", "stray", "--webhook", "--replace-route",
-		"--replace-route=yes", "--native-sidecars=yes", "--default=grace", "--default=grace=soon", "--default=grase=1", "--inject-pull-secrets=A B"} {
+		"--certificate-lifetime=1s", "stray", "--webhook", "--replace-route", "--replace-route=yes",
+		"--native-sidecars=yes", "--default=grace", "--default=grace=soon", "--default=grase=1", "--inject-pull-secrets=A B"} {
 		name, _, _ := strings.Cut(flag, "=")
 		if _, err := Parse([]string{flag}); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s: got %v", flag, err)

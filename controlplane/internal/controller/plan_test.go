@@ -194,7 +194,8 @@ func TestAPatchThatKeepsFailingGetsAWarning(t *testing.T) {
 func TestNoInitdIsCalledInAPodThatWouldThenFail(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("job", func(pod *corev1.Pod) {
-			pod.Spec.RestartPolicy, pod.Spec.Containers = corev1.RestartPolicyNever, append(pod.Spec.Containers, corev1.Container{Name: "vault-agent"})
+			pod.Spec.RestartPolicy, pod.Spec.Containers = corev1.RestartPolicyNever, append(pod.Spec.Containers,
+				corev1.Container{Name: "vault-agent"})
 			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
 				Name: "vault-agent", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137}},
 			})

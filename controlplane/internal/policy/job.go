@@ -68,8 +68,9 @@ func (x *planning) ownerMayRetry() bool {
 	}
 	for _, rule := range job.FailureRules {
 		matches := func(c Container) bool {
+			codes := rule.OnExitCodes
 			return c.ExitCode != 0 && looksAt(rule, c.Name) &&
-				slices.Contains(rule.OnExitCodes.Values, c.ExitCode) == (rule.OnExitCodes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
+				slices.Contains(codes.Values, c.ExitCode) == (codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
 		}
 		if !slices.ContainsFunc(x.pod.Containers, matches) {
 			continue

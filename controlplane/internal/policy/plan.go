@@ -169,7 +169,8 @@ func (p Planner) skipsInitd(pod *Pod, sidecar Container) bool {
 
 // Plan is pure. It gives the routes for any pod, but an action only to a sidecar that is due to stop.
 func (p Planner) Plan(pod *Pod, evidence Evidence, now time.Time) Plan {
-	x := &planning{Planner: p, Evidence: evidence, pod: pod, now: now, due: Names(Decide(pod, now).ToEnd()), workFailed: pod.WorkHasFailed()}
+	x := &planning{Planner: p, Evidence: evidence, pod: pod, now: now, workFailed: pod.WorkHasFailed()}
+	x.due = Names(Decide(pod, now).ToEnd())
 	x.whyNoRestart = sync.OnceValue(x.countRestarts)
 	for _, sidecar := range pod.SidecarsLeft() {
 		x.plan.Steps = append(x.plan.Steps, x.chooseRoute(sidecar))
@@ -193,7 +194,7 @@ type planning struct {
 	plan         Plan
 }
 
-// leave keeps the first cause, except that one which lasts or says what harm it prevents wins over one that does not.
+// leave keeps the first cause. But one that lasts wins over one that passes, and harm to the whole pod wins over any other.
 func (x *planning) leave(cause Cause) {
 	before := x.plan.Cause
 	if before.Why == "" || cause.Lasts() && (!before.Lasts() || cause.Reason == LeftRunning && before.Reason != LeftRunning) {

@@ -155,25 +155,29 @@ func TestTheFirstStep(t *testing.T) {
 		edits   []edit
 		want    []string
 	}{
-		"our initd":                  {byDefault, []edit{done, istio(injected)}, []string{"call istio-proxy"}},
-		"a mesh's proxy":             {byDefault, []edit{done, istio()}, []string{"signal istio-proxy"}},
-		"even where it may replace":  {replacing, []edit{done, istio(), asksForIt}, []string{"signal istio-proxy"}},
-		"a proxy with a hook":        {byDefault, []edit{done, istio(hook)}, []string{"signal istio-proxy"}},
-		"a name alone":               {byDefault, []edit{done, proxy}, []string{unasked, "may not exit 0", "nobody has asked"}},
-		"a proxy under a shell":      {byDefault, []edit{done, istio(command("sh", "-c"))}, []string{unasked, "may not exit 0"}},
-		"an injector's script":       {byDefault, append(script, done), []string{"signal vault-agent"}},
-		"whose shell is not PID 1":   {byDefault, append(script, done, shared), []string{unasked, "may not exit 0"}},
-		"work that has failed":       {byDefault, []edit{failed, agent()}, []string{"signal vault-agent"}},
-		"and a hook":                 {byDefault, []edit{failed, agent(hook)}, []string{unasked, "preStop hook"}},
-		"and a restart of its own":   {byDefault, []edit{failed, agent(own("OnFailure"))}, []string{unasked, "may not exit 0"}},
-		"work that runs":             {replacing, []edit{container("main", running), istio(), agent()}, []string{"wait"}},
-		"work that will be retried":  {replacing, []edit{onFailure, failed, istio()}, []string{"wait"}},
-		"a linger":                   {replacing, []edit{done, istio(), annotated(names.Linger, "1h")}, []string{"wait"}},
-		"an excluded namespace":      {byDefault, []edit{done, istio(), func(p *corev1.Pod) { p.Namespace = "kube-system" }}, []string{unasked}},
+		"our initd":                 {byDefault, []edit{done, istio(injected)}, []string{"call istio-proxy"}},
+		"a mesh's proxy":            {byDefault, []edit{done, istio()}, []string{"signal istio-proxy"}},
+		"even where it may replace": {replacing, []edit{done, istio(), asksForIt}, []string{"signal istio-proxy"}},
+		"a proxy with a hook":       {byDefault, []edit{done, istio(hook)}, []string{"signal istio-proxy"}},
+		"a name alone":              {byDefault, []edit{done, proxy}, []string{unasked, "may not exit 0", "nobody has asked"}},
+		"a proxy under a shell":     {byDefault, []edit{done, istio(command("sh", "-c"))}, []string{unasked, "may not exit 0"}},
+		"an injector's script":      {byDefault, append(script, done), []string{"signal vault-agent"}},
+		"whose shell is not PID 1":  {byDefault, append(script, done, shared), []string{unasked, "may not exit 0"}},
+		"work that has failed":      {byDefault, []edit{failed, agent()}, []string{"signal vault-agent"}},
+		"and a hook":                {byDefault, []edit{failed, agent(hook)}, []string{unasked, "preStop hook"}},
+		"and a restart of its own":  {byDefault, []edit{failed, agent(own("OnFailure"))}, []string{unasked, "may not exit 0"}},
+		"work that runs":            {replacing, []edit{container("main", running), istio(), agent()}, []string{"wait"}},
+		"work that will be retried": {replacing, []edit{onFailure, failed, istio()}, []string{"wait"}},
+		"a linger":                  {replacing, []edit{done, istio(), annotated(names.Linger, "1h")}, []string{"wait"}},
+		"an excluded namespace": {
+			byDefault, []edit{done, istio(), func(p *corev1.Pod) { p.Namespace = "kube-system" }}, []string{unasked},
+		},
 		"a proxy that is starting":   {byDefault, []edit{done, istioIn(startedAgo(time.Second, true))}, []string{"wait", "has started"}},
 		"one whose probe has passed": {byDefault, []edit{done, istioIn(startedAgo(time.Second, true), probe)}, []string{"signal"}},
 		"one whose probe has not":    {replacing, []edit{done, istioIn(startedAgo(20*time.Second, false), probe)}, []string{"wait"}},
-		"and never does":             {byDefault, []edit{done, istioIn(startedAgo(time.Hour, false), probe)}, []string{unasked, "not ready"}},
+		"and never does": {
+			byDefault, []edit{done, istioIn(startedAgo(time.Hour, false), probe)}, []string{unasked, "not ready"},
+		},
 
 		"a request":                {byDefault, []edit{done, agent(), asksForIt}, []string{"rehearse vault-agent"}},
 		"an install that replaces": {replacing, []edit{done, agent()}, []string{"rehearse vault-agent"}},
@@ -186,18 +190,23 @@ func TestTheFirstStep(t *testing.T) {
 		"a rule that restarts the pod": {
 			replacing, []edit{done, agent(own("Never"), rule("RestartAllContainers", "In", 143))}, []string{cannot, "restart rule"},
 		},
-		"Kueue's pod":    {replacing, []edit{done, agent(), labelled(queued)}, []string{cannot, "profile kueue"}},
-		"with a proxy":   {replacing, []edit{done, istio(), labelled(queued)}, []string{"signal"}},
-		"one of a group": {replacing, []edit{done, agent(), labelled(map[string]string{"kueue.x-k8s.io/managed": "", "kueue.x-k8s.io/pod-group-name": ""})}, []string{"rehearse"}},
-		"Volcano's":      {replacing, []edit{done, agent(), labelled(map[string]string{"volcano.sh/job-name": "a"})}, []string{cannot}},
-		"Tekton's":       {replacing, []edit{done, agent(), istio(command("/initd", "--")), tektons}, []string{unasked, "turned off"}},
+		"Kueue's pod":  {replacing, []edit{done, agent(), labelled(queued)}, []string{cannot, "profile kueue"}},
+		"with a proxy": {replacing, []edit{done, istio(), labelled(queued)}, []string{"signal"}},
+		"one of a group": {
+			replacing, []edit{done, agent(),
+				labelled(map[string]string{"kueue.x-k8s.io/managed": "", "kueue.x-k8s.io/pod-group-name": ""})}, []string{"rehearse"},
+		},
+		"Volcano's": {replacing, []edit{done, agent(), labelled(map[string]string{"volcano.sh/job-name": "a"})}, []string{cannot}},
+		"Tekton's":  {replacing, []edit{done, agent(), istio(command("/initd", "--")), tektons}, []string{unasked, "turned off"}},
 
-		"a sidecar has crashed":      {replacing, []edit{done, crashed, istio()}, []string{harm, "openbao-agent has exited 7"}},
-		"beside an initd":            {replacing, []edit{done, crashed, istio(injected)}, []string{harm}},
-		"which the pod lets fail it": {replacing, []edit{done, crashed, istio(injected), annotated(names.RestartSidecars, "no")}, []string{"call"}},
-		"and so has the work":        {replacing, []edit{failed, crashed, istio()}, []string{"signal"}},
-		"a native sidecar's proxy":   {replacing, []edit{done, native, istio()}, []string{harm, "native sidecar uploader"}},
-		"a helper beside one":        {replacing, []edit{done, native, agent()}, []string{"rehearse"}},
+		"a sidecar has crashed": {replacing, []edit{done, crashed, istio()}, []string{harm, "openbao-agent has exited 7"}},
+		"beside an initd":       {replacing, []edit{done, crashed, istio(injected)}, []string{harm}},
+		"which the pod lets fail it": {
+			replacing, []edit{done, crashed, istio(injected), annotated(names.RestartSidecars, "no")}, []string{"call"},
+		},
+		"and so has the work":      {replacing, []edit{failed, crashed, istio()}, []string{"signal"}},
+		"a native sidecar's proxy": {replacing, []edit{done, native, istio()}, []string{harm, "native sidecar uploader"}},
+		"a helper beside one":      {replacing, []edit{done, native, agent()}, []string{"rehearse"}},
 
 		"a person":                   {byHand, []edit{done, agent(command("/odd"))}, []string{cannot}},
 		"who forces it":              {forced, []edit{done, agent(command("/odd"))}, []string{"signal", "the pod would fail"}},
@@ -349,10 +358,12 @@ func TestFailedWork(t *testing.T) {
 		"last week's":                  {inJob, &Job{BackoffLimit: 1}, 168 * time.Hour, "LeftRunning"},
 		"with no retry left":           {inJob, &Job{BackoffLimit: 1, Failed: 1}, 168 * time.Hour, "signal"},
 		"that a policy does not count": {inJob, &Job{FailureRules: onExit("Ignore", "main", 1)}, 168 * time.Hour, "LeftRunning"},
-		"that a policy gives up":       {inJob, &Job{BackoffLimit: 6, FailureRules: onExit("FailJob", "main", 1)}, 168 * time.Hour, "signal"},
-		"whose Job is gone":            {inJob, &Job{Gone: true}, 168 * time.Hour, "signal"},
-		"with no owner":                {labelled(nil), nil, 168 * time.Hour, "signal"},
-		"with another kind of owner":   {ownedBy("argoproj.io/v1alpha1", "Workflow"), nil, 168 * time.Hour, "LeftRunning"},
+		"that a policy gives up": {
+			inJob, &Job{BackoffLimit: 6, FailureRules: onExit("FailJob", "main", 1)}, 168 * time.Hour, "signal",
+		},
+		"whose Job is gone":          {inJob, &Job{Gone: true}, 168 * time.Hour, "signal"},
+		"with no owner":              {labelled(nil), nil, 168 * time.Hour, "signal"},
+		"with another kind of owner": {ownedBy("argoproj.io/v1alpha1", "Workflow"), nil, 168 * time.Hour, "LeftRunning"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(byDefault, failed, agent(), tc.owner)
@@ -386,10 +397,12 @@ func TestAReplacementCostsItsJobNoRetry(t *testing.T) {
 		other *Pod
 		want  []string
 	}{
-		"no retries":                    {Job{}, nil, []string{"CannotReplace", "raise that to 2"}},
-		"one restart is the limit":      {Job{BackoffLimit: 1}, nil, []string{"CannotReplace", "raise that to 2"}},
-		"room for one":                  {Job{BackoffLimit: 2}, nil, []string{"rehearse"}},
-		"another pod has used it":       {Job{BackoffLimit: 3}, other("z", exited(0), restarted), []string{"CannotReplace", "raise that to 4"}},
+		"no retries":               {Job{}, nil, []string{"CannotReplace", "raise that to 2"}},
+		"one restart is the limit": {Job{BackoffLimit: 1}, nil, []string{"CannotReplace", "raise that to 2"}},
+		"room for one":             {Job{BackoffLimit: 2}, nil, []string{"rehearse"}},
+		"another pod has used it": {
+			Job{BackoffLimit: 3}, other("z", exited(0), restarted), []string{"CannotReplace", "raise that to 4"},
+		},
 		"another pod is at work":        {Job{BackoffLimit: 99}, other("z", running), []string{"CannotReplace", "at work"}},
 		"or between retries":            {Job{BackoffLimit: 99}, other("z", exited(1)), []string{"CannotReplace", "at work"}},
 		"or about to start":             {Job{BackoffLimit: 99}, other("z", nil), []string{"CannotReplace", "at work"}},

@@ -36,13 +36,17 @@ func TestEachHungPodIsInOneCount(t *testing.T) {
 		"with none":     {[]step{bare, meshed, under(NotInstalled)}, "stuck", "no initd", policy.BySignal},
 		"and no signal": {[]step{bare}, "stuck", "nobody has asked", policy.NoRoute},
 		"but a request": {[]step{bare, replacingAny}, "stuck", "if a rehearsal passes", policy.ByReplacing},
-		"a crash":       {[]step{injected, with("vault-agent"), exited("vault-agent", 7)}, "stuck", "vault-agent has exited 7", policy.NoRoute},
-		"swapped":       {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd},
+		"a crash": {
+			[]step{injected, with("vault-agent"), exited("vault-agent", 7)}, "stuck", "vault-agent has exited 7", policy.NoRoute,
+		},
+		"swapped": {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd},
 		"but not trusted": {
 			[]step{bare, meshed, holding(false), under(DryRun), dryRunSays(events.WouldSignal(proxy))}, "stuck", "", policy.BySignal,
 		},
-		"walled in":    {[]step{injected, under(DryRun), unreachable}, "stuck", "cannot reach", policy.NoRoute},
-		"and then not": {[]step{injected, under(DryRun), unreachable, dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd},
+		"walled in": {[]step{injected, under(DryRun), unreachable}, "stuck", "cannot reach", policy.NoRoute},
+		"and then not": {
+			[]step{injected, under(DryRun), unreachable, dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd,
+		},
 		"refused":      {[]step{with(proxy, "/odd")}, "stuck", "lacks its command", policy.NoRoute},
 		"unnamed":      {[]step{with("log-sidecar")}, "suspected", "Is that a sidecar?", policy.NoRoute},
 		"opted out":    {[]step{bare, annotated(names.Enabled, "false")}, "outside", "enabled is off", policy.NoRoute},

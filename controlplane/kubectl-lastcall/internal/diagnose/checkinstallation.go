@@ -78,7 +78,8 @@ func (c *checker) checkRBAC(ctx context.Context) CheckResult {
 			return failure(err, "try again")
 		}
 		if !review.Status.Allowed {
-			missing = append(missing, resource.Verb+" "+path.Join(resource.Namespace, resource.Resource, resource.Subresource, resource.Name))
+			missing = append(missing,
+				resource.Verb+" "+path.Join(resource.Namespace, resource.Resource, resource.Subresource, resource.Name))
 		}
 	}
 	if len(missing) > 0 {

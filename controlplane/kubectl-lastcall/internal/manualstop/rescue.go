@@ -119,7 +119,7 @@ func (r *Rescuer) Assess(ctx context.Context, batch []*Rescue) {
 
 // plan reads the Job if it must. It leaves out those of the Job's pods that will have ended by then.
 func (r *Rescuer) plan(ctx context.Context, pod *policy.Pod, evidence policy.Evidence, ended ...string) policy.Plan {
-	plan := r.Planner.Plan(pod, evidence, time.Now())
+	plan := r.Plan(pod, evidence, time.Now())
 	if !plan.NeedsJob {
 		return plan
 	}
@@ -130,7 +130,7 @@ func (r *Rescuer) plan(ctx context.Context, pod *policy.Pod, evidence policy.Evi
 	}
 	job.Pods = slices.DeleteFunc(job.Pods, func(other *policy.Pod) bool { return slices.Contains(ended, other.Name) })
 	evidence.Job = job
-	return r.Planner.Plan(pod, evidence, time.Now())
+	return r.Plan(pod, evidence, time.Now())
 }
 
 func (r *Rescuer) choose(rescue *Rescue) {
