@@ -217,10 +217,13 @@ func oldFailures(t *testing.T) {
 	s.jobWith("payments", backoffLimit(1), pods.Work("main", "-exit=3"), markedProxy(""))
 	s.jobWith("final", backoffLimit(0), pods.Work("main", "-exit=3"), markedProxy(""))
 	must(t, kube.Backdate(t.Context(), "main", s.exited("payments", "main"), s.exited("final", "main")))
-	s.lastcall("status", "--templates").printed("job/payments may run it again")
+	s.jobWith("recent", backoffLimit(1), pods.Work("main", "-exit=3"), markedProxy(""))
+	s.exited("recent", "main")
+	s.lastcall("status", "--templates").printed("an hour ago, and job/payments may run it again",
+		"has failed, and job/recent may run it again")
 
 	install(t)
-	contains(t, s.result("final"), "Failed with 1 pods")
+	contains(t, s.result("final")+s.result("recent"), "Failed with 1 podsFailed with 2 pods")
 	s.isLeft("payments", "istio-proxy", "LeftRunning", "the work failed over an hour ago")
 	s.lastcall("rescue").printed("job/payments may run it again", "istio-proxy stopped with exit code 0")
 	contains(t, s.result("payments"), "Failed with 2 pods")

@@ -23,7 +23,7 @@ type Findings struct {
 
 	// Missed were admitted unchanged because the webhook did not answer. They must end all the same.
 	Missed []string
-	// Refused were left as they were by a guard of the replace route, which said so.
+	// Refused were left as they were and said why.
 	Refused []string
 	// LostStop had a sidecar exit for the exit image while the kubelet was dead, so that its own code stands.
 	LostStop []string
@@ -81,8 +81,8 @@ func (c *checker) checkSafety(plan Plan, versions []Observation) {
 }
 
 func (c *checker) signOfEarlyStop(plan Plan, o Observation) string {
-	if o.replaced() && slices.ContainsFunc(o.with(Workload), plan.canRun) && !o.Deleting {
-		return "a sidecar got the exit image before the workload had ended"
+	if (o.replaced() || o.signalled()) && slices.ContainsFunc(o.with(Workload), plan.canRun) && !o.Deleting {
+		return "a sidecar got a signal or the exit image before the workload had ended"
 	}
 	if o.Deleting && plan.Swapped || o.Unmanaged && (o.Deleting || plan.Fault == KillSandbox) {
 		return "" // the kubelet stops everything at once, and only injection puts that in order
@@ -159,7 +159,8 @@ func wrongEnding(plan Plan, last Observation) string {
 		return "the workload did not exit as planned"
 	}
 	for _, sidecar := range last.with(Sidecar) {
-		if !sidecar.Exit.is(0) && !deletedOnFailure {
+		failsAnyway := sidecar.Signalled && want == "Failed"
+		if !sidecar.Exit.is(0) && !deletedOnFailure && !failsAnyway {
 			return sidecar.Name + " did not exit 0"
 		}
 	}

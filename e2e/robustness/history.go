@@ -12,7 +12,7 @@ type History struct {
 	Plans        []Plan
 	Faults       []Fault
 	Observations []Observation
-	// Refused are the UIDs of the pods with an Event that says which guard kept them from the exit image.
+	// Refused are the UIDs of the pods with an Event that says why they are left.
 	Refused []string
 }
 
@@ -26,7 +26,7 @@ type Plan struct {
 	FastPath bool
 	// Swapped is set if initd came with the proxy's image.
 	Swapped bool
-	// Replace is set if it asks to be admitted as it is, and ended by the exit image.
+	// Replace is set if it asks to be admitted as it is, and ended by a signal or the exit image.
 	Replace bool
 	Fault   JobFault
 	// HasTwin is set if the same Job also ran opted out, under TwinName.
@@ -88,6 +88,10 @@ func (o Observation) replaced() bool {
 	return slices.ContainsFunc(o.Containers, func(c Container) bool { return c.Replaced })
 }
 
+func (o Observation) signalled() bool {
+	return slices.ContainsFunc(o.Containers, func(c Container) bool { return c.Signalled })
+}
+
 func (o Observation) with(roles ...Role) []Container {
 	return slices.DeleteFunc(slices.Clone(o.Containers), func(c Container) bool { return !slices.Contains(roles, c.Role) })
 }
@@ -108,8 +112,8 @@ const (
 type Container struct {
 	Name string
 	Role Role
-	// Replaced is set once its spec has the exit image.
-	Replaced bool
+	// Replaced is set once its spec has the exit image, and Signalled once an ephemeral container has it for its target.
+	Replaced, Signalled bool
 	// Exit is nil unless it has exited. LastExit is that of the run before.
 	Exit, LastExit *Exit
 }

@@ -23,7 +23,7 @@ type recorder struct {
 	observations []Observation
 	// latest is the latest version of each Job's first pod.
 	latest map[string]podVersion
-	// refused has the UID of each pod that a guard has kept from the exit image.
+	// refused has the UID of each pod that is left, and says why.
 	refused []string
 }
 
@@ -57,14 +57,17 @@ func newRecorder(t *testing.T) *recorder {
 	return r
 }
 
-// recordRefusal takes only the guards that this mix can meet. A failed pull or patch excuses no pod.
+// recordRefusal takes only the causes that this mix can meet. A failed pull, patch or rehearsal excuses no pod.
 func (r *recorder) recordRefusal(event *corev1.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	lacksCommand := strings.Contains(event.Message, "in vault-agent") && strings.Contains(event.Message, "lacks its command")
-	unsure := strings.Contains(event.Message, "it may not exit 0") || strings.Contains(event.Message, "still runs after its grace") ||
-		strings.Contains(event.Message, "it is not running")
-	if lacksCommand || unsure && (strings.Contains(event.Message, "nobody has asked") || strings.Contains(event.Message, "backoffLimit")) {
+	says := func(anyOf ...string) bool {
+		return slices.ContainsFunc(anyOf, func(words string) bool { return strings.Contains(event.Message, words) })
+	}
+	noSignal := says("it may not exit 0", "still runs after its grace", "it is not running")
+	noReplacement := says("nobody has asked", "backoffLimit") || says("in vault-agent") && says("lacks its command")
+	lostAStart := event.Reason == "LeftRunning" && says("has exited 128")
+	if noSignal && noReplacement || lostAStart {
 		r.refused = append(r.refused, string(event.InvolvedObject.UID))
 	}
 }
@@ -108,7 +111,11 @@ func observe(pod *corev1.Pod, gone bool) Observation {
 		replaced := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 			return c.Name == name && strings.HasSuffix(c.Image, "-exit")
 		})
-		o.Containers = append(o.Containers, Container{name, role, replaced, exitOf(status.State), exitOf(status.LastTerminationState)})
+		signalled := slices.ContainsFunc(pod.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool {
+			return c.TargetContainerName == name
+		})
+		o.Containers = append(o.Containers,
+			Container{name, role, replaced, signalled, exitOf(status.State), exitOf(status.LastTerminationState)})
 	}
 	for _, c := range pod.Spec.InitContainers {
 		switch {

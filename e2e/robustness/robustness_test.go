@@ -172,6 +172,7 @@ func reportMix(t *testing.T, history History) {
 			"the fast path":      plan.FastPath,
 			"a swapped image":    plan.Swapped,
 			"the exit image":     slices.ContainsFunc(versions, Observation.replaced),
+			"a signal":           slices.ContainsFunc(versions, Observation.signalled),
 			"the method replace": plan.Replace,
 			"the native method":  len(versions) > 0 && len(versions[0].with(NativeSidecar)) > 0,
 		} {
@@ -197,7 +198,7 @@ func reportFindings(t *testing.T, f Findings) {
 		len(f.LostOwnStart), len(f.LostInstallerStart), f.LostOwnStart, f.LostInstallerStart)
 	t.Logf("%d Jobs kept a sidecar's own exit code, because the kubelet was killed as it stopped it: %q", len(f.LostStop), f.LostStop)
 	t.Logf("the webhook missed %d pods: %q", len(f.Missed), f.Missed)
-	t.Logf("a guard kept %d pods from the exit image, and said so: %q", len(f.Refused), f.Refused)
+	t.Logf("%d pods were left, and said why: %q", len(f.Refused), f.Refused)
 	for _, violation := range f.Violations() {
 		t.Error(violation)
 	}

@@ -14,7 +14,7 @@ const defaultBackoffLimit = 6
 
 // Job is what the plan needs of a pod's Job.
 type Job struct {
-	// Gone is set if the pod has outlived it.
+	// Gone is set if the pod has outlived it. It then has no rules and no retries.
 	Gone                         bool
 	BackoffLimit, Failed, Active int32
 	FailureRules                 []batchv1.PodFailurePolicyRule
@@ -46,7 +46,7 @@ func (x *planning) job() *Job {
 		x.plan.NeedsJob = true
 		x.leave(Cause{Reason: NoInitd, Passing: !x.ByHand, Why: "job/" + name + " cannot be read, and decides how the pod may end"})
 	}
-	if x.Job == nil || x.Job.Gone {
+	if name == "" {
 		return nil
 	}
 	return x.Job
@@ -57,22 +57,24 @@ func (x *planning) failurePolicySees(sidecar Container) bool {
 	return job != nil && SeesExitCodeOf(job.FailureRules, sidecar.Name)
 }
 
-// ownerMayRetry is for a pod whose work has failed. It mirrors the Job controller, and assumes that any other owner does retry.
-func (x *planning) ownerMayRetry() bool {
-	if x.pod.Job() == "" {
-		return x.pod.shared.Value().owner != ""
+// RetryWarning is empty unless the pod's work has failed, and its owner may run that again. The Job is nil if it is not known.
+func (p *Pod) RetryWarning(job *Job) string {
+	owner := p.shared.Value().owner
+	if !p.WorkHasFailed() || owner == "" || job != nil && !job.retries(p) {
+		return ""
 	}
-	job := x.job()
-	if job == nil {
-		return false
-	}
-	for _, rule := range job.FailureRules {
+	return owner + " may run it again once the pod ends"
+}
+
+// retries mirrors the Job controller.
+func (j *Job) retries(failed *Pod) bool {
+	for _, rule := range j.FailureRules {
 		matches := func(c Container) bool {
 			codes := rule.OnExitCodes
 			return c.ExitCode != 0 && looksAt(rule, c.Name) &&
 				slices.Contains(codes.Values, c.ExitCode) == (codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
 		}
-		if !slices.ContainsFunc(x.pod.Containers, matches) {
+		if !slices.ContainsFunc(failed.Containers, matches) {
 			continue
 		}
 		if rule.Action == batchv1.PodFailurePolicyActionCount {
@@ -80,7 +82,7 @@ func (x *planning) ownerMayRetry() bool {
 		}
 		return rule.Action == batchv1.PodFailurePolicyActionIgnore
 	}
-	return job.Failed < job.BackoffLimit
+	return j.Failed < j.BackoffLimit
 }
 
 // Under OnFailure a Job fails once the restarts of all its unfinished pods reach its backoffLimit, and each replacement is one
@@ -88,7 +90,7 @@ func (x *planning) ownerMayRetry() bool {
 
 // restartingJob returns nil if a replacement cannot cost the pod's Job anything more.
 func (x *planning) restartingJob() *Job {
-	if x.pod.RestartingJob() == "" || x.pod.IsBeingReplaced() {
+	if x.pod.RestartingJob() == "" || x.pod.IsBeingReplaced() || x.Job != nil && x.Job.Gone {
 		return nil
 	}
 	return x.job()

@@ -308,10 +308,14 @@ func (x *planning) checkHarm() {
 				facts.nativeSidecar, step.Sidecar.Name)})
 		}
 	}
-	if len(x.plan.By(ByInitd)) > 0 || !x.workFailed || x.now.Sub(x.pod.Due()) <= oldFailure || !x.ownerMayRetry() {
+	if len(x.plan.By(ByInitd)) > 0 || !x.workFailed || x.now.Sub(x.pod.Due()) <= oldFailure {
 		return
 	}
-	why := "the work failed over an hour ago, and " + facts.owner + " may run it again once the pod ends"
+	retry := x.pod.RetryWarning(x.job())
+	if retry == "" || x.plan.NeedsJob {
+		return
+	}
+	why := "the work failed over an hour ago, and " + retry
 	if x.ByHand {
 		x.plan.Risks = append(x.plan.Risks, why)
 	} else {

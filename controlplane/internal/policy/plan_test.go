@@ -397,6 +397,7 @@ func TestAReplacementCostsItsJobNoRetry(t *testing.T) {
 		other *Pod
 		want  []string
 	}{
+		"no Job any more":          {Job{Gone: true}, nil, []string{"rehearse"}},
 		"no retries":               {Job{}, nil, []string{"CannotReplace", "raise that to 2"}},
 		"one restart is the limit": {Job{BackoffLimit: 1}, nil, []string{"CannotReplace", "raise that to 2"}},
 		"room for one":             {Job{BackoffLimit: 2}, nil, []string{"rehearse"}},

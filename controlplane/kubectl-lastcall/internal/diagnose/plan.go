@@ -106,6 +106,9 @@ func (f Facts) ending(d Diagnosis) Ending {
 	case routeOf(plan) == policy.NoRoute || f.Controller == Working && f.lastWarning() != nil && d.Message == f.lastWarning().Message:
 		return Ending{policy.NoRoute, d.Message}
 	}
+	if retry := f.Summary.RetryWarning(f.Job); retry != "" {
+		return Ending{routeOf(plan), describe(plan) + ". Its work has failed, and " + retry}
+	}
 	return Ending{routeOf(plan), describe(plan)}
 }
 

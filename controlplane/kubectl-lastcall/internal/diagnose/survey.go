@@ -107,7 +107,7 @@ func (s *survey) gather(ctx context.Context, pod *corev1.Pod, summary *policy.Po
 	switch verdict := policy.Decide(summary, facts.Now); {
 	case verdict.WorkloadHasEnded() || summary.HangsOutOfScope(facts.Now):
 		facts.Events = s.eventsOf(ctx, pod)
-		if facts.rescuePlan().NeedsJob {
+		if facts.rescuePlan().NeedsJob || summary.WorkHasFailed() && summary.Job() != "" {
 			facts.Job = s.jobOf(ctx, summary)
 		}
 		if !verdict.IsDue() || Pod(facts).Hangs() { // an initd that is stopping would pass for none
