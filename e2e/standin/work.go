@@ -155,8 +155,9 @@ func useCPU() {
 	}
 }
 
+// awaitRelease looks less often the longer it has waited, or a hundred such workloads would use up the node.
 func awaitRelease(annotationsFile string) {
-	for ; ; time.Sleep(20 * time.Millisecond) {
+	for start := time.Now(); ; time.Sleep(min(20*time.Millisecond+time.Since(start)/100, time.Second)) {
 		if annotations, _ := os.ReadFile(annotationsFile); bytes.Contains(annotations, []byte("release=")) {
 			return
 		}
