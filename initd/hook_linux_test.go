@@ -35,7 +35,8 @@ func TestARequestedStopRunsThePreStopHookFirst(t *testing.T) {
 	})
 
 	inBothRoles(t, "one that fails is logged", func(t *testing.T, start starter) {
-		contains(t, start("true"+idle, "--pre-stop="+hookJSON(shellHook("exit 4"))).says("ready").kill(time.Hour).exits(0), "it exited 4")
+		p := start("trap exit TERM"+idle, "--pre-stop="+hookJSON(shellHook("exit 4")))
+		contains(t, p.says("ready").kill(time.Hour).exits(0), "it exited 4")
 	})
 
 	inBothRoles(t, "one that ends the child is not waited for", func(_ *testing.T, start starter) {

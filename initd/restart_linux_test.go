@@ -73,7 +73,7 @@ func TestRestart(t *testing.T) {
 	})
 
 	inBothRoles(t, "a child whose crash looks like a success comes back", func(t *testing.T, start starter) {
-		script := fmt.Sprintf("if mkdir %s/ran 2>/dev/null; then exit 0; fi%s", t.TempDir(), idle)
+		script := fmt.Sprintf("if mkdir %s/ran 2>/dev/null; then exit 0; fi; trap exit TERM%s", t.TempDir(), idle)
 		contains(t, start(script, "--restart", "--restart-on-zero").says("ready").kill(time.Hour).exits(0), "ended unasked")
 	})
 
@@ -97,7 +97,7 @@ func TestRestart(t *testing.T) {
 		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR2} {
 			start(`trap 'exit 9' TERM INT QUIT USR2`+idle, "--restart", "--stop-signal=USR2").says("ready").signal(sig).exits(9)
 		}
-		start(`trap 'exit 9' HUP`+idle, "--restart").says("ready").signal(syscall.SIGHUP).says("ready").kill(time.Hour).exits(0)
+		start(`trap 'exit 9' HUP TERM`+idle, "--restart").says("ready").signal(syscall.SIGHUP).says("ready").kill(time.Hour).exits(0)
 	})
 
 	inBothRoles(t, "the second run starts as clean as the first", func(t *testing.T, start starter) {
@@ -109,7 +109,7 @@ func TestRestart(t *testing.T) {
 	inBothRoles(t, "the hold begins again", func(t *testing.T, start starter) {
 		up := filepath.Join(t.TempDir(), "up")
 		ready := readiness(t, launch.Probe{Exec: []string{"test", "-e", up}})
-		script := crashesOnce(t, "touch "+up+"; read go; rm "+up, "read go; touch "+up+idle)
+		script := crashesOnce(t, "touch "+up+"; read go; rm "+up, "trap exit TERM; read go; touch "+up+idle)
 		p := start(script, "--restart", "--readiness="+ready.String())
 		for _, want := range []bool{true, false, true} {
 			eventually(t, func() error {

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/lastcall/lastcall/internal/report"
 	"github.com/lastcall/lastcall/proto/client"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 	"github.com/lastcall/lastcall/proto/token"
@@ -82,7 +83,7 @@ func (p *process) status(condition func(*initdv1.StatusResponse) bool) (response
 func TestStop(t *testing.T) {
 	inBothRoles(t, "initd exits 0 whatever the child does", func(t *testing.T, start starter) {
 		contains(t, start(`trap 'exit 143' TERM`+idle).says("ready").kill(time.Hour).exits(0), "stopping the sidecar")
-		start(`true` + idle).says("ready").kill(time.Hour).exits(0)
+		start(`true`+idle, "--always-signal").says("ready").kill(time.Hour).exits(0)
 	})
 
 	inBothRoles(t, "after the grace every descendant is killed", func(_ *testing.T, start starter) {
@@ -95,7 +96,7 @@ func TestStop(t *testing.T) {
 	for _, flag := range []string{"--signal-group=false", "--signal-group"} {
 		inBothRoles(t, "a program under a shell hears once and drains, with "+flag, func(t *testing.T, start starter) {
 			done := filepath.Join(t.TempDir(), "done")
-			p := start(fmt.Sprintf(underShell, done), flag).says("ready").kill(time.Hour).says("TERM")
+			p := start(fmt.Sprintf(underShell, done), flag, "--always-signal").says("ready").kill(time.Hour).says("TERM")
 			check(os.WriteFile(done, nil, 0o600))
 			p.says("drained").exits(0)
 		})
@@ -116,6 +117,25 @@ func TestStop(t *testing.T) {
 		start(script, "--rewrite=TERM:QUIT").says("ready").kill(time.Hour).says("QUIT").exits(0)
 		start(script, "--rewrite=TERM:0", "--term-delay=1h").says("ready").kill(time.Hour).says("TERM").exits(0)
 	})
+}
+
+func TestAStopCanCarryTheWorkloadsCode(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "log")
+	check(os.WriteFile(log, nil, 0o600))
+	p := supervise(t, `trap 'exit 9' TERM`+idle, "--termination-log="+log).start().says("ready").listening()
+	kill := func(code uint32) error {
+		_, err := client.Kill(t.Context(), p.address, "", &initdv1.KillRequest{WorkloadExitCode: code})
+		return err
+	}
+	if err := kill(256); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("256 gives %v", err)
+	}
+	check(kill(42))
+	p.exits(42)
+	message, _ := os.ReadFile(log)
+	if got := report.Find(string(message)); got != (report.Report{ExitCode: 9, WorkloadExitCode: 42}) {
+		t.Errorf("the report is %+v", got)
+	}
 }
 
 func TestExactlyOneKillIsFirst(t *testing.T) {
@@ -249,8 +269,9 @@ func TestATokenInTheAnnotationsStops(t *testing.T) {
 				stale()
 			}
 			p.isRunning()
-			publish(dir, fmt.Sprintf("lastcall.dev/grace=\"0\"\nlastcall.dev/stop=%q", "rubbish,"+tokenFor("uid", time.Hour)))
-			contains(t, p.exits(0), "token in lastcall.dev/stop")
+			publish(dir, fmt.Sprintf("lastcall.dev/grace=\"0\"\nlastcall.dev/stop=%q",
+				"rubbish,"+tokenFor("uid", time.Hour)+",other=5,proxy=42"))
+			contains(t, p.exits(42), "token in lastcall.dev/stop")
 		})
 	}
 }
@@ -277,6 +298,14 @@ func TestTombstones(t *testing.T) {
 		dir := t.TempDir()
 		workload(t, dir, "true").exits(0)
 		supervise(t, "exec sleep 1000", "--tombstone="+dir+"/proxy", retried).start().exits(0)
+	})
+
+	t.Run("a failure is passed on only on request", func(t *testing.T) {
+		const never = `--stop-after=[{"name": "main", "restart": {"mode": "Never"}}]`
+		dir := t.TempDir()
+		workload(t, dir, "exit 3").exits(3)
+		supervise(t, "exec sleep 1000", "--tombstone="+dir+"/proxy", never).start().exits(0)
+		supervise(t, "exec sleep 1000", "--tombstone="+dir+"/proxy", never, "--pass-on-failure").start().exits(3)
 	})
 
 	t.Run("keep-on-failure", func(t *testing.T) {

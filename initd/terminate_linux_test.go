@@ -225,3 +225,14 @@ func TestTheExitCodeAfterTheKubeletsSignal(t *testing.T) {
 		supervise(t, "true", "--hold-for=/no/such/file", "--term-exit-code=0").start().waiting().signal(syscall.SIGTERM).exits(0)
 	})
 }
+
+func TestOnlyADeletionSparesThePodTheCodeThatAsksForARestart(t *testing.T) {
+	t.Parallel()
+	start := func() *process {
+		return inPodWith(t, t.TempDir(), "proxy", exitsOnTerm, "--term-exit-code=143").listening()
+	}
+	start().signal(syscall.SIGTERM).exits(143)
+	deleted := start()
+	check(client.PodDeleted(t.Context(), deleted.address, ""))
+	deleted.isRunning().signal(syscall.SIGTERM).exits(0)
+}

@@ -36,6 +36,7 @@ type Sidecar struct {
 	StartErrorFile string
 
 	SignalGroup  bool
+	AlwaysSignal bool
 	Rewrites     Rewrites
 	SuccessCodes []int
 	TermDelay    time.Duration
@@ -75,6 +76,7 @@ type Sidecar struct {
 	StopAfter       []restart.Dependent
 	Linger          time.Duration
 	KeepOnFailure   bool
+	PassOnFailure   bool
 }
 
 // NewSidecar returns the defaults.
@@ -87,6 +89,7 @@ func (s *Sidecar) flags() *flagSet {
 	f.text(&s.GuessedFrom, "guessed-from", "the profile from which the command was guessed, to name if it cannot run")
 	f.startErrorFile(&s.StartErrorFile)
 	f.bool(&s.SignalGroup, "signal-group", "g", "signal the child's process group, not only the child")
+	f.bool(&s.AlwaysSignal, "always-signal", "", "send a stop signal even to a child that has no handler for it, as --signal-group does")
 	f.list("rewrite", "FROM:TO", "forward one signal as another, or drop it with 0", s.Rewrites.items, s.Rewrites.add)
 	f.list("success-code", "code", "exit 0 when the child exits with this code", s.successCodes, s.addSuccessCode)
 	f.duration(&s.TermDelay, "term-delay", "", names.MaxGrace, "wait this long before forwarding SIGTERM")
@@ -129,6 +132,7 @@ func (s *Sidecar) flags() *flagSet {
 	f.define("stop-after", "", "json", "containers whose tombstones, beside ours, stop the child", s.stopAfter, s.setStopAfter)
 	linger := f.duration(&s.Linger, "linger", "", human.Unlimited, "wait this long after the workload's last tombstone")
 	f.bool(&s.KeepOnFailure, "keep-on-failure", "", "ignore the tombstones of a workload that failed")
+	f.bool(&s.PassOnFailure, "pass-on-failure", "", "after the tombstones of a workload that failed, exit with its code")
 
 	grace.pinned, keys.pinned = always, always
 	quitURL.pinned = func() bool { return !s.TrustLoopback } // there the image's URL could be another pod's

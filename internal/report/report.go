@@ -16,6 +16,8 @@ type Report struct {
 	LastCrash uint8  `json:"lastCrash,omitempty"`
 	// ExitCode is the sidecar's own last code, if that is a failure and initd exits with another.
 	ExitCode uint8 `json:"exitCode,omitempty"`
+	// WorkloadExitCode is set if initd exits with the code of a workload that has failed.
+	WorkloadExitCode uint8 `json:"workloadExitCode,omitempty"`
 	// Killed is set if the grace ran out.
 	Killed bool `json:"killed,omitempty"`
 	// FastPath is set if tombstones stopped the sidecar, and ByAnnotation if a token did. The controller cannot see either.

@@ -36,6 +36,15 @@ func ContainerEnded(ctx context.Context, address, token, container string) error
 	})
 }
 
+// PodDeleted tells the initd at address that its pod is being deleted. Its token is that for the end of a container with no name.
+func PodDeleted(ctx context.Context, address, token string) error {
+	ctx = withToken(ctx, token)
+	return call(ctx, address, func(initd initdv1.InitdServiceClient) error {
+		_, err := initd.PodDeleted(ctx, &initdv1.PodDeletedRequest{})
+		return err
+	})
+}
+
 // Status describes the initd at a loopback address.
 func Status(ctx context.Context, address string) (*initdv1.StatusResponse, error) {
 	return StatusWithToken(ctx, address, "")

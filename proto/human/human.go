@@ -84,12 +84,11 @@ func isNumber(text string) bool {
 
 // joinUnits turns "1 m 30 s" into "1m30s", but leaves "1 30s" to be rejected.
 func joinUnits(text string) string {
-	var joined string
-	for word := range strings.FieldsSeq(text) {
-		if joined != "" && isNumber(joined[len(joined)-1:]) && isNumber(word[:1]) {
+	words := strings.Fields(text)
+	for i := 1; i < len(words); i++ {
+		if before := words[i-1]; isNumber(before[len(before)-1:]) && isNumber(words[i][:1]) {
 			return text
 		}
-		joined += word
 	}
-	return joined
+	return strings.Join(words, "")
 }

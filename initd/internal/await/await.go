@@ -64,7 +64,7 @@ func (c *config) runCommand(log zerolog.Logger) (supervisor.Outcome, error) {
 		return failed(supervisor.Exec(c.Command)) // nothing is left to do, so get out of the way
 	}
 	cmdline.Hide() // not sooner: until the command runs, we stand for it
-	child := supervisor.New(c.Command, supervisor.Options{Log: log})
+	child := supervisor.New(c.Command, supervisor.Options{Log: log, Shield: c.Tombstone != ""})
 	if err := child.Start(); err != nil {
 		return failed(err)
 	}

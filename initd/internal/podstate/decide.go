@@ -1,6 +1,7 @@
 package podstate
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -23,8 +24,9 @@ func MayStop(earlier []Container, waited, patience time.Duration) bool {
 
 // Ending is how the workload ended.
 type Ending struct {
-	Failed bool
-	At     time.Time
+	// Code is that of its first container that failed, or 0.
+	Code int32
+	At   time.Time
 }
 
 // EndingOf reports false until every dependent has left a tombstone and will not run again.
@@ -37,7 +39,7 @@ func EndingOf(dependents []restart.Dependent, read func(name string) Container) 
 		if dependent.Sidecar {
 			continue
 		}
-		ending.Failed = ending.Failed || found.Code != 0
+		ending.Code = cmp.Or(ending.Code, found.Code)
 		if found.At.After(ending.At) {
 			ending.At = found.At
 		}

@@ -79,7 +79,7 @@ func TestEndingOf(t *testing.T) {
 			}
 		}
 		ending, ended := EndingOf(dependents, (&Pod{dir: dir}).Read)
-		if ended != tc.ended || ending.Failed != tc.failed {
+		if ended != tc.ended || (ending.Code != 0) != tc.failed {
 			t.Errorf("%s: got %+v, ended %v", name, ending, ended)
 		}
 	}

@@ -4,6 +4,7 @@ package server
 
 import (
 	"context"
+	"math"
 	"net"
 	"strconv"
 	"sync"
@@ -38,14 +39,25 @@ const (
 	relayTime = 250 * time.Millisecond
 )
 
+// Request asks for a stop.
+type Request struct {
+	Reason string
+	// Grace is nil for the default.
+	Grace *time.Duration
+	// Delay is how long the sidecar is left alone.
+	Delay            time.Duration
+	WorkloadExitCode uint8
+}
+
 // Sidecar is what the server controls.
 type Sidecar interface {
-	// Stop uses the default grace if grace is nil. It returns at once, and leaves the sidecar alone for delay.
-	Stop(reason string, grace *time.Duration, delay time.Duration) (first bool)
+	// Stop returns at once.
+	Stop(Request) (first bool)
 	History() supervisor.History
 	CarriesTraffic() bool
 	HoldsOthers() bool
 	ContainerEnded(name string)
+	PodDeleted()
 }
 
 // Server serves InitdService, health and reflection.
@@ -135,18 +147,20 @@ func (s *Server) Kill(ctx context.Context, request *initdv1.KillRequest) (*initd
 	if len(request.GetReason()) > maxReasonBytes {
 		return nil, status.Errorf(codes.InvalidArgument, "reason must be at most %d bytes", maxReasonBytes)
 	}
+	if request.GetWorkloadExitCode() > math.MaxUint8 {
+		return nil, status.Error(codes.InvalidArgument, "workload_exit_code must be at most 255")
+	}
 	if !caller.IsLoopback() {
 		s.stayForOtherReplicas()
 	}
-	reason := "Kill from " + caller.String()
+	stop := Request{Reason: "Kill from " + caller.String(), Grace: grace, WorkloadExitCode: uint8(request.GetWorkloadExitCode())}
 	if request.GetReason() != "" {
-		reason += ": " + request.GetReason()
+		stop.Reason += ": " + request.GetReason()
 	}
-	var delay time.Duration
 	if isRelayed(endsOf(ctx)) {
-		delay = relayTime
+		stop.Delay = relayTime
 	}
-	return &initdv1.KillResponse{First: s.sidecar.Stop(reason, grace, delay)}, nil
+	return &initdv1.KillResponse{First: s.sidecar.Stop(stop)}, nil
 }
 
 // stayForOtherReplicas keeps the port open a moment longer. Every replica of the controller calls,
@@ -169,6 +183,17 @@ func (s *Server) ContainerEnded(ctx context.Context, request *initdv1.ContainerE
 	}
 	s.sidecar.ContainerEnded(request.GetContainer())
 	return &initdv1.ContainerEndedResponse{}, nil
+}
+
+// PodDeleted implements InitdService.
+func (s *Server) PodDeleted(ctx context.Context, _ *initdv1.PodDeletedRequest) (*initdv1.PodDeletedResponse, error) {
+	access := s.access
+	access.Self = access.Self.EndOf("")
+	if _, err := s.admit(ctx, access); err != nil {
+		return nil, err
+	}
+	s.sidecar.PodDeleted()
+	return &initdv1.PodDeletedResponse{}, nil
 }
 
 // Status implements InitdService.

@@ -10,12 +10,17 @@ import (
 // report says what exitCode would hide. It stays silent if that is nothing.
 func (s *sidecar) report(exitCode int) {
 	history, requested := s.child.History(), s.requested.Load()
-	r := report.Report{
-		Restarts: uint32(history.Restarts), LastCrash: uint8(history.LastCrash), Killed: history.Killed,
-		FastPath:     requested != nil && *requested == byTombstones,
-		ByAnnotation: requested != nil && *requested == byToken,
+	r := report.Report{Restarts: uint32(history.Restarts), LastCrash: uint8(history.LastCrash), Killed: history.Killed}
+	if requested != nil {
+		r.FastPath, r.ByAnnotation = requested.by == byTombstones, requested.by == byToken
 	}
-	if history.Failed && *history.ExitCode != exitCode {
+	if requested != nil && exitCode == int(requested.WorkloadExitCode) {
+		r.WorkloadExitCode = requested.WorkloadExitCode
+	}
+	if r.WorkloadExitCode != 0 {
+		s.log.Info().Int("code", exitCode).Msg("the workload has failed; exiting with its code")
+	}
+	if history.Failed && (*history.ExitCode != exitCode || r.WorkloadExitCode != 0) {
 		r.ExitCode = uint8(*history.ExitCode)
 		s.log.Info().Int("code", *history.ExitCode).Msgf("the sidecar's own exit code is not passed on; exiting %d", exitCode)
 	}

@@ -23,10 +23,14 @@ const (
 	byTombstones
 )
 
-// Stop is the gRPC call.
-func (s *sidecar) Stop(reason string, grace *time.Duration, delay time.Duration) (first bool) {
-	return s.requestStop(byCall, reason, grace, delay)
+// request is a stop that was asked for.
+type request struct {
+	server.Request
+	by trigger
 }
+
+// Stop is the gRPC call.
+func (s *sidecar) Stop(r server.Request) (first bool) { return s.requestStop(byCall, r) }
 
 func (s *sidecar) stopOnToken(access server.Access) {
 	if len(access.Keys) == 0 {
@@ -39,8 +43,8 @@ func (s *sidecar) stopOnToken(access server.Access) {
 			return
 		}
 	}
-	grace := triggers.AwaitToken(path, access.Self, access.Keys, s.log)
-	s.requestStop(byToken, "token in "+names.Stop, grace, 0)
+	grace, code := triggers.AwaitToken(path, access.Self, access.Keys, s.log)
+	s.requestStop(byToken, server.Request{Reason: "token in " + names.Stop, Grace: grace, WorkloadExitCode: code})
 }
 
 func (s *sidecar) stopOnTombstones() {
@@ -52,32 +56,35 @@ func (s *sidecar) stopOnTombstones() {
 		ending, ended = podstate.EndingOf(s.config.StopAfter, s.pod.Read)
 		return ended
 	})
-	if ending.Failed && s.config.KeepOnFailure {
+	if ending.Code != 0 && s.config.KeepOnFailure {
 		return
 	}
 	time.Sleep(min(s.config.Linger, time.Until(ending.At.Add(s.config.Linger))))
-	s.requestStop(byTombstones, "the workload left its tombstones", nil, 0)
+	r := server.Request{Reason: "the workload left its tombstones"}
+	if s.config.PassOnFailure {
+		r.WorkloadExitCode = uint8(ending.Code)
+	}
+	s.requestStop(byTombstones, r)
 }
 
-// requestStop uses our own grace if grace is nil.
-func (s *sidecar) requestStop(by trigger, reason string, grace *time.Duration, delay time.Duration) (first bool) {
+func (s *sidecar) requestStop(by trigger, r server.Request) (first bool) {
 	plan := supervisor.Plan{AskToQuit: s.askToQuit, Grace: s.config.Grace}
-	if grace != nil {
-		plan.Grace = *grace
+	if r.Grace != nil {
+		plan.Grace = *r.Grace
 	}
 	// If the kubelet is ending the container, it has run the hook already.
 	hooked := !s.config.PreStop.IsZero() && !s.terminated.Load()
-	if hooked || delay > 0 {
+	if hooked || r.Delay > 0 {
 		plan.PreStop = func(ctx context.Context) {
-			time.Sleep(delay)
+			time.Sleep(r.Delay)
 			if hooked {
 				s.runPreStop(ctx)
 			}
 		}
 	}
 	// Logged first, because initd may be gone very soon after.
-	if s.requested.CompareAndSwap(nil, &by) {
-		s.log.Info().Str("reason", reason).Stringer("grace", plan.Grace).Msg("stopping the sidecar")
+	if s.requested.CompareAndSwap(nil, &request{r, by}) {
+		s.log.Info().Str("reason", r.Reason).Stringer("grace", plan.Grace).Msg("stopping the sidecar")
 	}
 	return s.child.Stop(plan)
 }

@@ -3,6 +3,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"os"
 	"sync/atomic"
 
@@ -22,10 +23,12 @@ type sidecar struct {
 	gate   *hold.Gate
 	log    zerolog.Logger
 
-	// requested is what asked for a stop first, if anything has.
-	requested atomic.Pointer[trigger]
+	// requested is the first stop that was asked for, if any.
+	requested atomic.Pointer[request]
 	// terminated is set once the kubelet is known to be ending the container.
 	terminated atomic.Bool
+	// deletion gets a value once the controller has said that the pod is being deleted.
+	deletion chan struct{}
 }
 
 // Run returns initd's exit code. Once the child has started, no fault of ours is an error.
@@ -35,11 +38,12 @@ func Run(args []string, log zerolog.Logger) (int, error) {
 		return 2, err
 	}
 	cmdline.Hide()
-	s := &sidecar{config: config, log: log, gate: hold.NewGate(config.Readiness, log)}
+	s := &sidecar{config: config, log: log, gate: hold.NewGate(config.Readiness, log), deletion: make(chan struct{}, 1)}
 	life := podstate.BeginLife(config.Tombstone, log)
 	s.joinPod()
 	s.child = supervisor.New(config.Command, supervisor.Options{
 		Log: log, Group: config.SignalGroup, Rewrite: config.Rewrites, StopSignal: config.StopSignal.Number(),
+		Shield:       !config.SignalGroup && !config.AlwaysSignal,
 		SuccessCodes: config.SuccessCodes, Drain: config.Drain, StartAdvice: startAdvice(config),
 		Restart: config.Restart, RestartOnZero: config.RestartOnZero, OnCrash: func() { s.gate.OpenWhenReady(s.child.Run) },
 		NeedsCommand: config.StartErrorFile != "", Intercepted: s.endSignals(), OnSignal: s.onEndSignal,
@@ -85,11 +89,14 @@ func startAdvice(config launch.Sidecar) string {
 
 // exitCode lets a requested stop win over the kubelet's signal: after it, nothing needs the sidecar back.
 func (s *sidecar) exitCode(outcome supervisor.Outcome) int {
-	terminated := outcome.Terminated || s.terminated.Load()
-	if !terminated || s.requested.Load() != nil {
+	switch requested := s.requested.Load(); {
+	case requested != nil:
+		return cmp.Or(outcome.Code, int(requested.WorkloadExitCode))
+	case !outcome.Terminated && !s.terminated.Load():
 		return outcome.Code
-	}
-	if s.config.TermExitCode != nil {
+	case s.config.TermExitCode != nil && (*s.config.TermExitCode == 0 || s.hearsOfDeletion()):
+		return 0
+	case s.config.TermExitCode != nil:
 		return *s.config.TermExitCode
 	}
 	// Only the child's own code is left to tell the kubelet, even if it was we who stopped the child.

@@ -18,6 +18,9 @@ import (
 // It is also as long as another container's preStop hook usually takes to show.
 const longestSlack = 2 * time.Second
 
+// deletionLag is how far the controller's word of a deletion may trail the kubelet's signal.
+const deletionLag = time.Second
+
 func slack(grace time.Duration) time.Duration { return min(longestSlack, grace/3) }
 
 // shortestGrace is the time that we can count on, whatever the kubelet's reason.
@@ -85,4 +88,22 @@ func (s *sidecar) endWithPod(sig syscall.Signal, signalled time.Time) {
 	}
 	s.log.Info().Stringer("grace", plan.Grace.Round(time.Millisecond)).Msg("the pod is ending; stopping the sidecar")
 	s.child.Stop(plan)
+}
+
+// PodDeleted is the gRPC call.
+func (s *sidecar) PodDeleted() {
+	select {
+	case s.deletion <- struct{}{}:
+	default:
+	}
+}
+
+// hearsOfDeletion tells a deleted pod, which an exit code would only fail, from a dead sandbox, which needs one for a restart.
+func (s *sidecar) hearsOfDeletion() bool {
+	select {
+	case <-s.deletion:
+		return true
+	case <-time.After(deletionLag):
+		return false
+	}
 }

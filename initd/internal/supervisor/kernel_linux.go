@@ -19,12 +19,18 @@ func unblockSignals() {
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil)
 }
 
+// procIsOurs is false if /proc is missing, or numbers the processes of another namespace.
+func procIsOurs() bool {
+	link, _ := os.Readlink("/proc/self")
+	return link == strconv.Itoa(os.Getpid())
+}
+
 // children scans /proc, since not every kernel is built with /proc/PID/task/TID/children.
 func children() []int {
-	self := strconv.Itoa(os.Getpid())
-	if link, _ := os.Readlink("/proc/self"); link != self {
-		return nil // /proc is missing, or numbers the processes of another namespace
+	if !procIsOurs() {
+		return nil
 	}
+	self := strconv.Itoa(os.Getpid())
 	entries, _ := os.ReadDir("/proc")
 	var pids []int
 	for _, entry := range entries {
@@ -45,8 +51,8 @@ func children() []int {
 // killAsOwner signals a process that has changed its user, when we lack CAP_KILL. If the child could
 // become that user, so can we, and a process may always signal one of its own user.
 func killAsOwner(pid int, sig syscall.Signal) error {
-	owner, found := realUser(max(pid, -pid))
-	if !found {
+	owner, err := strconv.Atoi(readStatus(max(pid, -pid))["Uid"])
+	if err != nil {
 		return unix.EPERM
 	}
 	runtime.LockOSThread()
@@ -55,10 +61,9 @@ func killAsOwner(pid int, sig syscall.Signal) error {
 	if setThreadUser(owner) != 0 {
 		return unix.EPERM
 	}
-	err := unix.Kill(pid, sig)
+	err = unix.Kill(pid, sig)
 	_ = setThreadUser(self) // cannot fail: it is still our saved user
-	// A change of user locks /proc/1/fd, through which hooks write to the container's log.
-	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)
+	unlockOwnFiles()
 	return err
 }
 
@@ -69,13 +74,5 @@ func setThreadUser(effective int) syscall.Errno {
 	return errno
 }
 
-func realUser(pid int) (uid int, found bool) {
-	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
-	_, users, _ := bytes.Cut(status, []byte("\nUid:"))
-	fields := bytes.Fields(users)
-	if len(fields) == 0 {
-		return 0, false
-	}
-	uid, err := strconv.Atoi(string(fields[0]))
-	return uid, err == nil
-}
+// unlockOwnFiles undoes what a change of user does to /proc/1/fd, through which hooks write to the container's log.
+func unlockOwnFiles() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) }

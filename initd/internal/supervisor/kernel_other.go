@@ -11,3 +11,4 @@ func unblockSignals() {}
 func children() []int { return nil }
 
 func killAsOwner(int, syscall.Signal) error { return syscall.EPERM }
+func isShielded(int, syscall.Signal) bool   { return false }

@@ -18,6 +18,8 @@ const (
 	forever = 100 * 365 * 24 * time.Hour
 	// briefly is for SIGINT and SIGQUIT. Either may be an image's stop signal, or only ask for a stack dump.
 	briefly = 30 * time.Second
+
+	handlerPollInterval = 50 * time.Millisecond
 )
 
 // signalChannels has a channel apiece for the two signals that must not be lost, because os/signal drops
@@ -77,9 +79,12 @@ func (s *Supervisor) forward(received syscall.Signal) {
 	if until := time.Now().Add(ends); until.After(s.toldToEndUntil) {
 		s.toldToEndUntil = until
 	}
-	if !s.restart.pending {
+	switch {
+	case !s.restart.pending && ends > 0:
+		s.sendToEnd(sig)
+	case !s.restart.pending:
 		s.send(sig)
-	} else if ends > 0 {
+	case ends > 0:
 		s.outcome.Code, s.outcome.Terminated = *s.History().ExitCode, true
 		s.finish()
 	}
@@ -94,6 +99,34 @@ func (s *Supervisor) tellsToEnd(sig syscall.Signal) time.Duration {
 		return briefly
 	}
 	return 0
+}
+
+// sendToEnd withholds sig for as long as the child has no handler for it. The kernel drops such a signal to a
+// PID 1, and a script that finishes by itself after the work relies on that.
+func (s *Supervisor) sendToEnd(sig syscall.Signal) {
+	switch {
+	case s.withheld[sig]:
+	case s.options.Shield && !s.childExited && isShielded(s.pid, sig):
+		s.withheld[sig] = true
+		s.signalLog.Info().Str("signal", unix.SignalName(sig)).Msg("the program has no handler for this signal, so it may use its grace")
+		s.sendOnceHandled(s.pid, sig)
+	default:
+		s.send(sig)
+	}
+}
+
+func (s *Supervisor) sendOnceHandled(pid int, sig syscall.Signal) {
+	s.after(handlerPollInterval, func() {
+		stands := s.pid == pid && !s.childExited && (s.stop != nil || time.Now().Before(s.toldToEndUntil))
+		if stands && isShielded(pid, sig) {
+			s.sendOnceHandled(pid, sig)
+			return
+		}
+		delete(s.withheld, sig)
+		if stands {
+			s.send(sig)
+		}
+	})
 }
 
 // send never names a reaped process, whose ID may have a new owner.

@@ -23,6 +23,7 @@ func New(command []string, options Options) *Supervisor {
 		done:         make(chan struct{}),
 		signalLog:    options.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		intercepting: map[syscall.Signal]bool{},
+		withheld:     map[syscall.Signal]bool{},
 		helpers:      map[int]*helper{},
 	}
 }

@@ -94,7 +94,7 @@ func (s *Supervisor) carryOut(plan Plan) {
 func (s *Supervisor) sendStopSignal() {
 	if !s.childExited {
 		s.stop.groupTold = s.options.Group
-		s.send(s.stop.signal)
+		s.sendToEnd(s.stop.signal)
 	}
 }
 

@@ -21,6 +21,8 @@ type Options struct {
 	Rewrite map[syscall.Signal]syscall.Signal
 	// StopSignal asks the child to end. Zero means SIGTERM.
 	StopSignal syscall.Signal
+	// Shield keeps a signal to end from a child that would not have got it as PID 1.
+	Shield bool
 	// SuccessCodes are the child's exit codes that become 0.
 	SuccessCodes []int
 	// Drain bounds the wait for descendants that outlive the child.
@@ -72,6 +74,7 @@ type Supervisor struct {
 	// toldToEndUntil is how long an exit counts as the answer to a forwarded signal.
 	toldToEndUntil time.Time
 	intercepting   map[syscall.Signal]bool
+	withheld       map[syscall.Signal]bool
 	restart        restartState
 	stop           *stop
 	helpers        map[int]*helper

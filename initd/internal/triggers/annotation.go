@@ -20,8 +20,8 @@ import (
 const maxAnnotationBytes = 4 * 256 << 10
 
 // AwaitToken returns once the downward-API file at path holds a valid token for self. It returns
-// the pod's grace annotation, or nil if there is no usable one.
-func AwaitToken(path string, self token.Target, keys []token.PublicKey, log zerolog.Logger) (grace *time.Duration) {
+// the pod's grace annotation, or nil if there is no usable one, and the workload's exit code if that came with the token.
+func AwaitToken(path string, self token.Target, keys []token.PublicKey, log zerolog.Logger) (grace *time.Duration, workloadExitCode uint8) {
 	var (
 		annotations map[string]string
 		lastRead    os.FileInfo
@@ -46,9 +46,16 @@ func AwaitToken(path string, self token.Target, keys []token.PublicKey, log zero
 		return false
 	})
 	if d, err := human.Duration(annotations[names.Grace], names.MaxGrace); err == nil {
-		return &d
+		grace = &d
 	}
-	return nil
+	// The controller writes SIDECAR=CODE in the same value as the tokens, so that no code outlasts its token.
+	for item := range strings.SplitSeq(annotations[names.Stop], ",") {
+		text, found := strings.CutPrefix(item, self.Container+"=")
+		if code, err := strconv.ParseUint(text, 10, 8); found && err == nil {
+			return grace, uint8(code)
+		}
+	}
+	return grace, 0
 }
 
 // unchanged spares each poll the reading of up to 256 KiB, whose garbage would swell an idle initd.

@@ -86,9 +86,13 @@ type KillRequest struct {
 	// initd uses its own.
 	Grace *durationpb.Duration `protobuf:"bytes,1,opt,name=grace,proto3" json:"grace,omitempty"`
 	// Why the caller asks, for initd's log. At most 256 bytes.
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The code with which the workload has failed for good, at most 255. initd
+	// exits with it, so that tools which read one container's status see the
+	// failure. Leave it out if the kubelet would restart the sidecar for it.
+	WorkloadExitCode uint32 `protobuf:"varint,3,opt,name=workload_exit_code,json=workloadExitCode,proto3" json:"workload_exit_code,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *KillRequest) Reset() {
@@ -133,6 +137,13 @@ func (x *KillRequest) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *KillRequest) GetWorkloadExitCode() uint32 {
+	if x != nil {
+		return x.WorkloadExitCode
+	}
+	return 0
 }
 
 // KillResponse confirms that the sidecar is on its way out.
@@ -264,6 +275,80 @@ func (*ContainerEndedResponse) Descriptor() ([]byte, []int) {
 	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{3}
 }
 
+// PodDeletedRequest has no parameters.
+type PodDeletedRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodDeletedRequest) Reset() {
+	*x = PodDeletedRequest{}
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodDeletedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodDeletedRequest) ProtoMessage() {}
+
+func (x *PodDeletedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodDeletedRequest.ProtoReflect.Descriptor instead.
+func (*PodDeletedRequest) Descriptor() ([]byte, []int) {
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{4}
+}
+
+// PodDeletedResponse has no fields.
+type PodDeletedResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodDeletedResponse) Reset() {
+	*x = PodDeletedResponse{}
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodDeletedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodDeletedResponse) ProtoMessage() {}
+
+func (x *PodDeletedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodDeletedResponse.ProtoReflect.Descriptor instead.
+func (*PodDeletedResponse) Descriptor() ([]byte, []int) {
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{5}
+}
+
 // StatusRequest has no parameters.
 type StatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -273,7 +358,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[4]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -285,7 +370,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[4]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -298,7 +383,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{4}
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{6}
 }
 
 // StatusResponse describes initd and its sidecar.
@@ -336,7 +421,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[5]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +433,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[5]
+	mi := &file_lastcall_initd_v1_initd_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +446,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{5}
+	return file_lastcall_initd_v1_initd_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StatusResponse) GetState() State {
@@ -445,15 +530,18 @@ var File_lastcall_initd_v1_initd_proto protoreflect.FileDescriptor
 
 const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
 	"\n" +
-	"\x1dlastcall/initd/v1/initd.proto\x12\x11lastcall.initd.v1\x1a\x1egoogle/protobuf/duration.proto\"V\n" +
+	"\x1dlastcall/initd/v1/initd.proto\x12\x11lastcall.initd.v1\x1a\x1egoogle/protobuf/duration.proto\"\x84\x01\n" +
 	"\vKillRequest\x12/\n" +
 	"\x05grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"$\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12,\n" +
+	"\x12workload_exit_code\x18\x03 \x01(\rR\x10workloadExitCode\"$\n" +
 	"\fKillResponse\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\bR\x05first\"5\n" +
 	"\x15ContainerEndedRequest\x12\x1c\n" +
 	"\tcontainer\x18\x01 \x01(\tR\tcontainer\"\x18\n" +
-	"\x16ContainerEndedResponse\"\x0f\n" +
+	"\x16ContainerEndedResponse\"\x13\n" +
+	"\x11PodDeletedRequest\"\x14\n" +
+	"\x12PodDeletedResponse\"\x0f\n" +
 	"\rStatusRequest\"\x9b\x03\n" +
 	"\x0eStatusResponse\x12.\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x18.lastcall.initd.v1.StateR\x05state\x12\x17\n" +
@@ -474,10 +562,12 @@ const file_lastcall_initd_v1_initd_proto_rawDesc = "" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_RUNNING\x10\x01\x12\x12\n" +
 	"\x0eSTATE_STOPPING\x10\x02\x12\x14\n" +
-	"\x10STATE_RESTARTING\x10\x032\x97\x02\n" +
+	"\x10STATE_RESTARTING\x10\x032\xf7\x02\n" +
 	"\fInitdService\x12G\n" +
 	"\x04Kill\x12\x1e.lastcall.initd.v1.KillRequest\x1a\x1f.lastcall.initd.v1.KillResponse\x12j\n" +
-	"\x0eContainerEnded\x12(.lastcall.initd.v1.ContainerEndedRequest\x1a).lastcall.initd.v1.ContainerEndedResponse\"\x03\x90\x02\x02\x12R\n" +
+	"\x0eContainerEnded\x12(.lastcall.initd.v1.ContainerEndedRequest\x1a).lastcall.initd.v1.ContainerEndedResponse\"\x03\x90\x02\x02\x12^\n" +
+	"\n" +
+	"PodDeleted\x12$.lastcall.initd.v1.PodDeletedRequest\x1a%.lastcall.initd.v1.PodDeletedResponse\"\x03\x90\x02\x02\x12R\n" +
 	"\x06Status\x12 .lastcall.initd.v1.StatusRequest\x1a!.lastcall.initd.v1.StatusResponse\"\x03\x90\x02\x01BCZAgithub.com/lastcall/lastcall/proto/lastcall/initd/v1;initdv1b\x06proto3"
 
 var (
@@ -493,28 +583,32 @@ func file_lastcall_initd_v1_initd_proto_rawDescGZIP() []byte {
 }
 
 var file_lastcall_initd_v1_initd_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lastcall_initd_v1_initd_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_lastcall_initd_v1_initd_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_lastcall_initd_v1_initd_proto_goTypes = []any{
 	(State)(0),                     // 0: lastcall.initd.v1.State
 	(*KillRequest)(nil),            // 1: lastcall.initd.v1.KillRequest
 	(*KillResponse)(nil),           // 2: lastcall.initd.v1.KillResponse
 	(*ContainerEndedRequest)(nil),  // 3: lastcall.initd.v1.ContainerEndedRequest
 	(*ContainerEndedResponse)(nil), // 4: lastcall.initd.v1.ContainerEndedResponse
-	(*StatusRequest)(nil),          // 5: lastcall.initd.v1.StatusRequest
-	(*StatusResponse)(nil),         // 6: lastcall.initd.v1.StatusResponse
-	(*durationpb.Duration)(nil),    // 7: google.protobuf.Duration
+	(*PodDeletedRequest)(nil),      // 5: lastcall.initd.v1.PodDeletedRequest
+	(*PodDeletedResponse)(nil),     // 6: lastcall.initd.v1.PodDeletedResponse
+	(*StatusRequest)(nil),          // 7: lastcall.initd.v1.StatusRequest
+	(*StatusResponse)(nil),         // 8: lastcall.initd.v1.StatusResponse
+	(*durationpb.Duration)(nil),    // 9: google.protobuf.Duration
 }
 var file_lastcall_initd_v1_initd_proto_depIdxs = []int32{
-	7, // 0: lastcall.initd.v1.KillRequest.grace:type_name -> google.protobuf.Duration
+	9, // 0: lastcall.initd.v1.KillRequest.grace:type_name -> google.protobuf.Duration
 	0, // 1: lastcall.initd.v1.StatusResponse.state:type_name -> lastcall.initd.v1.State
 	1, // 2: lastcall.initd.v1.InitdService.Kill:input_type -> lastcall.initd.v1.KillRequest
 	3, // 3: lastcall.initd.v1.InitdService.ContainerEnded:input_type -> lastcall.initd.v1.ContainerEndedRequest
-	5, // 4: lastcall.initd.v1.InitdService.Status:input_type -> lastcall.initd.v1.StatusRequest
-	2, // 5: lastcall.initd.v1.InitdService.Kill:output_type -> lastcall.initd.v1.KillResponse
-	4, // 6: lastcall.initd.v1.InitdService.ContainerEnded:output_type -> lastcall.initd.v1.ContainerEndedResponse
-	6, // 7: lastcall.initd.v1.InitdService.Status:output_type -> lastcall.initd.v1.StatusResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
+	5, // 4: lastcall.initd.v1.InitdService.PodDeleted:input_type -> lastcall.initd.v1.PodDeletedRequest
+	7, // 5: lastcall.initd.v1.InitdService.Status:input_type -> lastcall.initd.v1.StatusRequest
+	2, // 6: lastcall.initd.v1.InitdService.Kill:output_type -> lastcall.initd.v1.KillResponse
+	4, // 7: lastcall.initd.v1.InitdService.ContainerEnded:output_type -> lastcall.initd.v1.ContainerEndedResponse
+	6, // 8: lastcall.initd.v1.InitdService.PodDeleted:output_type -> lastcall.initd.v1.PodDeletedResponse
+	8, // 9: lastcall.initd.v1.InitdService.Status:output_type -> lastcall.initd.v1.StatusResponse
+	6, // [6:10] is the sub-list for method output_type
+	2, // [2:6] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
 	2, // [2:2] is the sub-list for extension extendee
 	0, // [0:2] is the sub-list for field type_name
@@ -525,14 +619,14 @@ func file_lastcall_initd_v1_initd_proto_init() {
 	if File_lastcall_initd_v1_initd_proto != nil {
 		return
 	}
-	file_lastcall_initd_v1_initd_proto_msgTypes[5].OneofWrappers = []any{}
+	file_lastcall_initd_v1_initd_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lastcall_initd_v1_initd_proto_rawDesc), len(file_lastcall_initd_v1_initd_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	InitdService_Kill_FullMethodName           = "/lastcall.initd.v1.InitdService/Kill"
 	InitdService_ContainerEnded_FullMethodName = "/lastcall.initd.v1.InitdService/ContainerEnded"
+	InitdService_PodDeleted_FullMethodName     = "/lastcall.initd.v1.InitdService/PodDeleted"
 	InitdService_Status_FullMethodName         = "/lastcall.initd.v1.InitdService/Status"
 )
 
@@ -38,7 +39,7 @@ const (
 type InitdServiceClient interface {
 	// Kill starts to stop the sidecar and replies without waiting for it. initd
 	// runs the sidecar's preStop hook, asks it to quit, kills what is left after
-	// the grace, and exits 0.
+	// the grace, and exits 0, or with the workload_exit_code of the request.
 	//
 	// Kill is idempotent: later calls change nothing, not even the grace. It
 	// fails with INVALID_ARGUMENT if a field is out of range.
@@ -50,6 +51,11 @@ type InitdServiceClient interface {
 	// Its token names the container "SIDECAR/CONTAINER", and so is of no use for
 	// Kill. A name that initd does not wait for is ignored.
 	ContainerEnded(ctx context.Context, in *ContainerEndedRequest, opts ...grpc.CallOption) (*ContainerEndedResponse, error)
+	// PodDeleted says that the pod is being deleted. It stops nothing. After the
+	// kubelet's signal initd then exits 0, because nothing will be restarted.
+	//
+	// Its token names the container "SIDECAR/".
+	PodDeleted(ctx context.Context, in *PodDeletedRequest, opts ...grpc.CallOption) (*PodDeletedResponse, error)
 	// Status describes initd and its sidecar.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
 }
@@ -82,6 +88,16 @@ func (c *initdServiceClient) ContainerEnded(ctx context.Context, in *ContainerEn
 	return out, nil
 }
 
+func (c *initdServiceClient) PodDeleted(ctx context.Context, in *PodDeletedRequest, opts ...grpc.CallOption) (*PodDeletedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PodDeletedResponse)
+	err := c.cc.Invoke(ctx, InitdService_PodDeleted_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *initdServiceClient) Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StatusResponse)
@@ -106,7 +122,7 @@ func (c *initdServiceClient) Status(ctx context.Context, in *StatusRequest, opts
 type InitdServiceServer interface {
 	// Kill starts to stop the sidecar and replies without waiting for it. initd
 	// runs the sidecar's preStop hook, asks it to quit, kills what is left after
-	// the grace, and exits 0.
+	// the grace, and exits 0, or with the workload_exit_code of the request.
 	//
 	// Kill is idempotent: later calls change nothing, not even the grace. It
 	// fails with INVALID_ARGUMENT if a field is out of range.
@@ -118,6 +134,11 @@ type InitdServiceServer interface {
 	// Its token names the container "SIDECAR/CONTAINER", and so is of no use for
 	// Kill. A name that initd does not wait for is ignored.
 	ContainerEnded(context.Context, *ContainerEndedRequest) (*ContainerEndedResponse, error)
+	// PodDeleted says that the pod is being deleted. It stops nothing. After the
+	// kubelet's signal initd then exits 0, because nothing will be restarted.
+	//
+	// Its token names the container "SIDECAR/".
+	PodDeleted(context.Context, *PodDeletedRequest) (*PodDeletedResponse, error)
 	// Status describes initd and its sidecar.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	mustEmbedUnimplementedInitdServiceServer()
@@ -135,6 +156,9 @@ func (UnimplementedInitdServiceServer) Kill(context.Context, *KillRequest) (*Kil
 }
 func (UnimplementedInitdServiceServer) ContainerEnded(context.Context, *ContainerEndedRequest) (*ContainerEndedResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ContainerEnded not implemented")
+}
+func (UnimplementedInitdServiceServer) PodDeleted(context.Context, *PodDeletedRequest) (*PodDeletedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PodDeleted not implemented")
 }
 func (UnimplementedInitdServiceServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
@@ -196,6 +220,24 @@ func _InitdService_ContainerEnded_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _InitdService_PodDeleted_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PodDeletedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InitdServiceServer).PodDeleted(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InitdService_PodDeleted_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InitdServiceServer).PodDeleted(ctx, req.(*PodDeletedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _InitdService_Status_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StatusRequest)
 	if err := dec(in); err != nil {
@@ -228,6 +270,10 @@ var InitdService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ContainerEnded",
 			Handler:    _InitdService_ContainerEnded_Handler,
+		},
+		{
+			MethodName: "PodDeleted",
+			Handler:    _InitdService_PodDeleted_Handler,
 		},
 		{
 			MethodName: "Status",
