@@ -46,7 +46,7 @@ func (c clients) findImages(ctx context.Context, settings *config.Config, log ze
 	}
 
 	digest := os.Getenv(exitimage.DigestVariable)
-	settings.TakeImages(containers[i].Image, digest)
+	settings.TakeImages(containers[i].Image, digest, replicaSet.Spec.Template.Spec.ImagePullSecrets...)
 	if settings.Injector.Route.On() && settings.ExitImage == "" {
 		return errors.New("our image is pinned to a digest, and does not hold the exit image's; name that image with --exit-image")
 	}

@@ -120,7 +120,9 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 		settings.Injector.KeepsWarnings = !settings.DryRun
 		handler := webhook.New(func(ctx context.Context, namespace string, pod *corev1.Pod) inject.Result {
 			injector := settings.Injector.With(podController.LookUpDefaults(ctx, namespace))
-			return plan(ctx, injector, client.jobs.Jobs(namespace), pod, keys.Ring().Public())
+			injector.FailingPod = podController.PodFailingToPull(namespace)
+			injector.ReadJob = jobReader(ctx, client.jobs.Jobs(namespace), pod)
+			return injector.Plan(pod, keys.Ring().Public())
 		}, settings.DryRun, recorder.Record, m, log)
 		group.Go(func() error {
 			return serve(ctx, webhookServer(settings.WebhookAddress, handler, secret.Certificate, log), settings.ShutdownDelay)

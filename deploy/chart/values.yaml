@@ -7,7 +7,8 @@ image:
   # A digest such as sha256:... wins over the tag, and pins the exit image too.
   digest: ""
   pullPolicy: IfNotPresent
-# Names of pull Secrets, for the controlplane's own pods.
+# Names of pull Secrets, for the controlplane's own pods. If there are any, a pod gets
+# initd only if it names one of them, or if webhook.imagePullSecrets is set.
 imagePullSecrets: []
 
 # Every replica is active. Two keep the webhook up through a restart.
@@ -50,7 +51,7 @@ replaceRoute:
   # End a sidecar that has no initd: by a signal where that is safe, or else by an
   # image that only exits, which loses its log. auto replaces an image only under
   # lastcall.dev/method: replace, and is off with no webhook. true replaces in any
-  # pod. This needs `patch` on pods and their ephemeralcontainers, and `get jobs`.
+  # pod. This needs `patch` on pods and their ephemeralcontainers.
   enabled: auto
 
 webhook:

@@ -139,7 +139,10 @@ func Shipped() *Config {
 }
 
 // TakeImages fills in, from the controlplane's own image, those that no flag has named.
-func (c *Config) TakeImages(own, exitDigest string) {
+func (c *Config) TakeImages(own, exitDigest string, pullSecrets ...corev1.LocalObjectReference) {
+	if c.Injector.Image == "" {
+		c.Injector.OwnPullSecrets = pullSecrets
+	}
 	c.Injector.Image, c.ExitImage = cmp.Or(c.Injector.Image, own), cmp.Or(c.ExitImage, exitimage.Beside(own, exitDigest))
 }
 

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/podlist"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
@@ -22,6 +24,17 @@ const jobIndex = "job"
 func jobOf(object any) ([]string, error) {
 	if e, ok := object.(*entry); ok && e.pod.RestartingJob() != "" {
 		return []string{cache.NewObjectName(e.pod.Namespace, e.pod.RestartingJob()).String()}, nil
+	}
+	return nil, nil
+}
+
+// pullIndex holds, by namespace, only the pods that cannot pull the image with initd.
+const pullIndex = "pull"
+
+func failsToPull(object any) ([]string, error) {
+	cannotPull := func(note inject.Note) bool { return note.Reason == inject.NoteCannotPullInitd }
+	if e, ok := object.(*entry); ok && !e.pod.Deleting && (slices.ContainsFunc(e.notes, cannotPull) || e.pod.CannotPullSignal()) {
+		return []string{e.pod.Namespace}, nil
 	}
 	return nil, nil
 }
@@ -72,7 +85,7 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 			options.FieldSelector = podlist.CanFinish
 			return client.CoreV1().Pods(namespace).Watch(ctx, options)
 		},
-	}, &corev1.Pod{}, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc, jobIndex: jobOf})
+	}, &corev1.Pod{}, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc, jobIndex: jobOf, pullIndex: failsToPull})
 	_ = pods.SetTransform(func(object any) (any, error) { // fails only once started
 		if pod, ok := object.(*corev1.Pod); ok {
 			return summarize(pod), nil

@@ -47,12 +47,13 @@ type Client interface {
 
 // Sender delivers stops.
 type Sender interface {
-	Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *delivery.Failure)
+	Call(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecar policy.Container) (first bool, failure *delivery.Failure)
 	Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *delivery.Failure
 	TellEnded(ctx context.Context, pod *policy.Pod, sidecar policy.Container, ended string) *delivery.Failure
+	TellDeleted(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *delivery.Failure
 	CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool
-	Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error
-	Reannotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error
+	Annotate(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecars []policy.Container) error
+	Reannotate(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecars []policy.Container) error
 }
 
 // Config is what a Controller works with.
@@ -181,7 +182,7 @@ func (c *Controller) addTasks(e *entry) {
 			c.queue.Add(task{pod: name, container: sidecar.Name})
 		}
 	}
-	if len(pod.Gone(pod.Deleting)) == 0 {
+	if !pod.Deleting && len(pod.Gone(false)) == 0 {
 		return
 	}
 	for _, listener := range policy.Names(pod.Listeners()) {

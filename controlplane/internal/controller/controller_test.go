@@ -67,8 +67,9 @@ func withConfiguredController(t *testing.T, configure func(*Config), test func(*
 	})
 }
 
-func (f *fixture) Call(_ context.Context, pod *policy.Pod, _ policy.Container) (bool, *delivery.Failure) {
+func (f *fixture) Call(_ context.Context, pod *policy.Pod, job *policy.Job, sidecar policy.Container) (bool, *delivery.Failure) {
 	f.mu.Lock()
+	f.calls[fmt.Sprint("exit with ", pod.ExitCodeFor(sidecar, job))]++
 	f.calls[pod.Name]++
 	f.mu.Unlock()
 	switch {
@@ -105,18 +106,25 @@ func (f *fixture) TellEnded(_ context.Context, pod *policy.Pod, sidecar policy.C
 	return nil
 }
 
+func (f *fixture) TellDeleted(_ context.Context, _ *policy.Pod, sidecar policy.Container) *delivery.Failure {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.calls[sidecar.Name+" hears of the deletion"]++
+	return nil
+}
+
 func (f *fixture) CanAnnotate(pod *policy.Pod, _ policy.Container) bool {
 	return pod.Name == "silent" || pod.Name == "distrustful"
 }
 
-func (f *fixture) Annotate(context.Context, *policy.Pod, []policy.Container) error {
+func (f *fixture) Annotate(context.Context, *policy.Pod, *policy.Job, []policy.Container) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.calls["annotations"]++
 	return nil
 }
 
-func (f *fixture) Reannotate(context.Context, *policy.Pod, []policy.Container) error {
+func (f *fixture) Reannotate(context.Context, *policy.Pod, *policy.Job, []policy.Container) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.calls["reannotations"]++
@@ -393,4 +401,38 @@ func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
 			}
 		})
 	}
+}
+
+func never(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyNever }
+
+func TestAStopCarriesTheWorkloadsCodeUnlessItsJobCannotBeRead(t *testing.T) {
+	jobs := fake.NewSimpleClientset()
+	jobs.PrependReactor("get", "jobs", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("down") })
+	withConfiguredController(t, func(config *Config) { config.Jobs = jobs.BatchV1() }, func(f *fixture) {
+		f.put("alone", never, betweenRetries)
+		f.expect(0, "exit with 1", 1, events.WorkloadEnded)
+		f.put("owned", never, betweenRetries, func(pod *corev1.Pod) {
+			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "job", Controller: new(true)}}
+		})
+		f.expect(0, "exit with 0", 1, events.WorkloadEnded, events.WorkloadEnded)
+	})
+}
+
+func TestANamespaceFailsToPullForAsLongAsOneOfItsPodsDoes(t *testing.T) {
+	installerIs := func(reason string) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) {
+			waiting := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}
+			pod.Status = corev1.PodStatus{
+				Phase: corev1.PodPending, InitContainerStatuses: []corev1.ContainerStatus{{Name: "lastcall-install", State: waiting}},
+			}
+		}
+	}
+	withController(t, func(f *fixture) {
+		for _, step := range [][2]string{{"PodInitializing", ""}, {"ImagePullBackOff", "job"}, {"PodInitializing", ""}} {
+			f.put("job", installerIs(step[0]))
+			if got, elsewhere := f.PodFailingToPull("jobs"), f.PodFailingToPull("other"); got != step[1] || elsewhere != "" {
+				t.Errorf("%s: got %q, and %q in another namespace", step[0], got, elsewhere)
+			}
+		}
+	})
 }

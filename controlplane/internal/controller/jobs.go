@@ -40,6 +40,20 @@ func (c *Controller) jobOf(ctx context.Context, pod *policy.Pod) (*policy.Job, e
 	return &job, nil
 }
 
+// jobOfFailed returns nil unless the pod's work has failed, and its Job is known. A stop must not wait long for that.
+func (c *Controller) jobOfFailed(ctx context.Context, pod *policy.Pod) *policy.Job {
+	switch {
+	case !pod.WorkHasFailed():
+		return nil
+	case pod.Job() == "":
+		return &policy.Job{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	job, _ := c.jobOf(ctx, pod)
+	return job
+}
+
 // podsOfJob is empty unless restarts count against the pod's Job.
 func (c *Controller) podsOfJob(pod *policy.Pod) (pods []*policy.Pod) {
 	defaults, _ := c.defaultsIn(pod.Namespace)

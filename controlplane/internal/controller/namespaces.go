@@ -2,6 +2,8 @@ package controller
 
 import (
 	"context"
+	"path"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -41,4 +43,17 @@ func (c *Controller) LookUpDefaults(ctx context.Context, name string) policy.Def
 		return c.Cluster.DefaultsIn(cached)
 	}
 	return c.Cluster.DefaultsIn(&corev1.Namespace{})
+}
+
+// PodFailingToPull names a pod of the namespace that cannot pull the image with initd now, or returns "".
+func (c *Controller) PodFailingToPull(namespace string) string {
+	one, watched := c.scopes.of(namespace)
+	if !watched {
+		return ""
+	}
+	keys, _ := one.pods.GetIndexer().IndexKeys(pullIndex, namespace)
+	if len(keys) == 0 {
+		return ""
+	}
+	return path.Base(slices.Min(keys))
 }

@@ -15,10 +15,10 @@ const (
 	newsRetries = 8
 )
 
-// tellNews tells a sidecar's initd of each container that has gone. That stops nothing, so no opt-out applies.
+// tellNews tells a sidecar's initd of a deletion, and of each container that has gone. That stops nothing, so no opt-out applies.
 func (c *Controller) tellNews(ctx context.Context, t task, pod *policy.Pod) {
 	listeners := pod.Listeners()
-	i := slices.Index(policy.Names(listeners), t.container)
+	i := policy.IndexOf(listeners, t.container)
 	if i < 0 {
 		c.forget(t)
 		return
@@ -34,15 +34,25 @@ func (c *Controller) tellNews(ctx context.Context, t task, pod *policy.Pod) {
 	if pod.Deleting && !settled {
 		c.queue.AddAfter(t, statusLag-time.Since(state.deletingSince))
 	}
+	retry := func(news string) {
+		c.Log.Debug().Stringer("pod", t.pod).Msgf("cannot tell %s that %s", t.container, news)
+		if c.queue.NumRequeues(t) < newsRetries {
+			c.queue.AddRateLimited(t)
+		}
+	}
+	if pod.Deleting && listeners[i].FailsOnSIGTERM() && !state.toldOfDeletion {
+		if c.Sender.TellDeleted(ctx, pod, listeners[i]) != nil {
+			retry("its pod is being deleted")
+			return
+		}
+		state.toldOfDeletion = true
+	}
 	for _, name := range policy.Names(pod.Gone(settled)) {
 		if slices.Contains(state.told, name) {
 			continue
 		}
 		if failure := c.Sender.TellEnded(ctx, pod, listeners[i], name); failure != nil {
-			c.Log.Debug().Stringer("pod", t.pod).Msgf("cannot tell %s that %s has ended", t.container, name)
-			if c.queue.NumRequeues(t) < newsRetries {
-				c.queue.AddRateLimited(t)
-			}
+			retry(name + " has ended")
 			return
 		}
 		state.told = append(state.told, name)

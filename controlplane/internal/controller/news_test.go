@@ -79,3 +79,14 @@ func TestNewsThatDoesNotArriveIsGivenUpUntilADeletion(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyASidecarThatWouldFailThePodHearsOfItsDeletion(t *testing.T) {
+	const ofDeletion = "istio-proxy hears of the deletion"
+	withController(t, func(f *fixture) {
+		f.put("job", outlives, runsAgain)
+		f.put("never", outlives, runsAgain, never, deleted)
+		f.expect(time.Hour, ofDeletion, 0)
+		f.put("job", outlives, runsAgain, deleted)
+		f.expect(time.Hour, ofDeletion, 1)
+	})
+}

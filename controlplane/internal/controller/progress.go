@@ -38,8 +38,9 @@ type progress struct {
 	said []string
 
 	// told are the containers whose end the sidecar has heard of.
-	told          []string
-	deletingSince time.Time
+	told           []string
+	deletingSince  time.Time
+	toldOfDeletion bool
 
 	// notes have been recorded.
 	notes []inject.Note

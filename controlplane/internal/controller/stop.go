@@ -28,6 +28,8 @@ type stop struct {
 	verdict policy.Verdict
 	sidecar policy.Container
 	state   progress
+	// job decides whether the sidecar may exit with the code of work that has failed.
+	job *policy.Job
 }
 
 func (s *stop) attempt(ctx context.Context) {
@@ -38,6 +40,8 @@ func (s *stop) attempt(ctx context.Context) {
 	send := s.call
 	if s.DryRun {
 		send = s.probe
+	} else {
+		s.job = s.jobOfFailed(ctx, s.pod)
 	}
 	failure := s.ask(ctx, send)
 	if failure == nil {
@@ -102,7 +106,7 @@ func (s *stop) retriesSlowly() bool { return time.Since(s.state.failingSince) >=
 
 // call counts a stop only if initd says that it was the first, which it tells one replica.
 func (s *stop) call(ctx context.Context) *delivery.Failure {
-	first, failure := s.Sender.Call(ctx, s.pod, s.sidecar)
+	first, failure := s.Sender.Call(ctx, s.pod, s.job, s.sidecar)
 	if failure != nil {
 		return failure
 	}
@@ -150,7 +154,7 @@ func (s *stop) annotate(ctx context.Context) {
 	if again {
 		write = s.Sender.Reannotate
 	}
-	if err := write(ctx, s.pod, s.verdict.Stop()); err != nil {
+	if err := write(ctx, s.pod, s.job, s.verdict.Stop()); err != nil {
 		s.count(metrics.RouteAnnotation, metrics.ResultFailed)
 		s.Log.Warn().Err(err).Stringer("pod", s.task.pod).Msg("cannot use the annotation route")
 		return

@@ -45,9 +45,16 @@ type Sender struct {
 	Webhook, DryRun bool
 }
 
+// KillRequest takes the pod's Job as policy's ExitCodeFor does.
+func KillRequest(pod *policy.Pod, job *policy.Job, sidecar policy.Container, reason string) *initdv1.KillRequest {
+	return &initdv1.KillRequest{
+		Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: reason, WorkloadExitCode: uint32(pod.ExitCodeFor(sidecar, job)),
+	}
+}
+
 // Call sends Kill, and reports whether it was the first.
-func (s *Sender) Call(ctx context.Context, pod *policy.Pod, sidecar policy.Container) (first bool, failure *Failure) {
-	request := &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: "the workload has ended"}
+func (s *Sender) Call(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecar policy.Container) (first bool, failure *Failure) {
+	request := KillRequest(pod, job, sidecar, "the workload has ended")
 	failure = s.send(ctx, pod, sidecar, targetOf(pod, sidecar), func(ctx context.Context, address, signed string) (err error) {
 		first, err = client.Kill(ctx, address, signed, request)
 		return err
@@ -66,12 +73,23 @@ func (s *Sender) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 // TellEnded tells a sidecar's initd that another container has gone.
 func (s *Sender) TellEnded(ctx context.Context, pod *policy.Pod, sidecar policy.Container, ended string) *Failure {
 	return s.send(ctx, pod, sidecar, targetOf(pod, sidecar).EndOf(ended), func(ctx context.Context, address, signed string) error {
-		err := client.ContainerEnded(ctx, address, signed, ended)
-		if status.Code(err) == codes.Unimplemented {
-			return nil // an older initd does not wait for a container that is silent
-		}
-		return err
+		return unlessTooOld(client.ContainerEnded(ctx, address, signed, ended))
 	})
+}
+
+// TellDeleted tells a sidecar's initd that the pod is being deleted.
+func (s *Sender) TellDeleted(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *Failure {
+	return s.send(ctx, pod, sidecar, targetOf(pod, sidecar).EndOf(""), func(ctx context.Context, address, signed string) error {
+		return unlessTooOld(client.PodDeleted(ctx, address, signed))
+	})
+}
+
+// unlessTooOld excuses an initd that has no use for the news.
+func unlessTooOld(err error) error {
+	if status.Code(err) == codes.Unimplemented {
+		return nil
+	}
+	return err
 }
 
 type sendFunc func(ctx context.Context, address, signed string) error
@@ -106,26 +124,29 @@ func (s *Sender) CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool {
 }
 
 // Annotate leaves a token for each of the sidecars on the pod, unless each has one that is still good.
-func (s *Sender) Annotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error {
+func (s *Sender) Annotate(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecars []policy.Container) error {
 	// It need not be the one that we would sign. Replicas whose clocks differ would overwrite each other's without end.
 	lacksToken := func(sidecar policy.Container) bool { return !s.hasToken(pod, sidecar) }
 	if !slices.ContainsFunc(sidecars, lacksToken) {
 		return nil
 	}
-	return s.writeTokens(ctx, pod, sidecars, tokenExpiry())
+	return s.writeTokens(ctx, pod, job, sidecars, tokenExpiry())
 }
 
 // Reannotate changes the tokens that Annotate left, so that the kubelet refreshes the pod's volumes once more.
-func (s *Sender) Reannotate(ctx context.Context, pod *policy.Pod, sidecars []policy.Container) error {
-	return s.writeTokens(ctx, pod, sidecars, tokenExpiry().Add(time.Second))
+func (s *Sender) Reannotate(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecars []policy.Container) error {
+	return s.writeTokens(ctx, pod, job, sidecars, tokenExpiry().Add(time.Second))
 }
 
-func (s *Sender) writeTokens(ctx context.Context, pod *policy.Pod, sidecars []policy.Container, expiry time.Time) error {
-	tokens := make([]string, len(sidecars))
-	for i, sidecar := range sidecars {
-		tokens[i] = token.Sign(s.Keys(), targetOf(pod, sidecar), expiry)
+func (s *Sender) writeTokens(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecars []policy.Container, expiry time.Time) error {
+	var tokens, exitCodes []string
+	for _, sidecar := range sidecars {
+		tokens = append(tokens, token.Sign(s.Keys(), targetOf(pod, sidecar), expiry))
+		if code := pod.ExitCodeFor(sidecar, job); code != 0 {
+			exitCodes = append(exitCodes, fmt.Sprintf("%s=%d", sidecar.Name, code))
+		}
 	}
-	value := strings.Join(tokens, ",")
+	value := strings.Join(append(tokens, exitCodes...), ",")
 	if value == pod.StopTokens {
 		return nil
 	}

@@ -71,7 +71,7 @@ func TestNoTokenIsLeftOnAPodThatCanRunAgain(t *testing.T) {
 func TestThePatchIsForThatVeryPod(t *testing.T) {
 	sender, patches := annotating(t)
 	pod, proxy := podWith(policy.Sidecar{})
-	if err := sender.Annotate(t.Context(), pod, []policy.Container{proxy}); err != nil {
+	if err := sender.Annotate(t.Context(), pod, nil, []policy.Container{proxy}); err != nil {
 		t.Fatal(err)
 	}
 	patch := (*patches)[0]
@@ -87,11 +87,11 @@ func TestReplicasChangeTheAnnotationOnceBetweenThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sender, patches := annotating(t)
 		pod, proxy := podWith(policy.Sidecar{})
-		writes := []func(context.Context, *policy.Pod, []policy.Container) error{
+		writes := []func(context.Context, *policy.Pod, *policy.Job, []policy.Container) error{
 			sender.Annotate, sender.Reannotate, sender.Annotate, sender.Reannotate,
 		}
 		for _, write := range writes {
-			if err := write(t.Context(), pod, []policy.Container{proxy}); err != nil {
+			if err := write(t.Context(), pod, nil, []policy.Container{proxy}); err != nil {
 				t.Fatal(err)
 			}
 			pod.StopTokens = (*patches)[len(*patches)-1].Annotations[names.Stop]
@@ -126,7 +126,7 @@ func TestAGoodTokenIsLeftAlone(t *testing.T) {
 		} {
 			sender, patches := annotating(t)
 			pod.StopTokens = tc.annotation
-			if err := sender.Annotate(t.Context(), pod, []policy.Container{proxy}); err != nil || len(*patches) != tc.patches {
+			if err := sender.Annotate(t.Context(), pod, nil, []policy.Container{proxy}); err != nil || len(*patches) != tc.patches {
 				t.Errorf("%s: %d patches, %v", name, len(*patches), err)
 			}
 		}
@@ -176,7 +176,7 @@ func TestAProbeStopsNothingAndOneCallIsTheFirst(t *testing.T) {
 		t.Errorf("the probe: %v", failure)
 	}
 	for _, want := range []bool{true, false} {
-		if first, failure := sender.Call(t.Context(), pod, proxy); first != want || failure != nil {
+		if first, failure := sender.Call(t.Context(), pod, nil, proxy); first != want || failure != nil {
 			t.Errorf("first is %v, want %v: %v", first, want, failure)
 		}
 	}

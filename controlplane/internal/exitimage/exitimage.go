@@ -62,6 +62,9 @@ var Links = sync.OnceValue(func() (links []string) {
 	return slices.Compact(slices.Sorted(slices.Values(links)))
 })
 
+// maxSearchPath is how many directories of a PATH we compare with the mounts. A longer one could hide anything.
+const maxSearchPath = 256
+
 // Fit is whether a container is sure to run the exit image's own program, if it runs any.
 type Fit uint8
 
@@ -77,39 +80,43 @@ const (
 func FitOf(c *corev1.Container) Fit {
 	needed := []string{Program}
 	if len(c.Command) > 0 {
-		places := placesOf(c)
-		if _, found := slices.BinarySearch(Links(), places[0]); !found {
+		program := c.Command[0]
+		dirs := []string{"/"}
+		if !strings.Contains(program, "/") {
+			dirs = searchPath(c)
+		} else if !path.IsAbs(program) {
+			dirs[0] = path.Join("/", c.WorkingDir)
+		}
+		if _, found := slices.BinarySearch(Links(), path.Join(dirs[0], program)); !found {
 			return LacksCommand
 		}
-		needed = append(needed, places...)
+		if len(dirs) > maxSearchPath {
+			return Hidden
+		}
+		for _, dir := range dirs {
+			needed = append(needed, path.Join(dir, program))
+		}
 	}
 	for _, mount := range c.VolumeMounts {
-		hides := func(file string) bool { return isWithin(file, mount.MountPath) }
-		if isOrIsUnderFile(mount.MountPath) || slices.ContainsFunc(needed, hides) {
+		at := path.Join("/", mount.MountPath)
+		covers := func(file string) bool { return isWithin(file, at) }
+		liesIn := func(file string) bool { return isWithin(at, file) }
+		if slices.ContainsFunc(needed, covers) || liesIn(Program) || slices.ContainsFunc(Links(), liesIn) {
 			return Hidden
 		}
 	}
 	return Fits
 }
 
-// placesOf returns each place where the runtime may look for the container's command, as far as the spec shows.
-func placesOf(c *corev1.Container) (places []string) {
-	dirs, program := strings.Split(Path, ":"), c.Command[0]
-	switch {
-	case path.IsAbs(program):
-		return []string{path.Clean(program)}
-	case strings.Contains(program, "/"):
-		return []string{path.Join("/", c.WorkingDir, program)}
-	}
+// searchPath returns each directory where the runtime may look for a command, as far as the spec shows.
+func searchPath(c *corev1.Container) (dirs []string) {
+	dirs = strings.Split(Path, ":")
 	for _, variable := range c.Env {
 		if variable.Name == "PATH" {
 			dirs = append(dirs, strings.Split(variable.Value, ":")...)
 		}
 	}
-	for _, dir := range dirs {
-		places = append(places, path.Join(dir, program))
-	}
-	return places
+	return dirs
 }
 
 // RehearsalCommand is the container's own, unless a PATH that we cannot see may lead it to a real program in a volume.
@@ -122,15 +129,8 @@ func RehearsalCommand(c *corev1.Container) []string {
 	return slices.Insert(slices.Clone(c.Command), 1, "--lastcall-rehearsal")
 }
 
-func isOrIsUnderFile(dir string) bool {
-	for dir = path.Join("/", dir); dir != "/"; dir = path.Dir(dir) {
-		if _, found := slices.BinarySearch(Links(), dir); found || dir == Program {
-			return true
-		}
-	}
-	return false
-}
-
+// isWithin takes clean paths, and also reports true for the same one.
 func isWithin(file, dir string) bool {
-	return strings.HasPrefix(file, strings.TrimSuffix(path.Join("/", dir), "/")+"/")
+	rest, found := strings.CutPrefix(file, dir)
+	return found && (rest == "" || rest[0] == '/' || dir == "/")
 }

@@ -49,7 +49,7 @@ func checkWrapped(t *testing.T, wrapped v1.Image) {
 	t.Helper()
 	file, layers := must(wrapped.ConfigFile()), must(wrapped.Layers())
 	wantEnv := []string{
-		"A=b", "INITD_CARRIES_TRAFFIC=true", "INITD_PUBLIC_KEYS=" + wrapper.Keys[0].String(),
+		"A=b", "INITD_ALWAYS_SIGNAL=true", "INITD_CARRIES_TRAFFIC=true", "INITD_PUBLIC_KEYS=" + wrapper.Keys[0].String(),
 		"INITD_QUIT_URL=http://localhost:15020/quitquitquit",
 	}
 	if c := file.Config; !slices.Equal(c.Entrypoint, []string{"/initd", "--", "/usr/local/bin/pilot-agent"}) ||

@@ -23,6 +23,8 @@ type container struct {
 	child     []string
 	certainty certainty
 	port      int
+	// losesCapabilities is set if a wrapper would cost its program any file capabilities.
+	losesCapabilities bool
 
 	// readiness is set for a sidecar that others wait for, and hold for a container that waits by itself.
 	readiness launch.Readiness
@@ -34,6 +36,7 @@ func (c *container) isProxy() bool { return c.Stage() == stoporder.Proxies }
 func (p *plan) readContainers() {
 	for i, summary := range p.summary.Containers {
 		c := &container{Container: summary, spec: &p.pod.Spec.Containers[i]}
+		c.losesCapabilities = losesCapabilities(p.pod, c.spec)
 		p.containers = append(p.containers, c)
 		if c.Sidecar != nil {
 			p.readSidecar(c)
@@ -48,7 +51,6 @@ func (p *plan) readSidecar(c *container) {
 	c.port = c.Sidecar.Port
 	if c.Sidecar.Initd == policy.UnknownInitd {
 		c.child, c.certainty = p.entrypointOf(c)
-		c.wrapped = c.certainty != unknown
 	}
 }
 

@@ -55,23 +55,6 @@ func (p *plan) entrypointOf(c *container) ([]string, certainty) {
 	return nil, unknown
 }
 
-// warnOfEntrypoints says nothing of a sidecar that the controller can end as it is, unless the pod has asked for initd.
-func (p *plan) warnOfEntrypoints() {
-	for _, c := range p.sidecarsWithoutInitd() {
-		const cannotWrap = "cannot wrap %s, because its entrypoint is not known. Unless its image holds initd, %s."
-		switch {
-		case c.certainty == guessed:
-			p.guesses = append(p.guesses, fmt.Sprintf("guessed the entrypoint of %s from its name and the profile %s. To be sure, %s.",
-				c.Name, c.Sidecar.Profile.Name, howToTell(c)))
-		case c.wrapped:
-		case p.choice.Reason == requested:
-			p.warn(cannotWrap, c.Name, howToTell(c))
-		case p.Route != policy.RouteAny && (!p.Route.On() || !c.Sidecar.ExitsZero):
-			p.warn(cannotWrap+" It was not made native, because %s.", c.Name, howToTell(c), p.choice.because())
-		}
-	}
-}
-
 func howToTell(c *container) string {
 	const longestImage = 300
 	image := shellquote.Join(c.spec.Image)

@@ -37,12 +37,12 @@ func (p *plan) wantsHold(sidecar *container) bool {
 	if asked := p.summary.Annotations.HoldWorkload; asked != nil {
 		return *asked
 	}
-	return sidecar.isProxy() && !sidecar.Sidecar.Profile.NoHold.AskedIn(p.pod.Annotations)
+	return sidecar.isProxy() && !p.declinesHold[sidecar.Sidecar.Profile]
 }
 
 func (p *plan) holdFor(sidecar *container) {
 	waits := func(c *container) bool { return c.Stage() < sidecar.Stage() }
-	needsHook := func(c *container) bool { return waits(c) && !c.canWaitByItself() }
+	needsHook := func(c *container) bool { return waits(c) && !c.canWaitByItself() && !p.staysFirst(c) }
 	hasOwnHook := postStart(sidecar.spec) != nil
 	if hasOwnHook && sidecar.isProxy() && p.isAheadOf(sidecar, waits) {
 		return // the mesh holds the pod itself
@@ -65,6 +65,9 @@ func (p *plan) holdFor(sidecar *container) {
 		}
 	}
 
+	if found, objected := p.firstObjection(toHook, sidecar); objected {
+		p.warn("cannot hold %s for %s, because %s", p.containers[0].Name, sidecar.Name, found)
+	}
 	if !slices.ContainsFunc(p.containers, needsHook) {
 		return
 	}
@@ -76,6 +79,8 @@ func (p *plan) holdFor(sidecar *container) {
 			sidecar.Name, names.HoldWorkload)
 	}
 }
+
+func (p *plan) staysFirst(c *container) bool { return p.keepsFirst != nil && c == p.containers[0] }
 
 func (p *plan) warnOfNoProbe(sidecar *container) {
 	p.warn("cannot hold the workload for %s, because nothing says when it is ready; give it a readiness probe", sidecar.Name)
@@ -89,17 +94,7 @@ func (c *container) canWaitByItself() bool {
 	if c.Sidecar != nil {
 		return c.wrapped
 	}
-	return len(c.spec.Command) > 0 && !losesCapabilities(c.spec)
-}
-
-// losesCapabilities reports whether a program's file capabilities would be lost under a wrapper.
-// Without privilege escalation, only the first program that the runtime starts can claim them.
-func losesCapabilities(c *corev1.Container) bool {
-	security := c.SecurityContext
-	if security == nil || security.Capabilities == nil || security.AllowPrivilegeEscalation == nil {
-		return false
-	}
-	return len(security.Capabilities.Add) > 0 && !*security.AllowPrivilegeEscalation
+	return len(c.spec.Command) > 0 && !c.losesCapabilities
 }
 
 // addPostStart relies on the kubelet starting containers in order, and waiting for each one's postStart
@@ -159,16 +154,20 @@ func hasOurPostStart(c corev1.Container) bool { return ourPostStart(&c) != nil }
 
 // holdWasLost reports whether a container has got ahead of our hook since we placed it.
 func holdWasLost(pod *corev1.Pod) bool {
-	for i, c := range pod.Spec.Containers {
-		if !hasOurPostStart(c) {
-			continue
-		}
-		r, _ := readRecord(pod)
+	if !slices.ContainsFunc(pod.Spec.Containers, hasOurPostStart) {
+		return false
+	}
+	r, _ := readRecord(pod)
+	latest := -1 // the furthest place in the recorded order, among the containers so far
+	for _, c := range pod.Spec.Containers {
 		was := slices.Index(r.Order, c.Name)
-		isNew := func(ahead corev1.Container) bool { return !slices.Contains(r.Order[:was], ahead.Name) }
-		if was >= 0 && slices.ContainsFunc(pod.Spec.Containers[:i], isNew) {
+		if was >= 0 && latest > was && hasOurPostStart(c) {
 			return true
 		}
+		if was < 0 {
+			was = len(r.Order)
+		}
+		latest = max(latest, was)
 	}
 	return false
 }

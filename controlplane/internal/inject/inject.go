@@ -8,9 +8,9 @@ package inject
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validation"
 
@@ -45,6 +45,8 @@ type Injector struct {
 	PullPolicy corev1.PullPolicy
 	// PullSecrets are for the webhook alone. In a manifest they would keep the pod from getting its ServiceAccount's.
 	PullSecrets []string
+	// OwnPullSecrets are those with which the controlplane gets Image.
+	OwnPullSecrets []corev1.LocalObjectReference
 	// ImageVolume mounts Image, in place of copying initd out of it.
 	ImageVolume bool
 	// AnnotationRoute has initd watch the pod's annotations for a token.
@@ -56,10 +58,13 @@ type Injector struct {
 	Route policy.ReplaceRoute
 	// KeepsWarnings has them written to the pod. That is for the webhook, whose answer goes to a controller that nobody reads.
 	KeepsWarnings bool
-	// FailurePolicy is that of the pod's Job, if it is known to have one.
-	FailurePolicy *batchv1.PodFailurePolicy
+
 	// Defaults are those of the pod's namespace.
 	Defaults policy.Defaults
+	// FailingPod names a pod of that namespace that cannot pull Image now.
+	FailingPod string
+	// ReadJob is nil for a pod with no Job, and returns nil if that cannot be read. It is called only where the answer matters.
+	ReadJob func() *policy.Job
 }
 
 // Result is what to do with one pod.
@@ -99,6 +104,10 @@ func (in Injector) Plan(pod *corev1.Pod, keys []token.PublicKey) Result {
 
 // wanted returns the pod as it should be, which may be pod itself.
 func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod, Result) {
+	if policy.HasTooManyContainers(&pod.Spec) {
+		warning := fmt.Sprintf("left unchanged: the pod has more than the limit of %d containers", policy.MaxContainers)
+		return pod, Result{Decision: Decision(policy.TooLarge), NotWrapped: []string{warning}}
+	}
 	clean, earlier := undo(pod, in.Profiles)
 	profiles := slices.Concat(in.Profiles, earlier.profiles)
 	summary := policy.Summarize(clean, profiles).WithDefaults(in.Defaults)
@@ -150,10 +159,44 @@ type plan struct {
 
 	// containers are in the order in which they should start.
 	containers []*container
-	choice     Choice
-	record     record
+	facts
+	choice Choice
+	record record
 
 	warnings, guesses []string
+}
+
+// facts are about the whole pod. They are worked out once, and not for each sidecar.
+type facts struct {
+	sidecarCount int
+	// ownNative is the index of the first native sidecar that the pod came with, or -1.
+	ownNative int
+	emptyDirs map[string]bool
+	// keepsFirst and keepsOrdinary are the profiles of an owner that reads containers[0], or needs the sidecars in that list.
+	keepsFirst, keepsOrdinary *profile.Profile
+	// declinesHold has the profiles whose mesh the pod tells not to hold it.
+	declinesHold map[*profile.Profile]bool
+	job          func() *policy.Job
+}
+
+func (p *plan) readFacts() {
+	p.facts = facts{
+		sidecarCount: len(p.sidecars()), ownNative: policy.OwnNativeSidecar(p.pod, p.Profiles),
+		keepsFirst: p.Profiles.AgainstReordering(&p.pod.ObjectMeta), keepsOrdinary: p.Profiles.AgainstNative(&p.pod.ObjectMeta),
+		emptyDirs: map[string]bool{}, declinesHold: map[*profile.Profile]bool{},
+		job: func() *policy.Job { return &policy.Job{} },
+	}
+	if p.ReadJob != nil && p.pod.Spec.RestartPolicy == corev1.RestartPolicyNever { // only such a Job can have a podFailurePolicy
+		p.job = sync.OnceValue(p.ReadJob)
+	}
+	for i := range p.pod.Spec.Volumes {
+		p.emptyDirs[p.pod.Spec.Volumes[i].Name] = p.pod.Spec.Volumes[i].EmptyDir != nil
+	}
+	for _, known := range p.Profiles {
+		if known.NoHold.AskedIn(p.pod.Annotations) {
+			p.declinesHold[known] = true
+		}
+	}
 }
 
 // edit reports false if the pod is better left as it was.
@@ -163,6 +206,7 @@ func (p *plan) edit() bool {
 		return false
 	}
 	p.readContainers()
+	p.readFacts()
 	p.choice = p.chooseMethod()
 	if p.choice.Method == policy.MethodNative {
 		p.makeNative()
@@ -180,7 +224,7 @@ func (p *plan) edit() bool {
 
 // addInitd reports false if there is no sidecar that it can wrap.
 func (p *plan) addInitd() bool {
-	p.warnOfEntrypoints()
+	p.chooseSidecarsToWrap()
 	sidecars := p.wrappedSidecars()
 	if len(sidecars) == 0 {
 		return false

@@ -164,6 +164,7 @@ spec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: d
 func TestTombstonesAreNotTrustedWhereTheyCouldMislead(t *testing.T) {
 	for _, main := range []string{
 		"livenessProbe: {exec: {command: [x]}}, lifecycle: {preStop: {exec: {command: [quit]}}}",
+		"restartPolicy: Never, resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]",
 		"restartPolicy: Never, restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [9]}}]",
 	} {
 		patched, _ := injector.apply([]byte(`

@@ -11,7 +11,7 @@ import (
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
-const installerName = "lastcall-install"
+const installerName = installation.Installer
 
 // roomForCopy is the memory in which the installer can hold two copies of initd, as it does when it runs again.
 var roomForCopy = resource.MustParse("32Mi")

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/proto/human"
 	"github.com/lastcall/lastcall/proto/names"
 )
@@ -15,28 +14,19 @@ import (
 // Choice is a pod's method, and why it got that one. It is part of the record.
 type Choice struct {
 	Method policy.Method `json:"name"`
-	Reason ChoiceReason  `json:"reason"`
-	// Subject is the container, annotation or profile that the reason is about.
+	// Reason is usually that of an objection to the other method.
+	Reason ChoiceReason `json:"reason"`
+	// Subject is the container, annotation, profile or pod that the reason is about.
 	Subject string `json:"subject,omitempty"`
 }
 
 // ChoiceReason is a label of a metric too.
 type ChoiceReason string
 
+// These two are no objections.
 const (
-	requested           ChoiceReason = "Requested"
-	entrypointsCertain  ChoiceReason = "EntrypointsCertain"
-	entrypointUncertain ChoiceReason = "EntrypointUncertain"
-
-	// Why a pod that would have been native is not.
-	nativeUnavailable    ChoiceReason = "NativeUnavailable"
-	needsInitd           ChoiceReason = "NeedsInitd"
-	ownerNeedsContainers ChoiceReason = "OwnerNeedsContainers"
-	ownRestartPolicy     ChoiceReason = "OwnRestartPolicy"
-	mayWaitForWorkload   ChoiceReason = "MayWaitForWorkload"
-	mayNeedContainer     ChoiceReason = "MayNeedContainer"
-	declinedByPod        ChoiceReason = "DeclinedByPod"
-	failurePolicy        ChoiceReason = "FailurePolicy"
+	requested          ChoiceReason = "Requested"
+	entrypointsCertain ChoiceReason = "EntrypointsCertain"
 )
 
 // ChoiceOf returns the method that a pod was given, and the sidecars that were made native. It
@@ -53,33 +43,14 @@ func ChoiceOf(pod *corev1.Pod) (choice Choice, native []string, found bool) {
 
 func (c Choice) String() string { return fmt.Sprintf("method %s, because %s", c.Method, c.because()) }
 
-// because quotes the subject, since anyone can write a record.
 func (c Choice) because() string {
-	subject := human.Quote(c.Subject)
-	switch c.Reason {
-	case requested:
+	switch i := slices.IndexFunc(objections, func(o objection) bool { return o.reason == c.Reason }); {
+	case i >= 0:
+		return finding{objections[i], c.Subject}.withAdvice()
+	case c.Reason == requested:
 		return names.Method + " says so"
-	case entrypointsCertain:
+	case c.Reason == entrypointsCertain:
 		return "every sidecar's entrypoint is certain"
-	case entrypointUncertain:
-		return "the entrypoint of " + subject + " is not certain"
-	case nativeUnavailable:
-		return "the cluster has no native sidecars, or the chart value nativeSidecars is off"
-	case needsInitd:
-		return "only initd can honour " + subject
-	case ownerNeedsContainers:
-		return "the profile " + subject + " says that the pod's owner needs its sidecars in spec.containers"
-	case declinedByPod:
-		return "the pod sets " + subject + " to false"
-	case failurePolicy:
-		return "the Job's podFailurePolicy could match the exit code of " + subject + "; give each of its rules a containerName"
-	case ownRestartPolicy:
-		return subject + " has a restart policy of its own"
-	case mayWaitForWorkload:
-		return "the startup probe or postStart hook of " + subject + " may wait for the workload; if it does not, set " +
-			names.HoldWorkload + "=true"
-	case mayNeedContainer:
-		return "the sidecars may need " + subject + ", which would start after them; if they do not, set " + names.Method + "=native"
 	}
 	return "of " + human.Quote(string(c.Reason))
 }
@@ -88,26 +59,36 @@ func (c Choice) because() string {
 // method: a native log shipper would start before an ordinary proxy, and stop after it.
 func (p *plan) chooseMethod() Choice {
 	asked, bare := p.summary.Annotations.Method, p.sidecarsWithoutInitd()
-	uncertain := slices.IndexFunc(bare, func(c *container) bool { return c.certainty != certain })
 	if asked == policy.MethodInitd {
-		return initdBecause(requested, "")
+		return Choice{Method: policy.MethodInitd, Reason: requested}
 	}
-	if asked == policy.MethodAuto && uncertain < 0 {
-		return initdBecause(entrypointsCertain, "")
+	againstInitd, objected := p.firstObjection(toInitd|toHook|toGuess, bare...)
+	if asked == policy.MethodAuto && !objected {
+		return Choice{Method: policy.MethodInitd, Reason: entrypointsCertain}
 	}
-	if choice, found := p.obstacleToNative(); found {
-		if asked == policy.MethodNative {
-			p.warn("cannot use the method native, because %s", choice.because())
+	againstNative, objected := p.firstObjection(toNative, p.sidecars()...)
+	switch {
+	case asked == policy.MethodNative && !againstNative.binding:
+		return p.nativeAsAsked()
+	case !objected:
+		return Choice{Method: policy.MethodNative, Reason: againstInitd.reason, Subject: againstInitd.subject}
+	case asked == policy.MethodNative:
+		p.warn("cannot use the method native, because %s", againstNative.withAdvice())
+	}
+	return Choice{Method: policy.MethodInitd, Reason: againstNative.reason, Subject: againstNative.subject}
+}
+
+// nativeAsAsked warns of each objection that the pod overrules. That of its Job's policy has an Event of its own.
+func (p *plan) nativeAsAsked() Choice {
+	choice := Choice{Method: policy.MethodNative, Reason: requested}
+	for found := range p.objectionsTo(toNative, p.sidecars()) {
+		if found.reason == failurePolicy {
+			choice.Subject = found.subject
+		} else {
+			p.warn("the sidecars are native as asked, although %s", found)
 		}
-		return choice
 	}
-	if asked == policy.MethodNative {
-		return Choice{Method: policy.MethodNative, Reason: requested, Subject: p.seenByFailurePolicy()}
-	}
-	if choice, found := p.doubtAboutNative(); found {
-		return choice
-	}
-	return Choice{Method: policy.MethodNative, Reason: entrypointUncertain, Subject: bare[uncertain].Name}
+	return choice
 }
 
 // warnings are for a pod that has asked for native sidecars, and has one that its Job's policy sees.
@@ -115,77 +96,45 @@ func (c Choice) warnings() []string {
 	if c.Method != policy.MethodNative || c.Reason != requested || c.Subject == "" {
 		return nil
 	}
-	return []string{"the sidecars are native as asked, but " + initdBecause(failurePolicy, c.Subject).because()}
+	return []string{"the sidecars are native as asked, but " + Choice{Reason: failurePolicy, Subject: c.Subject}.because()}
 }
 
-func initdBecause(reason ChoiceReason, subject string) Choice {
-	return Choice{Method: policy.MethodInitd, Reason: reason, Subject: subject}
+// chooseSidecarsToWrap leaves each one as it is that has an objection to initd, unless the pod has asked for initd.
+func (p *plan) chooseSidecarsToWrap() {
+	asked := p.choice.Reason == requested
+	for _, c := range p.sidecarsWithoutInitd() {
+		found, objected := p.firstObjection(toInitd, c)
+		c.wrapped = !objected || asked && !found.binding
+		// The controller can end such a sidecar as it is.
+		endsAnyway := p.Route == policy.RouteAny || p.Route.On() && c.Sidecar.ExitsZero
+		switch why := whyNotWrapped(c, found); {
+		case c.wrapped:
+			p.warnOfOverruled(c)
+		case asked:
+			p.warn("cannot wrap %s, because %s.", c.Name, why)
+		case !endsAnyway || found.reason != entrypointUncertain:
+			p.warn("cannot wrap %s, because %s. It was not made native, because %s.", c.Name, why, p.choice.because())
+		}
+	}
 }
 
-// obstacleToNative finds what would keep the pod from running, whoever asked.
-func (p *plan) obstacleToNative() (Choice, bool) {
-	if !p.NativeSidecars {
-		return initdBecause(nativeUnavailable, ""), true
+func whyNotWrapped(c *container, found finding) string {
+	if found.reason == entrypointUncertain {
+		return "its entrypoint is not known. Unless its image holds initd, " + howToTell(c)
 	}
-	for _, c := range p.sidecars() {
-		if c.spec.RestartPolicy != nil {
-			return initdBecause(ownRestartPolicy, c.Name), true
-		}
-		if c.Sidecar.Profile.Probe == profile.ProbeIgnore && c.spec.StartupProbe != nil {
-			return initdBecause(mayWaitForWorkload, c.Name), true
-		}
-	}
-	return Choice{}, false
+	return found.withAdvice()
 }
 
-// doubtAboutNative finds what keeps us from choosing it unasked.
-func (p *plan) doubtAboutNative() (Choice, bool) {
-	if lost := p.settingsThatNeedInitd(); len(lost) > 0 {
-		return initdBecause(needsInitd, lost[0]), true
-	}
-	if sidecar := p.seenByFailurePolicy(); sidecar != "" {
-		return initdBecause(failurePolicy, sidecar), true
-	}
-	if owner := p.Profiles.AgainstNative(&p.pod.ObjectMeta); owner != nil {
-		return initdBecause(ownerNeedsContainers, owner.Name), true
-	}
-	for _, c := range p.containers {
-		if c.Ignored && !c.EndedByOwner() {
-			return initdBecause(mayNeedContainer, c.Name), true
-		}
-		if c.Sidecar == nil {
-			continue
-		}
-		key := c.Sidecar.Profile.NativeAnnotation
-		if native, err := human.Bool(p.pod.Annotations[key]); err == nil && !native {
-			return initdBecause(declinedByPod, key), true
-		}
-		if p.wouldBlockWorkload(c) {
-			return initdBecause(mayWaitForWorkload, c.Name), true
-		}
-	}
-	return Choice{}, false
-}
+// WrappedAlthough comes before the objection, in the warning about a sidecar that has initd only because its pod asked.
+const WrappedAlthough = " has initd as asked, although "
 
-func (p *plan) settingsThatNeedInitd() (keys []string) {
-	asked := p.summary.Annotations
-	if asked.Linger > 0 {
-		keys = append(keys, names.Linger)
+func (p *plan) warnOfOverruled(c *container) {
+	for found := range p.objectionsTo(toInitd|toGuess, []*container{c}) {
+		if found.reason == entrypointUncertain {
+			p.guesses = append(p.guesses, fmt.Sprintf("guessed the entrypoint of %s from its name and the profile %s. To be sure, %s.",
+				c.Name, c.Sidecar.Profile.Name, howToTell(c)))
+		} else {
+			p.warn("%s%s%s", c.Name, WrappedAlthough, found)
+		}
 	}
-	if asked.KeepOnFailure {
-		keys = append(keys, names.KeepOnFailure)
-	}
-	if !asked.RestartSidecars {
-		keys = append(keys, names.RestartSidecars)
-	}
-	return keys
-}
-
-// wouldBlockWorkload reports whether a sidecar would hold the workload, once native, that does not
-// now and was not asked to. If it waits for the workload in turn, the pod never starts.
-func (p *plan) wouldBlockWorkload(sidecar *container) bool {
-	if sidecar.isProxy() || p.wantsHold(sidecar) {
-		return false
-	}
-	return sidecar.spec.StartupProbe != nil || postStart(sidecar.spec) != nil && !p.isAheadOf(sidecar, (*container).IsWorkload)
 }

@@ -3,8 +3,6 @@ package inject
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -105,23 +103,23 @@ func TestTheChoiceOfMethod(t *testing.T) {
 		{native, "name: db, command: [db]", requested, true},
 		{"lastcall.dev/method: initd", "name: cloud-sql-proxy", requested, false},
 
-		{"lastcall.dev/linger: '5'", opaque, needsInitd, false},
-		{"lastcall.dev/keep-on-failure: 'true'", opaque, needsInitd, false},
-		{"lastcall.dev/restart-sidecars: 'false'", opaque, needsInitd, false},
+		{"lastcall.dev/linger: '5'", opaque, "NeedsInitd", false},
+		{"lastcall.dev/keep-on-failure: 'true'", opaque, "NeedsInitd", false},
+		{"lastcall.dev/restart-sidecars: 'false'", opaque, "NeedsInitd", false},
 		{"lastcall.dev/linger: '5', " + native, opaque, requested, true},
-		{native, opaque + ", restartPolicy: Never", ownRestartPolicy, false},
-		{"", opaque + "}, {name: gke-gcsfuse-sidecar", mayNeedContainer, false},
+		{native, opaque + ", restartPolicy: Never", "OwnRestartPolicy", false},
+		{"", opaque + "}, {name: gke-gcsfuse-sidecar", "MayNeedContainer", false},
 		{"", opaque + "}, {name: airflow-xcom-sidecar", entrypointUncertain, true},
-		{"dapr.io/enable-native-sidecar: 'No'", opaque + "}, {name: daprd", declinedByPod, false},
-		{"consul.hashicorp.com/enable-consul-dataplane-as-sidecar: 'false'", opaque + "}, {name: consul-dataplane", declinedByPod, false},
-		{"sidecar.istio.io/nativeSidecar: 'false'", opaque + "}, {name: istio-proxy", declinedByPod, false},
+		{"dapr.io/enable-native-sidecar: 'No'", opaque + "}, {name: daprd", "DeclinedByPod", false},
+		{"consul.hashicorp.com/enable-consul-dataplane-as-sidecar: 'false'", opaque + "}, {name: consul-dataplane", "DeclinedByPod", false},
+		{"sidecar.istio.io/nativeSidecar: 'false'", opaque + "}, {name: istio-proxy", "DeclinedByPod", false},
 		{"sidecar.istio.io/nativeSidecar: 'false', " + native, "name: istio-proxy", requested, true},
 
-		{"", opaque + ", startupProbe: " + probe, mayWaitForWorkload, false},
-		{"", opaque + ", " + hook, mayWaitForWorkload, false},
+		{"", opaque + ", startupProbe: " + probe, "MayWaitForWorkload", false},
+		{"", opaque + ", " + hook, "MayWaitForWorkload", false},
 		{"lastcall.dev/hold-workload: 'true'", opaque + ", startupProbe: " + probe, entrypointUncertain, true},
 		{"", "name: istio-proxy, startupProbe: " + probe, entrypointUncertain, true},
-		{native, "name: daprd, startupProbe: " + probe, mayWaitForWorkload, false},
+		{native, "name: daprd, startupProbe: " + probe, "MayWaitForWorkload", false},
 	} {
 		// The last sidecar can be wrapped, so that there is a choice to record.
 		pod, result := onNewCluster.inject(onlyMainWorks+", "+tc.annotations, withSidecar(tc.sidecar+"}, {name: last, command: [run]"))
@@ -130,6 +128,13 @@ func TestTheChoiceOfMethod(t *testing.T) {
 			t.Errorf("%+v: %s, and %q are native", tc, recorded, moved)
 		}
 	}
+}
+
+func (in Injector) inJobWith(rule string) Injector {
+	job := &policy.Job{}
+	must([]byte{}, yaml.UnmarshalStrict([]byte("[{"+rule+"}]"), &job.FailureRules))
+	in.ReadJob = func() *policy.Job { return job }
+	return in
 }
 
 func TestASidecarThatAFailurePolicySeesIsNotMadeNative(t *testing.T) {
@@ -143,11 +148,7 @@ func TestASidecarThatAFailurePolicySeesIsNotMadeNative(t *testing.T) {
 		{"", "onPodConditions: [{type: DisruptionTarget}]", true, false},
 		{"lastcall.dev/method: native", "onExitCodes: {operator: In, values: [143]}", true, true},
 	} {
-		in := onNewCluster
-		if err := yaml.UnmarshalStrict([]byte("rules: [{"+tc.rule+"}]"), &in.FailurePolicy); err != nil {
-			t.Fatal(err)
-		}
-		pod, result := in.inject(onlyMainWorks+", "+tc.annotations, withSidecar("name: db"))
+		pod, result := onNewCluster.inJobWith(tc.rule).inject(onlyMainWorks+", "+tc.annotations, withSidecar("name: db"))
 		_, moved, _ := ChoiceOf(pod)
 		if warned := strings.Contains(fmt.Sprint(result.Warnings()), "podFailurePolicy"); warned != tc.warned ||
 			len(moved) > 0 != tc.native {
@@ -165,13 +166,14 @@ func TestIstioIsToldThatItsProxyIsNative(t *testing.T) {
 
 func TestWhereTheMethodNativeIsNotToBeHad(t *testing.T) {
 	pod, result := injected(onlyMainWorks+", lastcall.dev/method: native", withSidecar("name: db, command: [db]"))
-	if len(pod.Spec.Containers) != 2 || result.Choice.Reason != nativeUnavailable ||
+	if len(pod.Spec.Containers) != 2 || result.Choice.Reason != "NativeUnavailable" ||
 		!strings.Contains(fmt.Sprint(result.NotWrapped), "nativeSidecars") {
 		t.Errorf("on an old cluster: %+v", result)
 	}
 	for profile, metadata := range map[string]string{
 		"argo-workflows": "ownerReferences: [{kind: Workflow}]",
 		"jenkins-agents": "labels: {jenkins: slave}",
+		"dagster":        "labels: {app.kubernetes.io/name: dagster}",
 	} {
 		owned := decode([]byte("metadata: {" + metadata + "}\nspec: {restartPolicy: Never, " + withSidecar("name: vault-agent") + "}"))
 		if result := onNewCluster.Plan(owned, keys); len(result.Patch) > 0 || !strings.Contains(fmt.Sprint(result.NotWrapped), profile) {
@@ -256,9 +258,10 @@ func TestDefaultsReachThePlan(t *testing.T) {
 }
 
 func TestReasonsForAMethodAreDocumented(t *testing.T) {
-	var reasons []string
-	for _, match := range regexp.MustCompile(`ChoiceReason = "(\w+)"`).FindAllSubmatch(must(os.ReadFile("method.go")), -1) {
-		reasons = append(reasons, string(match[1]))
+	reasons := []string{string(requested), string(entrypointsCertain)}
+	for _, o := range objections {
+		reasons = append(reasons, string(o.reason))
 	}
+	reasons = slices.Compact(slices.Sorted(slices.Values(reasons)))
 	doctable.Check(t, "methods.md", "Why a pod got its method", reasons)
 }

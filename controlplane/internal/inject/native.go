@@ -17,12 +17,10 @@ import (
 // A kubelet that restarts while it stops a sidecar runs the probe again, and does not end the pod until that has passed.
 const startupProbeSeconds = 600
 
-// makeNative moves the sidecars behind the pod's own init containers. The kubelet starts them in
-// that order and stops them in the reverse, so the proxies go first.
+// makeNative moves the sidecars behind the pod's own init containers. The kubelet starts them in that order and
+// stops them in the reverse, so the proxies go first. They also go ahead of a native sidecar that the pod has.
 func (p *plan) makeNative() {
-	if lost := p.settingsThatNeedInitd(); len(lost) > 0 {
-		p.warn("the method native ignores %s", strings.Join(lost, " and "))
-	}
+	var ahead, behind []corev1.Container
 	for _, stage := range slices.Backward(stoporder.SidecarStages()) {
 		for _, sidecar := range p.containersWhere(func(c *container) bool { return c.Stage() == stage }) {
 			if p.wantsHold(sidecar) {
@@ -33,9 +31,14 @@ func (p *plan) makeNative() {
 				p.annotate(key, "true")
 			}
 			sidecar.spec.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
-			p.pod.Spec.InitContainers = append(p.pod.Spec.InitContainers, *sidecar.spec)
+			if sidecar.isProxy() && p.ownNative >= 0 && p.initContainerToFollow(sidecar) == "" {
+				ahead = append(ahead, *sidecar.spec)
+			} else {
+				behind = append(behind, *sidecar.spec)
+			}
 		}
 	}
+	p.pod.Spec.InitContainers = append(slices.Insert(p.pod.Spec.InitContainers, max(0, p.ownNative), ahead...), behind...)
 
 	var staying []corev1.Container
 	previous := ""
@@ -116,9 +119,4 @@ func undoNative(pod *corev1.Pod, r record) {
 		to := max(indexOf(pod.Spec.Containers, moved.WasAfter)+1, indexOf(pod.Spec.Containers, moved.WasBefore))
 		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, to, sidecar)
 	}
-}
-
-// IsNative reports whether an init container is a native sidecar.
-func IsNative(c *corev1.Container) bool {
-	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }

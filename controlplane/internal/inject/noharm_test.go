@@ -68,7 +68,7 @@ func TestTheInstallerCostsThePodNothing(t *testing.T) {
 			main: "{limits: {ephemeral-storage: 50Mi, memory: 16Mi}}", proxy: "{limits: {memory: 8Mi}}", want: "{limits: {memory: 8Mi}}",
 		},
 	} {
-		pod, _ := injected("",
+		pod, _ := injected("lastcall.dev/method: initd",
 			"containers: [{name: main, resources: "+tc.main+"}, {name: istio-proxy, image: auto, resources: "+tc.proxy+"}]")
 		want := decode([]byte("spec: {resources: " + tc.want + "}")).Spec.Resources
 		got, medium := pod.Spec.InitContainers[0].Resources, pod.Spec.Volumes[0].EmptyDir.Medium
@@ -101,7 +101,7 @@ func TestWhatIsWrittenToAnnotations(t *testing.T) {
 		"our volumes may be evicted": {
 			safeToEvictAnnotation + ": cache", meshed, safeToEvictAnnotation, "cache,lastcall-bin,lastcall-tombstones",
 		},
-		"Linkerd's CNI plugin":  {"", linkerd, linkerdSkip, "4190,4191,4290"},
+		"Linkerd's CNI plugin":  {"", linkerd, linkerdSkip, ""},
 		"the same, with a list": {linkerdSkip + ": '22'", linkerd, linkerdSkip, "22,4290"},
 		"Linkerd's init container": {
 			"", linkerd + ", initContainers: [{name: linkerd-init, args: [--inbound-ports-to-ignore, '4190']}]", linkerdSkip, "4290",

@@ -40,6 +40,9 @@ func (l *noteList) add(reason NoteReason, messages ...string) {
 // NotesOn returns what the webhook had to say of a pod, and what keeps it from starting.
 func NotesOn(pod *corev1.Pod) []Note {
 	notes := noteList(keptWarnings(pod))
+	if policy.HasTooManyContainers(&pod.Spec) {
+		return notes
+	}
 	if holdWasLost(pod) {
 		notes.add(NoteNotWrapped, lostHoldWarning)
 	}
@@ -58,7 +61,7 @@ func startNotes(pod *corev1.Pod) []Note {
 		notes.add(NoteNativeExitCode, choice.warnings()...)
 	}
 	for _, name := range native {
-		if !IsNative(&pod.Spec.InitContainers[indexOf(pod.Spec.InitContainers, name)]) {
+		if !policy.IsNative(&pod.Spec.InitContainers[indexOf(pod.Spec.InitContainers, name)]) {
 			notes.add(NoteNotWrapped, name+" blocks the pod, because another webhook removed its restartPolicy after our last pass; "+
 				"update that webhook, or set the chart value nativeSidecars to false")
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // obstacle says why a pod could not run with what we would add, or returns "".
@@ -19,6 +20,9 @@ func obstacle(pod *corev1.Pod) string {
 		}
 	}
 	for c := range allContainers(pod) {
+		if len(c.Name) > validation.DNS1123LabelMaxLength { // the API server checks that only after us, and we repeat each name
+			return "the name of a container is too long; shorten it"
+		}
 		if c.Name == installerName {
 			return fmt.Sprintf("the pod uses the container name %s, which we need; rename it", c.Name)
 		}

@@ -56,3 +56,9 @@ func holdsIn(pod *corev1.Pod) (holds []Hold) {
 	}
 	return holds
 }
+
+// FailingPodOf returns the FailingPod that the webhook knew of when it admitted a pod, as far as its record shows.
+func FailingPodOf(admitted *corev1.Pod) string {
+	choice, _, _ := ChoiceOf(admitted)
+	return when(choice.Reason == pullFails, choice.Subject)
+}

@@ -117,20 +117,29 @@ func portNumber(c *corev1.Container, port intstr.IntOrString) int32 {
 
 var variableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
 
+// longestExpansion bounds what the values of variables add to a probe. A few references to a long value can make gigabytes.
+const longestExpansion = 16 << 10
+
 // expandStatic expands $(VAR) as the kubelet does in an exec probe: only from values that are in the spec.
+// It returns nil for a command that would be too long.
 func expandStatic(command []string, c *corev1.Container) (expanded []string) {
 	values := map[string]string{}
 	for _, variable := range c.Env {
 		values["$("+variable.Name+")"] = variable.Value
 	}
 	values["$$"] = "$"
+	room := longestExpansion
 	for _, word := range command {
 		expanded = append(expanded, variableReference.ReplaceAllStringFunc(word, func(reference string) string {
-			if value, ok := values[reference]; ok {
-				return value
+			value, ok := values[reference]
+			if room -= len(value); !ok || room < 0 {
+				return reference
 			}
-			return reference
+			return value
 		}))
+	}
+	if room < 0 {
+		return nil
 	}
 	return expanded
 }

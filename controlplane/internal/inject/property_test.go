@@ -188,7 +188,7 @@ func TestSidecarsAreAllNativeOrNone(t *testing.T) {
 			}
 		}
 		moved := pod.Spec.InitContainers[len(before.Spec.InitContainers):]
-		ordinary := slices.ContainsFunc(moved, func(c corev1.Container) bool { return !IsNative(&c) })
+		ordinary := slices.ContainsFunc(moved, func(c corev1.Container) bool { return !policy.IsNative(&c) })
 		if !slices.Equal(namesOf(moved), want) || ordinary || strings.Contains(string(must(json.Marshal(pod.Spec))), "lastcall") {
 			t.Fatalf("want %q native, and nothing of ours: %s", want, must(json.Marshal(pod)))
 		}

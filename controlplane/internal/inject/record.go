@@ -7,11 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-// maxChanges bounds the work that a forged record can cause. A real one has a handful.
-const maxChanges = 256
+// maxChanges bounds the work that a forged record can cause. A real one has a handful, and at most a few for each container.
+const maxChanges = 4 * policy.MaxContainers
 
 // record is kept in an annotation, and holds what undo could not tell from the pod alone. Stored
 // manifests carry it, so fields may be added but never change their meaning.
@@ -55,10 +56,15 @@ type edit struct {
 
 // readRecord reports false for a pod from a release that kept none, or a copy that lost its annotations.
 func readRecord(pod *corev1.Pod) (r record, found bool) {
-	if json.Unmarshal([]byte(pod.Annotations[names.Injected]), &r) != nil || len(r.Native)+len(r.Moves)+len(r.Edits) > maxChanges {
+	if json.Unmarshal([]byte(pod.Annotations[names.Injected]), &r) != nil || r.length() > maxChanges {
 		return record{}, false
 	}
 	return r, true
+}
+
+func (r record) length() int {
+	return len(r.Native) + len(r.Moves) + len(r.Edits) +
+		len(r.StartupProbes) + len(r.PullSecrets) + len(r.Named) + len(r.Lifecycles) + len(r.Order)
 }
 
 func (p *plan) writeRecord() {
@@ -78,8 +84,7 @@ func (p *plan) annotate(key, text string) {
 
 // revert leaves alone a container that somebody else has moved back.
 func (m move) revert(pod *corev1.Pod) {
-	list := namesOf(pod.Spec.Containers)
-	from, to := slices.Index(list, m.Container), slices.Index(list, m.WasAfter)
+	from, to := indexOf(pod.Spec.Containers, m.Container), indexOf(pod.Spec.Containers, m.WasAfter)
 	if from >= 0 && from < to {
 		moved := pod.Spec.Containers[from]
 		pod.Spec.Containers = slices.Insert(slices.Delete(pod.Spec.Containers, from, from+1), to, moved)

@@ -41,6 +41,9 @@ func (p *plan) skipPorts() {
 		list := was
 		if len(words) == 0 { // a CNI plugin does the redirection
 			list = cmp.Or(was, skip.PluginPorts)
+			if list == "" && skip.ReplacesPluginList {
+				continue // we cannot see what ours would replace, and a stop has other ways in
+			}
 		}
 		if longer := withPorts(list, ports); longer != was {
 			p.annotate(skip.Annotation, longer)
@@ -82,7 +85,7 @@ func skipSettings(pod *corev1.Pod, profiles profile.Set) (settings []profile.Ski
 		consider(&pod.Spec.Containers[i])
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; IsNative(c) {
+		if c := &pod.Spec.InitContainers[i]; policy.IsNative(c) {
 			consider(c)
 		}
 	}

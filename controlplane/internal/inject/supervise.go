@@ -12,15 +12,14 @@ import (
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
-// exitAfterSIGTERM is the code of a process that SIGTERM ended.
-const exitAfterSIGTERM = 143
-
 // supervise has initd do for a sidecar what the kubelet does for a native one.
 func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	// A container with restart rules of its own means its exit codes to reach the kubelet.
 	config.Restart = p.summary.Annotations.RestartSidecars && len(c.Restart.Rules) == 0
 	// Where the workload can signal the sidecar, an exit with 0 may be its doing.
 	config.RestartOnZero = config.Restart && c.Sidecar.Profile.ExitsZeroOnCrash && !policy.SharesProcesses(p.pod)
+	// A profile that only describes the image says nothing of a script that runs in it.
+	config.AlwaysSignal = config.AlwaysSignal && (c.Sidecar.Selected || p.Profiles.CertainlyRunBy(&p.pod.ObjectMeta, c.spec) != nil)
 	config.TerminationLog = terminationLog(c.spec)
 	config.PreStop, _ = convertHook(c.spec) // a hook that we cannot run, the kubelet cannot run either
 	if lifecycle := c.spec.Lifecycle; lifecycle != nil && lifecycle.StopSignal != nil {
@@ -32,8 +31,8 @@ func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	// After a dead sandbox the kubelet brings back only what failed. Where it brings back nothing,
 	// a failure would only fail the pod.
 	config.TermGrace, config.TermExitCode = p.summary.TerminationGrace, new(0)
-	if c.Restart.Restarts(exitAfterSIGTERM) {
-		config.TermExitCode = new(exitAfterSIGTERM)
+	if c.FailsOnSIGTERM() {
+		config.TermExitCode = new(policy.ExitAfterSIGTERM)
 	}
 	if p.summary.Annotations.OrderShutdown {
 		p.outliveEarlier(c, config)

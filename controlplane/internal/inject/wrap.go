@@ -49,6 +49,7 @@ func (p *plan) wrapSidecar(c *container) {
 	if asked.WrapWorkload {
 		config.Tombstone, config.StopAfter = sharedPath(c.Name), p.dependents(c)
 		config.Linger, config.KeepOnFailure = asked.Linger, asked.KeepOnFailure
+		config.PassOnFailure = p.summary.MayShareFailure(c.Container) && p.job().LetsShareFailure(c.Name)
 	}
 	if p.usesSharedVolume(c) {
 		c.mount(sharedMount)
@@ -100,8 +101,9 @@ func (p *plan) rerunsInNewSandbox(c *container) bool {
 
 // restartsUnseen reports whether a tombstone could mislead. After a failed probe the kubelet restarts
 // a container even if it exits 0, and a preStop hook can make it exit with no signal to give that away.
+// For a resize it restarts one whatever its policy says.
 func restartsUnseen(container *corev1.Container, policy restart.Policy) bool {
-	return rerunsAfterProbe(container, policy) && preStop(container) != nil
+	return rerunsAfterProbe(container, policy) && preStop(container) != nil || restartsToResize(container)
 }
 
 func rerunsAfterProbe(container *corev1.Container, policy restart.Policy) bool {
@@ -112,10 +114,11 @@ func rerunsAfterProbe(container *corev1.Container, policy restart.Policy) bool {
 // wrapWorkload adds no variable, so that the workload's environment stays its own.
 func (p *plan) wrapWorkload(c *container) {
 	fastPath := p.summary.Annotations.WrapWorkload
-	if fastPath && len(c.spec.Command) == 0 {
+	obstacle := cmp.Or(when(len(c.spec.Command) == 0, "its command is not in the spec; set it"),
+		when(c.losesCapabilities, "its program would lose any file capability; drop ALL capabilities"))
+	if fastPath && obstacle != "" {
 		if p.summary.Asks(names.WrapWorkload) { // a default is for the containers that it suits
-			p.warn("%s cannot wrap %s, because its command is not in the spec; set it, or leave the stop to the controller",
-				names.WrapWorkload, c.Name)
+			p.warn("%s cannot wrap %s, because %s, or leave the stop to the controller", names.WrapWorkload, c.Name, obstacle)
 		}
 		return
 	}

@@ -32,6 +32,9 @@ const (
 	AdmissionPolicy      = "lastcall-stop-annotation-only"
 )
 
+// Installer is the init container that copies initd into a pod.
+const Installer = "lastcall-install"
+
 // TrialPrefix starts the names of the pods of `kubectl lastcall check`, which count in no metric.
 const TrialPrefix = "lastcall-check-"
 

@@ -45,10 +45,10 @@ type attempt struct {
 	forThisRun, forced bool
 
 	// It is under way if it has neither passed nor a problem. The kubelet keeps trying one that has a problem and has not finished.
-	passed   bool
-	problem  string
-	finished time.Time
-	exitCode int32
+	passed, unpulled bool
+	problem          string
+	finished         time.Time
+	exitCode         int32
 }
 
 func imageDigest(image string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(image))) }
@@ -57,6 +57,10 @@ func (a attempt) uses(image string) bool { return strings.HasSuffix(a.name, imag
 
 // readAttempts returns them by the name of their sidecar, oldest first.
 func readAttempts(pod *corev1.Pod) (attempts map[string][]attempt) {
+	statuses := map[string]corev1.ContainerStatus{}
+	for _, status := range pod.Status.EphemeralContainerStatuses {
+		statuses[status.Name] = status
+	}
 	for i := range pod.Spec.EphemeralContainers {
 		spec := &pod.Spec.EphemeralContainers[i]
 		parts := attemptName.FindStringSubmatch(spec.Name)
@@ -73,7 +77,7 @@ func readAttempts(pod *corev1.Pod) (attempts map[string][]attempt) {
 			config, _ := launch.ParseRescue(spec.Command[min(2, len(spec.Command)):]) // the ID comes before any newer flag
 			a.action, a.forThisRun, a.forced = Signal, config.ContainerID == runtimeID(pod, sidecar), config.KillAfter > 0
 		}
-		a.readStatus(StatusOf(pod.Status.EphemeralContainerStatuses, spec.Name), spec.Image)
+		a.readStatus(statuses[spec.Name], spec.Image)
 		if attempts == nil {
 			attempts = map[string][]attempt{}
 		}
@@ -89,7 +93,7 @@ func (a *attempt) readStatus(status corev1.ContainerStatus, image string) {
 	waiting, ended := status.State.Waiting, status.State.Terminated
 	switch {
 	case CannotPull(status):
-		a.problem = "cannot start: its node cannot pull " + oneLine(image)
+		a.unpulled, a.problem = true, "cannot start: its node cannot pull "+oneLine(image)
 	case waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason):
 		a.problem = "cannot start: " + oneLine(cmp.Or(waiting.Message, waiting.Reason))
 	case ended != nil:
@@ -153,9 +157,19 @@ func (x *planning) awaitKubelet(sidecar Container, a attempt) {
 // HasAttempts reports whether any sidecar has been signalled or rehearsed.
 func (p *Pod) HasAttempts() bool { return len(p.attempts) > 0 }
 
+// CannotPullSignal reports whether a signal is waiting for the image that holds initd.
+func (p *Pod) CannotPullSignal() bool {
+	for _, attempts := range p.attempts {
+		if slices.ContainsFunc(attempts, func(a attempt) bool { return a.action == Signal && a.unpulled }) {
+			return true
+		}
+	}
+	return false
+}
+
 // ContainerFor returns the ephemeral container that carries out a signal or a rehearsal.
 func (p Planner) ContainerFor(pod *corev1.Pod, summary *Pod, step Step) corev1.EphemeralContainer {
-	place := slices.Index(Names(summary.Containers), step.Sidecar.Name)
+	place := IndexOf(summary.Containers, step.Sidecar.Name)
 	container := p.rehearsal(&pod.Spec.Containers[place])
 	if step.Action == Signal {
 		container = p.signaller(pod, summary, &pod.Spec.Containers[place], step)

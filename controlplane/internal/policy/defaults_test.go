@@ -131,3 +131,32 @@ func TestEverySidecarButAProxyGetsThePodsGrace(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestADefaultAloneMakesNoSidecarOfThePodsFirstOwnContainer(t *testing.T) {
+	db, serving := container("db", running), container("db", running, probe)
+	for name, tc := range map[string]struct {
+		layers
+		containers []edit
+		want       string
+	}{
+		"the namespace names it": {layers{namespace: "sidecars=db"}, []edit{db, done}, "[]"},
+		"the chart does":         {layers{chart: "sidecars=db"}, []edit{db, done}, "[]"},
+		"it is not the workload": {layers{namespace: "workload=main"}, []edit{db, done}, "[]"},
+		"behind a proxy":         {layers{namespace: "sidecars=db"}, []edit{proxy, db, done}, "[istio-proxy]"},
+		"behind the work":        {layers{namespace: "sidecars=db"}, []edit{done, db}, "[db]"},
+		"it serves":              {layers{namespace: "sidecars=db"}, []edit{serving, done}, "[db]"},
+		"the pod names it":       {layers{namespace: "workload=main", podHas: "sidecars=db"}, []edit{db, done}, "[db]"},
+		"the pod names the work": {layers{namespace: "sidecars=db", podHas: "workload=main"}, []edit{db, done}, "[db]"},
+		"it has initd": {
+			layers{chart: "sidecars=db"}, []edit{container("db", running, command("/initd", "--", "db")), done}, "[db]",
+		},
+	} {
+		pod := tc.summarize(tc.containers...)
+		if got := fmt.Sprint(Names(pod.Sidecars())); got != tc.want {
+			t.Errorf("%s: the sidecars are %s", name, got)
+		}
+		if spared := !strings.Contains(tc.want, "db"); spared != (len(pod.Suspects()) == 1) {
+			t.Errorf("%s: the suspects are %s", name, Names(pod.Suspects()))
+		}
+	}
+}

@@ -21,3 +21,9 @@ func (p *Pod) Gone(kubeletIsEnding bool) []Container {
 		return kubeletIsEnding && c.State != Running || c.Ended() && !p.RestartingAll
 	})
 }
+
+// FailsOnSIGTERM reports whether a listener's initd exits with an error after the kubelet's signal, so as to be restarted.
+func (c Container) FailsOnSIGTERM() bool { return c.Restart.Restarts(ExitAfterSIGTERM) }
+
+// ExitAfterSIGTERM is the code of a process that SIGTERM ended.
+const ExitAfterSIGTERM = 143

@@ -19,6 +19,8 @@ const (
 	// ByProgram is for a container that a profile resembles.
 	ByProgram
 	ByName
+	// ByDefault is for the first container of the workload, if a default names it as a sidecar.
+	ByDefault
 	// ByServing is for one with a port or a readiness probe.
 	ByServing
 )
@@ -27,7 +29,7 @@ const (
 func (p *Pod) PartlyEnded() (ended, running []Container) {
 	ended = Filter(p.Workload(), Container.Ended)
 	running = Filter(p.Workload(), func(c Container) bool { return c.State == Running })
-	if len(ended) == 0 || len(running) == 0 || len(p.Annotations.Workload) > 0 {
+	if len(ended) == 0 || len(running) == 0 || len(p.Annotations.Workload) > 0 && running[0].looks&namedByDefault == 0 {
 		return nil, nil
 	}
 	return ended, running
@@ -42,14 +44,15 @@ func (p *Pod) Suspects() []Container {
 // SignOf is for a container of the workload that has outlived another.
 func (p *Pod) SignOf(c Container) Sign {
 	// Work may serve its metrics too. So serving counts only if what has ended looks like the work, and went well.
-	first := p.Workload()[0]
-	failed := slices.ContainsFunc(p.Workload(), func(c Container) bool { return c.Ended() && c.ExitCode != 0 })
+	first := p.Containers[slices.IndexFunc(p.Containers, Container.IsWorkload)]
 	switch {
 	case c.looks&resembles != 0:
 		return ByProgram
 	case slices.Contains(strings.Split(c.Name, "-"), "sidecar"):
 		return ByName
-	case c.looks&serves != 0 && first.Ended() && !failed && first.looks&serves == 0:
+	case c.looks&namedByDefault != 0:
+		return ByDefault
+	case c.looks&serves != 0 && first.Ended() && !p.WorkHasFailed() && first.looks&serves == 0:
 		return ByServing
 	}
 	return NoSign

@@ -30,9 +30,9 @@ func SummarizeJob(job *batchv1.Job) Job {
 	}
 }
 
-// SeesExitCodeOf reports whether a rule of a podFailurePolicy looks at a container's exit code.
-func SeesExitCodeOf(rules []batchv1.PodFailurePolicyRule, container string) bool {
-	return slices.ContainsFunc(rules, func(rule batchv1.PodFailurePolicyRule) bool { return looksAt(rule, container) })
+// SeesExitCodeOf reports whether a rule of the podFailurePolicy looks at a container's exit code.
+func (j *Job) SeesExitCodeOf(container string) bool {
+	return slices.ContainsFunc(j.FailureRules, func(rule batchv1.PodFailurePolicyRule) bool { return looksAt(rule, container) })
 }
 
 func looksAt(rule batchv1.PodFailurePolicyRule, container string) bool {
@@ -54,7 +54,7 @@ func (x *planning) job() *Job {
 
 func (x *planning) failurePolicySees(sidecar Container) bool {
 	job := x.job()
-	return job != nil && SeesExitCodeOf(job.FailureRules, sidecar.Name)
+	return job != nil && job.SeesExitCodeOf(sidecar.Name)
 }
 
 // RetryWarning is empty unless the pod's work has failed, and its owner may run that again. The Job is nil if it is not known.

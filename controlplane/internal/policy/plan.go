@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/lastcall/lastcall/proto/names"
 )
 
 const (
@@ -158,7 +160,14 @@ func (p Planner) Covers(pod *Pod) bool {
 // MayCall reports whether to ask a sidecar's initd to stop it, once it is due.
 func (p Planner) MayCall(pod *Pod, sidecar Container) bool {
 	_, crashed := pod.crashedSidecar()
-	return !p.skipsInitd(pod, sidecar) && sidecar.State == Running && (!crashed || p.Force)
+	return !p.skipsInitd(pod, sidecar) && sidecar.State == Running && (!crashed && !pod.strandsNativeSidecar(sidecar) || p.Force)
+}
+
+// strandsNativeSidecar reports whether a proxy would be gone before a native sidecar that may need it. The pod has
+// accepted that if it asks for initd. An earlier release may have injected it, and that pod must still end.
+func (p *Pod) strandsNativeSidecar(sidecar Container) bool {
+	accepted := p.Annotations.Method == MethodInitd || sidecar.Sidecar.Initd == InjectedInitd
+	return sidecar.Sidecar.Profile.CarriesTraffic && p.shared.Value().nativeSidecar != "" && !accepted
 }
 
 // skipsInitd reports whether to take a sidecar for one with no initd, without asking.
@@ -302,10 +311,13 @@ func (x *planning) checkHarm() {
 		})
 	}
 	for _, step := range x.plan.Steps {
-		if step.Route != ByInitd && step.Sidecar.Sidecar.Profile.CarriesTraffic && facts.nativeSidecar != "" {
-			x.leaveUnlessForced(Cause{Reason: LeftRunning, Container: step.Sidecar.Name, Why: fmt.Sprintf(
-				"the kubelet stops the native sidecar %s only after the proxy %s, so what it sends as it stops would be lost",
-				facts.nativeSidecar, step.Sidecar.Name)})
+		if x.pod.strandsNativeSidecar(step.Sidecar) {
+			x.leaveUnlessForced(Cause{
+				Reason: LeftRunning, Container: step.Sidecar.Name,
+				Why: fmt.Sprintf("the kubelet stops the native sidecar %s only after the proxy %s, "+
+					"so what it sends as it stops would be lost", facts.nativeSidecar, step.Sidecar.Name),
+				Fix: "if it sends nothing then, annotate the pod with " + names.Method + "=initd",
+			})
 		}
 	}
 	if len(x.plan.By(ByInitd)) > 0 || !x.workFailed || x.now.Sub(x.pod.Due()) <= oldFailure {
@@ -368,11 +380,6 @@ func patienceFor(step Step) time.Duration {
 		return SignalPatience
 	}
 	return InitdPatience
-}
-
-// WorkHasFailed reports whether the pod will fail, whatever its sidecars do.
-func (p *Pod) WorkHasFailed() bool {
-	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.IsWorkload() && c.Ended() && c.ExitCode != 0 })
 }
 
 // crashedSidecar returns one whose exit code would fail a pod that has done its work, unless the pod has asked for that.

@@ -501,3 +501,20 @@ func TestHowAReplacementWent(t *testing.T) {
 		}
 	}
 }
+
+func TestASwappedProxyIsNotStoppedAheadOfANativeSidecar(t *testing.T) {
+	native := func(name string) edit {
+		return func(pod *corev1.Pod) {
+			pod.Spec.InitContainers = []corev1.Container{{Name: name, RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
+		}
+	}
+	for want, edits := range map[string][]edit{
+		"LeftRunning":      {native("uploader")},
+		"call istio-proxy": {native("uploader"), annotated(names.Method, "initd")},
+		"call":             {native("linkerd-proxy")},
+	} {
+		w := newWorld(byDefault, append(edits, done, istio())...)
+		w.Answers["istio-proxy"] = Answer{HasInitd: true}
+		w.expect(t, want)
+	}
+}

@@ -11,10 +11,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/proto/names"
 	"github.com/lastcall/lastcall/proto/restart"
 )
+
+// MaxContainers bounds the work on a pod, in which each container is compared with the others.
+const MaxContainers = 500
+
+// HasTooManyContainers does not count the init container that we add.
+func HasTooManyContainers(spec *corev1.PodSpec) bool {
+	count := len(spec.Containers) + len(spec.InitContainers)
+	if slices.ContainsFunc(spec.InitContainers, func(c corev1.Container) bool { return c.Name == installation.Installer }) {
+		count--
+	}
+	return count > MaxContainers
+}
 
 // Pod is all that Lastcall needs of a pod. The controller caches one for each pod, so its size counts.
 type Pod struct {
@@ -32,6 +45,8 @@ type Pod struct {
 	TerminationGrace time.Duration
 
 	LongRunning, Final, Deleting bool
+	// TooLarge is set for a pod with too many containers. Its summary has none.
+	TooLarge bool
 	// CanRestartAll is set if a rule can make every container run again, RestartingAll if one is.
 	CanRestartAll, RestartingAll bool
 	// Restarts is the sum that a Job holds against its backoffLimit.
@@ -71,12 +86,18 @@ type looks uint8
 
 const (
 	resembles looks = 1 << iota
+	runsKnownProgram
 	serves
+	// namedByDefault is for the first container of a workload, which a default would have made a sidecar.
+	namedByDefault
 )
 
-func looksOf(spec *corev1.Container, profiles profile.Set) (found looks) {
+func looksOf(pod *corev1.Pod, spec *corev1.Container, profiles profile.Set) (found looks) {
 	if profiles.Resemblance(spec) != "" {
 		found |= resembles
+		if profiles.CertainlyRunBy(&pod.ObjectMeta, spec) != nil {
+			found |= runsKnownProgram
+		}
 	}
 	if len(spec.Ports) > 0 || spec.ReadinessProbe != nil {
 		found |= serves
@@ -122,6 +143,11 @@ func (c Container) IsWorkload() bool { return c.Sidecar == nil && !c.Ignored }
 
 // Summarize reduces a pod to what Decide reads. See WithDefaults for what its namespace adds.
 func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
+	tooLarge := HasTooManyContainers(&pod.Spec)
+	if tooLarge {
+		pod = new(*pod)
+		pod.Spec.Containers, pod.Spec.InitContainers = nil, nil
+	}
 	summary := &Pod{
 		Namespace:        intern(pod.Namespace),
 		Name:             pod.Name,
@@ -135,6 +161,7 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		LongRunning:      pod.Spec.RestartPolicy != corev1.RestartPolicyNever && pod.Spec.RestartPolicy != corev1.RestartPolicyOnFailure,
 		Final:            pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		Deleting:         pod.DeletionTimestamp != nil,
+		TooLarge:         tooLarge,
 		shared:           unique.Make(sharedFactsOf(pod, profiles)),
 		attempts:         readAttempts(pod),
 		RestartingAll: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
@@ -156,16 +183,14 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 			summary.initContainers = append(summary.initContainers, pod.Spec.InitContainers[i].Name)
 		}
 	}
-	replaced := readReplaced(pod)
+	replaced, volumes := readReplaced(pod), kindsOfVolumes(pod)
 	for i := range pod.Spec.Containers {
 		spec := &pod.Spec.Containers[i]
-		c, sidecar := observe(spec, pod.Status.ContainerStatuses), describeSidecar(pod, spec, profiles)
+		c, sidecar := observe(spec, pod.Status.ContainerStatuses), describeSidecar(pod, spec, profiles, volumes)
 		if record, found := replaced[spec.Name]; found {
 			c.Replacement, sidecar.Profile = record.progress(pod, spec), cmp.Or(profiles.Named(record.Profile), sidecar.Profile)
 		}
-		if hasExit(pod) {
-			c.looks = looksOf(spec, profiles)
-		}
+		c.looks = looksOf(pod, spec, profiles)
 		c.asSidecar = unique.Make(sidecar) // nearly every container is like many others
 		summary.Containers[i] = c
 	}
@@ -236,6 +261,11 @@ func (p *Pod) Sidecars() []Container {
 
 // Workload returns the containers that they wait for.
 func (p *Pod) Workload() []Container { return Filter(p.Containers, Container.IsWorkload) }
+
+// IndexOf returns -1 if no container has that name.
+func IndexOf(containers []Container, name string) int {
+	return slices.IndexFunc(containers, func(c Container) bool { return c.Name == name })
+}
 
 // Names lists the names of containers.
 func Names(containers []Container) []string {

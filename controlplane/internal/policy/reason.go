@@ -16,6 +16,7 @@ const (
 	LongRunning      Reason = "LongRunning"
 	OptedOut         Reason = "OptedOut"
 	ManagedElsewhere Reason = "ManagedElsewhere"
+	TooLarge         Reason = "TooLarge"
 	NoSidecar        Reason = "NoSidecar"
 	NoWorkload       Reason = "NoWorkload"
 	SidecarRestarts  Reason = "SidecarRestarts"
@@ -60,6 +61,8 @@ func (v Verdict) String() string {
 		return "left alone: " + v.OptOut.String()
 	case ManagedElsewhere:
 		return "left alone: the profile " + v.Manager + " says so"
+	case TooLarge:
+		return fmt.Sprintf("left alone: it has more than the limit of %d containers", MaxContainers)
 	case NoSidecar:
 		return "no sidecar to stop"
 	case NoWorkload:

@@ -100,12 +100,3 @@ func (p Planner) rehearsal(sidecar *corev1.Container) corev1.EphemeralContainer 
 }
 
 func hasSubPath(mount corev1.VolumeMount) bool { return mount.SubPath != "" || mount.SubPathExpr != "" }
-
-// mountsOneKey reports whether a container could not start again if a key had gone. The kubelet makes any other subPath anew.
-func mountsOneKey(pod *corev1.Pod, c *corev1.Container) bool {
-	return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool {
-		return hasSubPath(mount) && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.Name == mount.Name && (v.Secret != nil || v.ConfigMap != nil || v.Projected != nil)
-		})
-	})
-}

@@ -33,18 +33,40 @@ func (p *Pod) assignRoles(defaults Defaults) {
 	for i := range p.Containers {
 		p.Containers[i].assignRole(p.Annotations)
 	}
+	// A default is written for many pods, and in this one the name may be that of the work: a dump called postgres.
+	first := slices.IndexFunc(p.Containers, func(c Container) bool { return c.IsWorkload() || p.onlyADefaultNames(c) })
+	if first >= 0 && p.Containers[first].Sidecar != nil {
+		p.Containers[first].Sidecar = nil
+		p.Containers[first].looks |= namedByDefault
+	}
+}
+
+// onlyADefaultNames reports whether nothing in the pod itself shows a sidecar to be one.
+func (p *Pod) onlyADefaultNames(c Container) bool {
+	if c.Sidecar == nil || c.Sidecar.Selected || c.Sidecar.Initd != UnknownInitd || c.Replacement != NotReplaced {
+		return false
+	}
+	podNamesIt := p.Asks(names.Sidecars) && lists(p.Annotations.Sidecars, c.Name) ||
+		p.Asks(names.Workload) && len(p.Annotations.Workload) > 0
+	return !podNamesIt && c.looks&(runsKnownProgram|serves) == 0
+}
+
+// lists relies on the names in an annotation being sorted.
+func lists(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
 }
 
 func (c *Container) assignRole(asked *Annotations) {
 	known := c.asSidecar.Value()
-	named := slices.Contains(asked.Sidecars, c.Name)
+	named := lists(asked.Sidecars, c.Name)
 	c.Sidecar, c.Ignored = nil, false
 	switch {
 	case c.Replacement != NotReplaced: // it is too late for it to be anything else
 		c.Sidecar = new(known)
 	case known.Selected && known.Profile.EndedByOwner:
 		c.Ignored = true
-	case slices.Contains(asked.Workload, c.Name):
+	case lists(asked.Workload, c.Name):
 	case known.Selected && known.Profile.Ignore && !named:
 		c.Ignored = true
 	case named || len(asked.Workload) > 0 || known.Selected || known.Initd == InjectedInitd:
@@ -80,16 +102,14 @@ func (p *Pod) checkWorkload(a *Annotations) {
 		}
 	}
 	for _, name := range a.Workload {
-		if slices.Contains(a.Sidecars, name) && p.Asks(names.Sidecars) {
+		if lists(a.Sidecars, name) && p.Asks(names.Sidecars) {
 			a.warn("annotation", names.Sidecars,
 				fmt.Errorf("%s is also in %s, and stays part of the workload", human.Quote(name), names.Workload))
 		}
 	}
 }
 
-func (p *Pod) hasContainer(name string) bool {
-	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Name == name })
-}
+func (p *Pod) hasContainer(name string) bool { return IndexOf(p.Containers, name) >= 0 }
 
 // lacks counts init containers too, where a sidecar is once it is native.
 func (p *Pod) lacks(containers []string) []string {

@@ -19,7 +19,7 @@ type sharedFacts struct {
 	job, node string
 	// owner is such as job/migrate. againstReplacing names the profile of an owner that would notice a replacement.
 	owner, againstReplacing string
-	// nativeSidecar names the last of them.
+	// nativeSidecar names one that would outlive an ordinary proxy.
 	nativeSidecar string
 	requests      Requests
 }
@@ -78,10 +78,8 @@ func sharedFactsOf(pod *corev1.Pod, profiles profile.Set) sharedFacts {
 	if owner := profiles.AgainstReplacing(&pod.ObjectMeta); owner != nil {
 		facts.againstReplacing = owner.Name
 	}
-	for _, c := range pod.Spec.InitContainers {
-		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			facts.nativeSidecar = c.Name
-		}
+	if i := OwnNativeSidecar(pod, profiles); i >= 0 {
+		facts.nativeSidecar = pod.Spec.InitContainers[i].Name
 	}
 	return facts
 }

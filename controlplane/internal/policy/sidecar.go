@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
@@ -57,12 +58,12 @@ func (s *Sidecar) Ports() []int {
 }
 
 // describeSidecar is for every container, because a change to its namespace may make it a sidecar.
-func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles profile.Set) Sidecar {
+func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles profile.Set, volumes volumeKinds) Sidecar {
 	config := ReadInitd(container)
 	sidecar := Sidecar{
 		Profile: profiles.Match(&pod.ObjectMeta, container), Initd: InitdIn(container),
-		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: mountsAnnotations(pod, container),
-		ExitFit: exitimage.FitOf(container), MountsOneKey: mountsOneKey(pod, container),
+		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: volumes.mountsAnnotations(container),
+		ExitFit: exitimage.FitOf(container), MountsOneKey: volumes.mountsOneKey(container),
 		AlwaysPulls: container.ImagePullPolicy == corev1.PullAlways,
 		HasPreStop:  container.Lifecycle != nil && container.Lifecycle.PreStop != nil,
 		HasProbe:    container.ReadinessProbe != nil || container.StartupProbe != nil,
@@ -118,18 +119,52 @@ func VariablesOf(container *corev1.Container) func(name string) string {
 	}
 }
 
-func mountsAnnotations(pod *corev1.Pod, container *corev1.Container) bool {
+// volumeKinds names the pod's volumes that hold its annotations, and those that hold keys.
+type volumeKinds struct{ annotations, keys sets.Set[string] }
+
+func kindsOfVolumes(pod *corev1.Pod) volumeKinds {
 	isAnnotations := func(item corev1.DownwardAPIVolumeFile) bool {
 		return item.FieldRef != nil && item.FieldRef.FieldPath == "metadata.annotations"
 	}
+	kinds := volumeKinds{sets.New[string](), sets.New[string]()}
 	for i := range pod.Spec.Volumes {
-		volume := &pod.Spec.Volumes[i]
-		if volume.DownwardAPI != nil && slices.ContainsFunc(volume.DownwardAPI.Items, isAnnotations) &&
-			slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name }) {
-			return true
+		switch v := &pod.Spec.Volumes[i]; {
+		case v.DownwardAPI != nil && slices.ContainsFunc(v.DownwardAPI.Items, isAnnotations):
+			kinds.annotations.Insert(v.Name)
+		case v.Secret != nil || v.ConfigMap != nil || v.Projected != nil:
+			kinds.keys.Insert(v.Name)
 		}
 	}
-	return false
+	return kinds
+}
+
+func (k volumeKinds) mountsAnnotations(c *corev1.Container) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return k.annotations.Has(m.Name) })
+}
+
+// mountsOneKey reports whether a container could not start again if a key had gone. The kubelet makes any other subPath anew.
+func (k volumeKinds) mountsOneKey(c *corev1.Container) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return hasSubPath(m) && k.keys.Has(m.Name) })
+}
+
+// IsNative reports whether an init container is a native sidecar.
+func IsNative(c *corev1.Container) bool {
+	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+// OwnNativeSidecar returns the first native sidecar that is no proxy, or -1. The kubelet stops it only once every ordinary
+// container has ended, so it outlives an ordinary proxy.
+func OwnNativeSidecar(pod *corev1.Pod, profiles profile.Set) int {
+	for i := range pod.Spec.InitContainers {
+		c := &pod.Spec.InitContainers[i]
+		if !IsNative(c) {
+			continue
+		}
+		if known := profiles.Match(&pod.ObjectMeta, c); known == nil || !known.CarriesTraffic {
+			return i
+		}
+	}
+	return -1
 }
 
 // SharesProcesses reports whether the pod's containers can see and signal each other's processes.

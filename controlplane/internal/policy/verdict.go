@@ -51,6 +51,8 @@ func Exempt(pod *Pod) (Verdict, bool) {
 		return Verdict{Reason: LongRunning}, true
 	case pod.Annotations.OptOut != NoOptOut:
 		return Verdict{Reason: OptedOut, OptOut: pod.Annotations.OptOut}, true
+	case pod.TooLarge:
+		return Verdict{Reason: TooLarge}, true
 	case len(sidecars) == 0:
 		return Verdict{Reason: NoSidecar}, true
 	case !slices.ContainsFunc(pod.Containers, Container.IsWorkload):

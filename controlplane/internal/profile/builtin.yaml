@@ -14,7 +14,10 @@
     annotation: config.linkerd.io/skip-inbound-ports
     initContainers: [linkerd-init]
     flag: --inbound-ports-to-ignore
-    pluginPorts: "4190,4191" # up to Linkerd 2.18 the annotation replaces the plugin's list
+    replacesPluginList: true # up to Linkerd 2.18
+  cni:
+    validator: linkerd-network-validator
+    overlooksNativeIn: '^(stable-2\.(\d|1[0-5])|edge-(1\d|2[0-3]|24\.[1-4]))\.' # before cni-plugin 1.5.0
   noHold: {annotation: config.linkerd.io/proxy-await, value: disabled}
 
 - name: istio
@@ -32,6 +35,9 @@
     annotation: traffic.sidecar.istio.io/excludeInboundPorts
     initContainers: [istio-init, istio-validation]
     flag: -d
+  cni:
+    validator: istio-validation
+    overlooksNativeIn: '^1\.(\d|1[0-8])\b'
   noHold: {annotation: proxy.istio.io/config, field: holdApplicationUntilProxyStarts, value: "false"}
   nativeAnnotation: sidecar.istio.io/nativeSidecar
 
@@ -56,6 +62,7 @@
   termExitCode: 0 # once it is ready
   carriesTraffic: true
   nativeAnnotation: consul.hashicorp.com/enable-consul-dataplane-as-sidecar
+  probesMark: consul.hashicorp.com/transparent-proxy-status
 
 - name: kuma
   containers: [kuma-sidecar]
@@ -78,6 +85,7 @@
   program: envoy
   termExitCode: 0
   carriesTraffic: true
+  probesMark: consul.hashicorp.com/transparent-proxy-status
 
 - name: osm-envoy
   markedContainers: [envoy]
@@ -236,6 +244,29 @@
 # A pipeline's container step looks only in spec.containers.
 - name: jenkins-agents
   notNative: {podSelector: jenkins=slave}
+
+# Dagster takes a native sidecar's 143 for a failure of the run.
+- name: dagster
+  notNative: {podSelector: app.kubernetes.io/name=dagster}
+
+# These three look for the work in containers[0] of a live pod.
+- name: kuberay
+  notReordered: {podSelector: ray.io/is-ray-node}
+
+- name: kubevirt-export
+  notReordered: {podSelector: kubevirt.io.virt-export-service}
+
+- name: opentelemetry-operator
+  notReordered:
+    annotations:
+      - instrumentation.opentelemetry.io/inject-apache-httpd
+      - instrumentation.opentelemetry.io/inject-dotnet
+      - instrumentation.opentelemetry.io/inject-go
+      - instrumentation.opentelemetry.io/inject-java
+      - instrumentation.opentelemetry.io/inject-nginx
+      - instrumentation.opentelemetry.io/inject-nodejs
+      - instrumentation.opentelemetry.io/inject-python
+      - instrumentation.opentelemetry.io/inject-sdk
 
 # Kueue deletes a single queued pod whose containers have changed. It does not compare those of a group, or of a Job.
 - name: kueue

@@ -26,6 +26,9 @@ func Builtin() Set {
 	if err != nil {
 		panic(err)
 	}
+	for _, p := range set {
+		p.builtIn = true
+	}
 	return set
 }
 

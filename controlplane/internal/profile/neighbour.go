@@ -10,17 +10,21 @@ import (
 	"github.com/lastcall/lastcall/proto/human"
 )
 
-// OwnedPods picks out the pods of a tool. Either field is enough.
+// OwnedPods picks out the pods of a tool. Any one field is enough.
 type OwnedPods struct {
 	// PodSelector is a label selector, as kubectl's -l takes it.
 	PodSelector string `json:"podSelector"`
 	// OwnerKinds are kinds of object that own such pods directly.
 	OwnerKinds []string `json:"ownerKinds"`
+	// Annotations are keys that such pods have.
+	Annotations []string `json:"annotations"`
 
 	selector labels.Selector
 }
 
-func (o *OwnedPods) isSet() bool { return o.PodSelector != "" || len(o.OwnerKinds) > 0 }
+func (o *OwnedPods) isSet() bool {
+	return o.PodSelector != "" || len(o.OwnerKinds)+len(o.Annotations) > 0
+}
 
 func (o *OwnedPods) compile(field string) (err error) {
 	o.selector = labels.Nothing()
@@ -40,7 +44,9 @@ func (o *OwnedPods) matches(pod *metav1.ObjectMeta) bool {
 		return false
 	}
 	owns := func(owner metav1.OwnerReference) bool { return slices.Contains(o.OwnerKinds, owner.Kind) }
-	return o.selector.Matches(labels.Set(pod.Labels)) || slices.ContainsFunc(pod.OwnerReferences, owns)
+	isOnPod := func(key string) bool { return metav1.HasAnnotation(*pod, key) }
+	return o.selector.Matches(labels.Set(pod.Labels)) || slices.ContainsFunc(pod.OwnerReferences, owns) ||
+		slices.ContainsFunc(o.Annotations, isOnPod)
 }
 
 // Manager returns the profile that says to leave a pod alone, or nil.
@@ -56,4 +62,9 @@ func (s Set) AgainstNative(pod *metav1.ObjectMeta) *Profile {
 // AgainstReplacing returns the profile that says to replace no image of a pod, or nil.
 func (s Set) AgainstReplacing(pod *metav1.ObjectMeta) *Profile {
 	return s.find(func(p *Profile) bool { return p.NotReplaced.matches(pod) })
+}
+
+// AgainstReordering returns the profile that says to leave a pod's first container first, or nil.
+func (s Set) AgainstReordering(pod *metav1.ObjectMeta) *Profile {
+	return s.find(func(p *Profile) bool { return p.NotReordered.matches(pod) })
 }

@@ -59,6 +59,9 @@ type Profile struct {
 	NoHold         NoHold   `json:"noHold"`
 	// NativeAnnotation tells the sidecar's injector whether the sidecar is native: "true" or "false".
 	NativeAnnotation string `json:"nativeAnnotation"`
+	CNI              CNI    `json:"cni"`
+	// ProbesMark is on a pod whose HTTP probes the mesh serves, which it does only for spec.containers.
+	ProbesMark string `json:"probesMark"`
 
 	// These make the profile one of a tool that owns pods. It then needs no other field.
 
@@ -68,7 +71,14 @@ type Profile struct {
 	NotNative OwnedPods `json:"notNative"`
 	// NotReplaced is for those whose owner compares their images, or counts their restarts.
 	NotReplaced OwnedPods `json:"notReplaced"`
+	// NotReordered is for those whose owner takes containers[0] for the work.
+	NotReordered OwnedPods `json:"notReordered"`
+
+	builtIn bool
 }
+
+// IsBuiltIn reports whether the profile ships with Lastcall, and so describes a program that we have studied.
+func (p *Profile) IsBuiltIn() bool { return p.builtIn }
 
 // SaysHowToStart reports whether the profile describes its image's ENTRYPOINT and CMD.
 func (p *Profile) SaysHowToStart() bool {
@@ -90,6 +100,7 @@ func (p *Profile) Launch(keys []token.PublicKey, grace time.Duration) launch.Sid
 	config := launch.NewSidecar()
 	config.PublicKeys, config.Grace = token.FormatKeys(keys), grace
 	config.QuitURL, config.StopSignal, config.CarriesTraffic = p.QuitURL, p.StopSignal, p.CarriesTraffic
+	config.AlwaysSignal = p.QuitURL != "" || p.StopSignal != ""
 	if p.SignalGroup {
 		// The shell dies at once, and the container must not end before the program under it.
 		config.SignalGroup, config.Drain = true, grace
@@ -112,8 +123,10 @@ type SkipPort struct {
 	Annotation     string   `json:"annotation"`
 	InitContainers []string `json:"initContainers"`
 	Flag           string   `json:"flag"`
-	// PluginPorts are skipped by the mesh's CNI plugin only for as long as the pod has no Annotation.
-	PluginPorts string `json:"pluginPorts"`
+	// ReplacesPluginList is set if a pod's Annotation replaces the list that the mesh's CNI plugin was given.
+	// PluginPorts is that list, if the operator has told us.
+	ReplacesPluginList bool   `json:"replacesPluginList"`
+	PluginPorts        string `json:"pluginPorts"`
 }
 
 // Custom stands for a sidecar that no profile knows. CustomProxy is one whose initd says that it carries traffic.

@@ -184,7 +184,9 @@ func TestAnOperatorAddsToolsWhosePodsAreLeftAlone(t *testing.T) {
 func TestFieldsAreDocumented(t *testing.T) {
 	var fields []string
 	for field := range reflect.TypeFor[Profile]().Fields() {
-		fields = append(fields, field.Tag.Get("json"))
+		if field.IsExported() {
+			fields = append(fields, field.Tag.Get("json"))
+		}
 	}
 	doctable.Check(t, "configuration.md", "Profiles", fields)
 }

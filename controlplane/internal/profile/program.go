@@ -36,7 +36,7 @@ func (s Set) runsOwnProgram(c *corev1.Container) bool {
 	if starts(words, p.Entrypoint) && !p.entrypointIsProgram() {
 		words = words[min(len(words), len(p.Entrypoint)):]
 	}
-	return len(words) == 0 || strings.HasPrefix(words[0], "-") || p.isStartedBy(words, c.Image)
+	return len(words) == 0 || strings.HasPrefix(words[0], "-") || p.isStartedBy(words, repositoryOf(c.Image))
 }
 
 func (p *Profile) entrypointIsProgram() bool {
@@ -47,8 +47,8 @@ func (p *Profile) entrypointIsProgram() bool {
 	return !launchers.MatchString(last) && !interpreters.MatchString(last)
 }
 
-func (p *Profile) isStartedBy(words []string, image string) bool {
-	return p.namesProgramOf(words) || starts(words, []string{string(repositoryOf(image))})
+func (p *Profile) isStartedBy(words []string, image repository) bool {
+	return p.namesProgramOf(words) || starts(words, []string{string(image)})
 }
 
 func (p *Profile) namesProgramOf(words []string) bool {
@@ -121,13 +121,13 @@ func (s Set) Resemblance(c *corev1.Container) string {
 	if !s.SelectsImage(c.Image) {
 		return ""
 	}
-	words := slices.Concat(c.Command, c.Args)
+	words, image := slices.Concat(c.Command, c.Args), repositoryOf(c.Image)
 	for i, word := range words {
 		if i > 0 && strings.HasPrefix(words[i-1], "-") && !strings.HasSuffix(words[i-1], "c") && words[i-1] != "--" {
 			continue // a flag's value, and not a script
 		}
 		for _, command := range shellCommands.FindAllStringSubmatch(word, -1) {
-			if program := command[1:]; p.isStartedBy(program, c.Image) {
+			if program := command[1:]; p.isStartedBy(program, image) {
 				return fmt.Sprintf("its command starts %s, and may do other work too", path.Base(program[0]))
 			}
 		}

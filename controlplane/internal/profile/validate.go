@@ -23,7 +23,8 @@ func (p *Profile) validate() error {
 			return err
 		}
 	}
-	return cmp.Or(p.LeaveAlone.compile("leaveAlone"), p.NotNative.compile("notNative"), p.NotReplaced.compile("notReplaced"))
+	return cmp.Or(p.CNI.compile(), p.LeaveAlone.compile("leaveAlone"), p.NotNative.compile("notNative"),
+		p.NotReplaced.compile("notReplaced"), p.NotReordered.compile("notReordered"))
 }
 
 func (p *Profile) validateMatching() error {
@@ -46,10 +47,12 @@ func (p *Profile) validateMatching() error {
 	switch {
 	case len(p.MarkedContainers) > 0 && len(p.Marks) == 0:
 		return errors.New("markedContainers needs marks")
-	case len(p.Containers)+len(p.MarkedContainers)+len(p.KnownImages) > 0, p.LeaveAlone.isSet(), p.NotNative.isSet(), p.NotReplaced.isSet():
+	case len(p.Containers)+len(p.MarkedContainers)+len(p.KnownImages) > 0:
+		return nil
+	case p.LeaveAlone.isSet(), p.NotNative.isSet(), p.NotReplaced.isSet(), p.NotReordered.isSet():
 		return nil
 	case len(p.Images) == 0:
-		return errors.New("it needs containers or images to match, or leaveAlone, notNative or notReplaced")
+		return errors.New("it needs containers or images to match, or leaveAlone, notNative, notReplaced or notReordered")
 	case !slices.ContainsFunc(p.Images, isRepository):
 		return fmt.Errorf("images holds %s, which matches nothing; give a repository, with no tag or digest", human.Quote(p.Images[0]))
 	}
@@ -92,6 +95,8 @@ func (p *Profile) validateMesh() error {
 		return fmt.Errorf("skipPort.pluginPorts %s is not a list such as 4190,4191", human.Quote(skip.PluginPorts))
 	case p.NativeAnnotation != "" && !isKey(p.NativeAnnotation):
 		return fmt.Errorf("nativeAnnotation %s is not an annotation key", human.Quote(p.NativeAnnotation))
+	case p.ProbesMark != "" && !isKey(p.ProbesMark):
+		return fmt.Errorf("probesMark %s is not an annotation key", human.Quote(p.ProbesMark))
 	case p.NoHold.Annotation != "" && p.NoHold.Value == "":
 		return errors.New("noHold needs the value that its annotation has")
 	}

@@ -77,11 +77,9 @@ matchExpressions:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
-{{- if or (include "lastcall.replaceRoute" .) .Values.webhook.enabled }}
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get]
-{{- end }}
 {{- end }}
 
 {{- define "lastcall.subjects" -}}

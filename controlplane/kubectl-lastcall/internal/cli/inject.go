@@ -100,6 +100,7 @@ func (i *injectCommand) run(ctx context.Context) error {
 
 func (i *injectCommand) plan(ctx context.Context, template manifest.Template, keys []token.PublicKey) []inject.Operation {
 	injector := i.injector
+	injector.ReadJob = func() *policy.Job { return &template.Job }
 	if i.cluster != nil {
 		defaults, err := i.cluster.DefaultsIn(ctx, cmp.Or(template.Namespace, i.cluster.Namespace))
 		if err != nil {
@@ -142,7 +143,8 @@ func (i *injectCommand) configure(ctx context.Context) (keys []token.PublicKey, 
 		if err != nil {
 			i.warn("no sidecar is made native: " + explain(err))
 		}
-		i.cluster, i.injector.PullSecrets = c, nil
+		// A manifest does not show the Secrets that its pods get from their ServiceAccount.
+		i.cluster, i.injector.PullSecrets, i.injector.OwnPullSecrets = c, nil, nil
 		return c.PublicKeys(ctx)
 	}
 	keys, err = token.ParseKeys(i.publicKeys)

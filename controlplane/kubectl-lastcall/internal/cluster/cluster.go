@@ -111,7 +111,7 @@ func (c *Cluster) findImages(ctx context.Context) {
 			exitDigest = published.Data[installation.ExitDigestField]
 		}
 	}
-	c.Config.TakeImages(c.Image, exitDigest)
+	c.Config.TakeImages(c.Image, exitDigest, c.Deployment.Spec.Template.Spec.ImagePullSecrets...)
 }
 
 func (c *Cluster) readProfiles(ctx context.Context) {

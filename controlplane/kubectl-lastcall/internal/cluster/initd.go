@@ -11,10 +11,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 
+	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/proto/client"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
@@ -30,7 +30,11 @@ func (c *Cluster) AskInitd(ctx context.Context, pod *policy.Pod, sidecar policy.
 
 // KillInitd asks it to stop its sidecar.
 func (c *Cluster) KillInitd(ctx context.Context, pod *policy.Pod, sidecar policy.Container, reason string) error {
-	_, err := c.reachInitd(ctx, pod, sidecar, &initdv1.KillRequest{Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: reason})
+	job := &policy.Job{}
+	if pod.WorkHasFailed() && pod.Job() != "" {
+		job, _ = c.ReadJob(ctx, pod.Namespace, pod.Job()) // without it, initd exits 0
+	}
+	_, err := c.reachInitd(ctx, pod, sidecar, delivery.KillRequest(pod, job, sidecar, reason))
 	return err
 }
 

@@ -93,6 +93,12 @@ func (c *checker) checkInjection(ctx context.Context) CheckResult {
 	if !slices.ContainsFunc(admitted.Spec.Containers, func(c corev1.Container) bool { return policy.InitdIn(&c) == policy.InjectedInitd }) {
 		return fail("a trial pod in namespace "+namespace+" got no initd", reachWebhook).mayBeTransient()
 	}
+	for _, warning := range warnings {
+		if _, objection, overruled := strings.Cut(warning.Text, inject.WrappedAlthough); overruled {
+			return caution("pods in namespace "+namespace+" get initd only if they ask for it, because "+objection,
+				"try `kubectl lastcall check --pull`")
+		}
+	}
 	return pass("a trial pod in namespace " + namespace + " got initd")
 }
 
@@ -121,7 +127,7 @@ func (c *checker) checkNativeSidecars(ctx context.Context) CheckResult {
 	switch {
 	case at < 0:
 		return fail("the sidecar of a trial pod in namespace "+namespace+" was not made native", reachWebhook).mayBeTransient()
-	case !inject.IsNative(&admitted.Spec.InitContainers[at]):
+	case !policy.IsNative(&admitted.Spec.InitContainers[at]):
 		return fail("a native sidecar in namespace "+namespace+" loses its restartPolicy, and would block its pod", stripped)
 	}
 	return pass("a trial pod in namespace " + namespace + " kept its native sidecar")

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/metrics"
 	"slices"
+	"strings"
 	"testing"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -34,12 +36,37 @@ type failer interface {
 // wholeWay takes a pod through its summary, verdict, diagnosis and plan, and does the same after the patch and after an undo.
 func wholeWay(t failer, pod *corev1.Pod, injector inject.Injector) {
 	for _, optOut := range []bool{false, true, true} {
-		judge(t, pod, injector)
+		inProportion(t, pod, func() { judge(t, pod, injector) })
 		if optOut {
 			metav1.SetMetaDataLabel(&pod.ObjectMeta, names.Enabled, "false")
 		}
-		pod = patched(t, pod, injector.Plan(pod, nil).Patch)
+		var patch []inject.Operation
+		inProportion(t, pod, func() { patch = injector.Plan(pod, nil).Patch })
+		pod = patched(t, pod, patch)
 	}
+}
+
+// The yardstick for the work on a pod is what decoding it allocates, which the controlplane cannot avoid.
+const (
+	allowanceForAnyPod = 8 << 20
+	timesItsDecoding   = 100
+)
+
+func inProportion(t failer, pod *corev1.Pod, work func()) {
+	text, _ := json.Marshal(pod)
+	decoding := allocatedBy(func() { _ = json.Unmarshal(text, new(corev1.Pod)) })
+	if used := allocatedBy(work); used > allowanceForAnyPod+timesItsDecoding*decoding {
+		t.Fatalf("%d KiB were allocated for a pod that decodes in %d KiB: %.300s", used>>10, decoding>>10, text)
+	}
+}
+
+func allocatedBy(work func()) uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	before := sample[0].Value.Uint64()
+	work()
+	metrics.Read(sample)
+	return sample[0].Value.Uint64() - before
 }
 
 func judge(t failer, pod *corev1.Pod, injector inject.Injector) {
@@ -100,9 +127,45 @@ func seeds(t testing.TB) (pods [][]byte) {
 	return pods
 }
 
+// repetitivePods have much of two things, or of one that could be compared with itself. Changed bytes would never grow that large.
+func repetitivePods() []string {
+	list := func(count int, format string) string {
+		items := make([]string, count)
+		for i := range items {
+			items[i] = strings.ReplaceAll(format, "#", fmt.Sprint(i))
+		}
+		return strings.Join(items, ",")
+	}
+	const proxy = `"name": "istio-proxy", "image": "auto"`
+	pod := func(annotations, containers string) string {
+		return `{"metadata": {"annotations": {` + annotations + `}}, "spec": {"restartPolicy": "Never", "containers": [{"name": "main"}, ` +
+			containers + `]}, "status": {"containerStatuses": [{"name": "main", "state": {"terminated": {}}}]}}`
+	}
+	crowd := func(sidecars, workers int) string {
+		return pod(`"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "`+list(sidecars, "s#")+`"`,
+			list(sidecars, `{"name": "s#", "command": ["a"]}`)+","+list(workers, `{"name": "w#", "command": ["a"]}`))
+	}
+	long := strings.Repeat("a", 20_000)
+	return []string{
+		crowd(800, 800), crowd(249, 250), crowd(16, 200),
+		pod(`"proxy.istio.io/config": "`+strings.Repeat(`a: 1\n`, 1500)+`"`, `{`+proxy+`}`),
+		pod(`"lastcall.dev/grace": "`+strings.Repeat("1s ", 20_000)+`"`, `{`+proxy+`}`),
+		pod("", `{`+proxy+`, "env": [{"name": "A", "value": "`+long+`"}],
+			"readinessProbe": {"exec": {"command": ["`+strings.Repeat("$(A)", 2000)+`"]}}}`),
+		pod("", `{`+proxy+`, "command": ["`+long+`"], "env": [{"name": "PATH", "value": "`+strings.Repeat("a:", 5000)+`"}]}`),
+		pod("", `{"name": "db", "image": "`+long+`/cloudsql-docker/gce-proxy", "command": ["sh", "-c", "`+strings.Repeat("a;", 5000)+`"]}`),
+		pod(`"lastcall.dev/workload": "main,`+list(200, "w#")+`", "lastcall.dev/hold-workload": "true"`,
+			`{"name": "`+long+long+`", "command": ["a"], "readinessProbe": {"grpc": {"port": 1}}},`+
+				list(200, `{"name": "w#", "command": ["a"]}`)),
+	}
+}
+
 func FuzzPod(f *testing.F) {
 	for _, pod := range seeds(f) {
 		f.Add(pod, true)
+	}
+	for _, pod := range repetitivePods() {
+		f.Add([]byte(pod), false)
 	}
 	f.Add([]byte(`{"metadata": {"annotations": {"lastcall.dev/injected": "{}"}},
 		"spec": {"restartPolicy": "Never", "containers": [{"name": "main"}, {"name": "odd", "args": ["/.lastcall/bin/initd"]}]}}`), false)
@@ -176,6 +239,9 @@ func damage(t *rapid.T, pod *corev1.Pod) {
 		func() { c.VolumeMounts = []corev1.VolumeMount{{Name: "lastcall-bin", MountPath: "/.lastcall/bin"}} },
 		func() { c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways) },
 		func() { pod.Spec.Containers = append(pod.Spec.Containers, *c.DeepCopy()) },
+		func() {
+			*list = slices.Concat(*list, slices.Repeat([]corev1.Container{*c}, rapid.IntRange(1, 40).Draw(t, "copies")))
+		},
 		func() { *list = slices.Delete(*list, i, i+1) },
 		func() { pod.Annotations, pod.Spec.Volumes = nil, nil },
 		func() {

@@ -17,7 +17,7 @@ func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
 		}
 	}
 	if blocker := f.unfinishedInitContainer(); blocker != nil {
-		if inject.IsNative(blocker) {
+		if policy.IsNative(blocker) {
 			return held(blocker.Name), true
 		}
 		d.Message = "has not started: waiting for init container " + blocker.Name
@@ -52,7 +52,7 @@ func (f Facts) unfinishedInitContainer() *corev1.Container {
 		c := &f.Pod.Spec.InitContainers[i]
 		status := policy.StatusOf(f.Pod.Status.InitContainerStatuses, c.Name)
 		succeeded := status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
-		started := inject.IsNative(c) && status.Started != nil && *status.Started
+		started := policy.IsNative(c) && status.Started != nil && *status.Started
 		if !succeeded && !started {
 			return c
 		}

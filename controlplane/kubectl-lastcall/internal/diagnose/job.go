@@ -57,10 +57,10 @@ func howItEnded(pod *corev1.Pod) string {
 		if ended == nil {
 			continue
 		}
-		if ended.ExitCode != 0 {
+		hidden := report.Find(ended.Message)
+		if ended.ExitCode != 0 && hidden.WorkloadExitCode == 0 {
 			parts = append(parts, fmt.Sprintf("%s exited %d (%s)", status.Name, ended.ExitCode, ended.Reason))
 		}
-		hidden := report.Find(ended.Message)
 		if hidden.Restarts > 0 {
 			parts = append(parts, fmt.Sprintf("initd restarted %s (restarts: %d)", status.Name, hidden.Restarts))
 		}

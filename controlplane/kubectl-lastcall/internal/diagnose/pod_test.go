@@ -199,7 +199,7 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 		"one beside others": {
 			[]step{injected, with("db"), serving("db"), with("logs"), with("upload"), annotated(names.Sidecars, "logs"), done},
 			"WorkloadRunning", "Is that a sidecar?",
-			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=logs,db`. Lastcall then stops it",
+			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=db,logs`. Lastcall then stops it",
 		},
 		"one beside a proxy that is not ready": {
 			[]step{injected, notReady, with("log-sidecar"), done}, "WorkloadRunning", "Is that a sidecar?", "its name says so",

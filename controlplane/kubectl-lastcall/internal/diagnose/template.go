@@ -47,7 +47,8 @@ type Lastcall struct {
 
 // Template says what becomes of a Job's pod, given that pod as the cluster's webhooks would admit it.
 func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateReport {
-	l.FailurePolicy = job.PodFailurePolicy
+	l.ReadJob = func() *policy.Job { return new(policy.SummarizeJob(&batchv1.Job{Spec: *job})) }
+	l.FailingPod = inject.FailingPodOf(admitted)
 	preview := inject.Preview{Pod: admitted}
 	if l.Admits {
 		preview = l.Preview(admitted)
@@ -75,7 +76,7 @@ func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateR
 	if len(bare) == 0 {
 		return result
 	}
-	plan := l.planAfterSuccess(job, preview.Pod, bare)
+	plan := l.planAfterSuccess(preview.Pod, bare)
 	switch {
 	case plan.Cause.Lasts():
 		result.Warnings = append(result.Warnings,
@@ -89,7 +90,7 @@ func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateR
 }
 
 // planAfterSuccess is the plan for a pod that has done its work, in whose bare sidecars no initd answers.
-func (l Lastcall) planAfterSuccess(job *batchv1.JobSpec, template *corev1.Pod, bare []policy.Container) policy.Plan {
+func (l Lastcall) planAfterSuccess(template *corev1.Pod, bare []policy.Container) policy.Plan {
 	pod, now := *template, metav1.Now()
 	pod.Status = corev1.PodStatus{}
 	for _, c := range policy.Summarize(template, l.Profiles).WithDefaults(l.Defaults).Containers {
@@ -99,6 +100,6 @@ func (l Lastcall) planAfterSuccess(job *batchv1.JobSpec, template *corev1.Pod, b
 		}
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, Ready: true, State: state})
 	}
-	evidence := policy.Evidence{Answers: noInitdIn(bare), Job: new(policy.SummarizeJob(&batchv1.Job{Spec: *job}))}
+	evidence := policy.Evidence{Answers: noInitdIn(bare), Job: l.ReadJob()}
 	return l.Planner.Plan(policy.Summarize(&pod, l.Profiles).WithDefaults(l.Defaults), evidence, now.Time)
 }

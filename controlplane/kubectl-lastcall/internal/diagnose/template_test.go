@@ -21,7 +21,10 @@ func TestWhatBecomesOfATemplate(t *testing.T) {
 	}
 	db := []step{with("db"), serving("db"), annotated(names.Sidecars, "db")}
 	hasCommand := func(f *Facts) { f.Pod.Spec.Containers[0].Command = []string{"/app"} }
-	anyCode := func(job *batchv1.JobSpec) { job.PodFailurePolicy = inject.AnyExitCode }
+	anyCode := func(job *batchv1.JobSpec) {
+		rule := batchv1.PodFailurePolicyRule{OnExitCodes: &batchv1.PodFailurePolicyOnExitCodesRequirement{}}
+		job.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{rule}}
+	}
 	noRetries := func(job *batchv1.JobSpec) { job.BackoffLimit = new(int32(0)) }
 	ownedByJob := func(f *Facts) { f.Pod.OwnerReferences[0].APIVersion = "batch/v1" }
 	replace := annotated(names.Method, "replace")

@@ -21,7 +21,7 @@ func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
 	if len(suspects) == 0 {
 		return d, false
 	}
-	value := strings.Join(slices.Concat(f.Summary.Annotations.Sidecars, suspects), ",")
+	value := strings.Join(slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.Summary.Annotations.Sidecars, suspects)))), ",")
 	d.Message = fmt.Sprintf("waiting for %s, although %s has ended. Is that a sidecar?", strings.Join(suspects, ", "), list(ended))
 	d.Fix = fmt.Sprintf("%s. Only if it does none of the work, annotate the pod template with `%s: %s`. For this pod, run `%s`. "+
 		"Lastcall then stops it, whatever it is doing",
@@ -35,6 +35,8 @@ func (f Facts) signOfSidecar(c policy.Container) string {
 		return f.Profiles.Resemblance(f.spec(c.Name))
 	case policy.ByName:
 		return "its name says so"
+	case policy.ByDefault:
+		return "a default of its namespace or of the chart says so, which is not enough for a pod's first container"
 	}
 	return "it has a port or a readiness probe, and the first container, " + f.Summary.Workload()[0].Name + ", has succeeded"
 }
@@ -51,5 +53,5 @@ func (f Facts) workGoesOn(d Diagnosis) (Diagnosis, bool) {
 }
 
 func (f Facts) spec(container string) *corev1.Container {
-	return &f.Pod.Spec.Containers[slices.Index(policy.Names(f.Summary.Containers), container)]
+	return &f.Pod.Spec.Containers[policy.IndexOf(f.Summary.Containers, container)]
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -22,12 +23,8 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
 
-const (
-	// maxDepth is deeper than any kind keeps a pod template. Deeper content passes through unread.
-	maxDepth = 16
-	// maxContainers bounds the planning, which compares each container of a pod with the others.
-	maxContainers = 500
-)
+// maxDepth is deeper than any kind keeps a pod template. Deeper content passes through unread.
+const maxDepth = 16
 
 // Template is a pod, or a template for one, and what surrounds it.
 type Template struct {
@@ -36,6 +33,8 @@ type Template struct {
 	Object, Kind, Namespace string
 	// Enclosing has our annotations from every level above it, which the pod does not inherit.
 	Enclosing metav1.ObjectMeta
+	// Job has the podFailurePolicy that stands beside the template, if any.
+	Job policy.Job
 }
 
 // Planner returns the patch for one template.
@@ -121,7 +120,8 @@ func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMe
 			Name, GenerateName, Namespace string
 			Labels, Annotations           map[string]string
 		}
-		Spec struct{ Containers []json.RawMessage }
+		Spec             struct{ Containers []json.RawMessage }
+		PodFailurePolicy batchv1.PodFailurePolicy
 	}
 	_ = json.Unmarshal(value, &header) // another shape only means that this is no pod
 	if header.Kind != "" && fields["apiVersion"] != nil || within.Object == "" {
@@ -132,6 +132,7 @@ func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMe
 		}
 	}
 	if len(header.Spec.Containers) == 0 {
+		within.Job.FailureRules = header.PodFailurePolicy.Rules
 		if ours := policy.Ours(&metav1.ObjectMeta{Labels: header.Metadata.Labels, Annotations: header.Metadata.Annotations}); ours != nil {
 			within.Enclosing.Annotations = labels.Merge(within.Enclosing.Annotations, ours)
 		}
@@ -153,8 +154,8 @@ func (s *search) visitObject(value json.RawMessage, fields map[string]json.RawMe
 		}
 		return fmt.Errorf("%s: %w", within.Object, err)
 	}
-	if len(template.Spec.Containers)+len(template.Spec.InitContainers) > maxContainers {
-		return fmt.Errorf("%s: a pod has more than the limit of %d containers", within.Object, maxContainers)
+	if policy.HasTooManyContainers(&template.Spec) {
+		return fmt.Errorf("%s: a pod has more than the limit of %d containers", within.Object, policy.MaxContainers)
 	}
 	within.Pod = &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	operations := s.plan(within)

@@ -3,15 +3,16 @@ package manualstop
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
+	"github.com/lastcall/lastcall/internal/report"
 )
 
 // awaitExit returns how this run of the sidecar ended.
@@ -27,10 +28,10 @@ func awaitExit(
 			return false, err
 		}
 		containers := policy.Summarize(current, c.Profiles).Containers
-		now := containers[slices.Index(policy.Names(containers), sidecar.Name)]
+		now := containers[policy.IndexOf(containers, sidecar.Name)]
 		switch {
 		case now.Ended():
-			outcome = fmt.Sprintf("stopped with exit code %d", now.ExitCode)
+			outcome = howItStopped(current, now)
 		case now.State != policy.Running || now.Run != sidecar.Run:
 			outcome = restarted
 		}
@@ -40,6 +41,14 @@ func awaitExit(
 		return "", fmt.Errorf("%s is still running after %s", sidecar.Name, timeout)
 	}
 	return outcome, err
+}
+
+func howItStopped(pod *corev1.Pod, sidecar policy.Container) string {
+	outcome := fmt.Sprintf("stopped with exit code %d", sidecar.ExitCode)
+	if report.Find(policy.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).State.Terminated.Message).WorkloadExitCode != 0 {
+		outcome += ", which is the workload's"
+	}
+	return outcome
 }
 
 const restarted = "stopped, but the kubelet restarts it"

@@ -63,7 +63,7 @@ func (r *run) look(ctx context.Context) (done bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	if err := r.reportExits(summary); err != nil {
+	if err := r.reportExits(pod, summary); err != nil {
 		return false, err
 	}
 	verdict := policy.Decide(summary, time.Now())
@@ -152,9 +152,9 @@ func (r *run) call(ctx context.Context, summary *policy.Pod, steps []policy.Step
 	return nil
 }
 
-func (r *run) reportExits(summary *policy.Pod) (err error) {
+func (r *run) reportExits(pod *corev1.Pod, summary *policy.Pod) (err error) {
 	r.left = policy.Filter(r.left, func(before policy.Container) bool {
-		now := summary.Containers[slices.Index(policy.Names(summary.Containers), before.Name)]
+		now := summary.Containers[policy.IndexOf(summary.Containers, before.Name)]
 		switch {
 		case now.Replacement == policy.ExitImageFailed:
 			err = fmt.Errorf("%s was stopped, but the exit image did not run", now.Name)
@@ -163,7 +163,7 @@ func (r *run) reportExits(summary *policy.Pod) (err error) {
 		case now.Replacement == policy.ReplacePending && !summary.Final:
 			return true
 		case now.Ended():
-			r.say(fmt.Sprintf("%s stopped with exit code %d", now.Name, now.ExitCode))
+			r.say(now.Name + " " + howItStopped(pod, now))
 		case before.State == policy.Running && now.Run != before.Run && r.Force && summary.HasAttempts():
 			err = errRestarted(now)
 		default:

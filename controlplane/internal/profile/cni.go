@@ -1,0 +1,47 @@
+package profile
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/proto/human"
+)
+
+// CNI describes the plugin with which a mesh can redirect a pod's traffic, in place of an init container.
+type CNI struct {
+	// Validator is the init container that tests the plugin's work. It needs the proxy's ports to be free.
+	Validator string `json:"validator"`
+	// OverlooksNativeIn is a regular expression for the versions in which the plugin looks only in spec.containers.
+	OverlooksNativeIn string `json:"overlooksNativeIn"`
+
+	oldVersions *regexp.Regexp
+}
+
+func (c *CNI) compile() (err error) {
+	c.oldVersions = nil
+	if c.OverlooksNativeIn == "" {
+		return nil
+	}
+	if c.oldVersions, err = regexp.Compile(c.OverlooksNativeIn); err != nil {
+		return fmt.Errorf("cni.overlooksNativeIn %s is not a regular expression", human.Quote(c.OverlooksNativeIn))
+	}
+	return nil
+}
+
+// PluginOverlooksNative reports whether the pod relies on a CNI plugin that would not see this proxy if it were native.
+// The version is the tag of the proxy's image, or the value of a mark.
+func (p *Profile) PluginOverlooksNative(pod *corev1.Pod, proxy *corev1.Container) bool {
+	redirects := func(c corev1.Container) bool {
+		return c.Name != p.CNI.Validator && slices.Contains(p.SkipPort.InitContainers, c.Name)
+	}
+	if p.CNI.oldVersions == nil || slices.ContainsFunc(pod.Spec.InitContainers, redirects) {
+		return false
+	}
+	tag := strings.TrimPrefix(proxy.Image, withoutVersion(proxy.Image)+":")
+	isOld := func(mark string) bool { return p.CNI.oldVersions.MatchString(pod.Annotations[mark]) }
+	return p.CNI.oldVersions.MatchString(tag) || slices.ContainsFunc(p.Marks, isOld)
+}
