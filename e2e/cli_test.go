@@ -177,7 +177,7 @@ func plugin(t *testing.T) {
 		s.job("busy", s.work("main", "-until-released"))
 		s.exited("kept", "main")
 		contains(s.T, s.lastcall("stop", "job/kept").succeeds(), "istio-proxy stopped with exit code 0")
-		contains(s.T, s.log(s.ends("kept", corev1.PodFailed, codes{"main": 3}), "custom"), "stopped cleanly")
+		contains(s.T, s.log(s.failsWith("kept", 3, "custom"), "custom"), "stopped cleanly")
 
 		busy := s.running("busy")
 		s.lastcall("stop", busy.Name).fails(3, "--force")

@@ -39,14 +39,37 @@ func alwaysPulled(t *testing.T) func(*corev1.Container) {
 	}
 }
 
-// One installation has every value that a cluster with rules of its own may need.
-func TestAClusterWithRulesOfItsOwn(t *testing.T) {
+func TestAPrivateImage(t *testing.T) {
+	host := pushPrivately(t)
+	install(t, "image.repository="+host+"/lastcall", "image.tag=dev", "image.pullPolicy=Always", "imagePullSecrets={pull}")
+
+	unmeshed.scenario(t, "a pod that lacks its Secret runs without it", func(s *scenario) {
+		s.workRuns("pod", "NoPullSecret")
+		contains(s.T, s.lastcall("check").succeeds(), "needs the pull Secret")
+	})
+	unmeshed.scenario(t, "a pod that names the Secret gets initd", func(s *scenario) {
+		must(s.T, cluster.AddPullSecret(s.namespace, host))
+		s.wasCalled(s.unharmed("pod", pods.Work("main", ""), helper(""), namesPullSecret), "helper")
+	})
+}
+
+func namesPullSecret(pod *corev1.Pod) {
+	pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}}
+}
+
+// pushPrivately puts our images in a registry that only our own namespace can pull from.
+func pushPrivately(t *testing.T) (host string) {
 	install(t) // for the namespace
 	registry := serveRegistry(t, true)
 	must(t, registry.Push(cluster.Path("dist/lastcall.tar"), "localhost/lastcall:dev", exitImage))
-	host := registry.Host
-	must(t, cluster.AddPullSecret("lastcall", host))
+	must(t, cluster.AddPullSecret("lastcall", registry.Host))
 	t.Cleanup(func() { _, _ = cluster.Run(nil, "kubectl", "-n", "lastcall", "delete", "secret", "pull") })
+	return registry.Host
+}
+
+// One installation has every value that a cluster with rules of its own may need.
+func TestAClusterWithRulesOfItsOwn(t *testing.T) {
+	host := pushPrivately(t)
 	install(t, "optIn=true", "replicas=1", "webhook.hostNetwork=true", "webhook.port=10261", "healthPort=10262",
 		"image.repository="+host+"/lastcall", "image.tag=dev", "image.pullPolicy=Always", "imagePullSecrets={pull}",
 		"webhook.imagePullSecrets={pull}",
@@ -66,17 +89,23 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 		contains(s.T, s.lastcall("check", "--pull").succeeds(), "can run "+host+"/lastcall:dev")
 	})
 
-	unmeshed.scenario(t, "a namespace that cannot pull our image is told why", func(s *scenario) {
+	unmeshed.scenario(t, "a namespace that cannot pull our image is told why, and its next pod runs", func(s *scenario) {
 		optIn(s)
 		pod := s.pod("pod", pods.Work("main", ""), helper(""))
 		contains(s.T, s.event(pod, "CannotPullInitd").Message, host+"/lastcall:dev", "webhook.imagePullSecrets")
 		s.lastcall("check", "--pull").fails(3, "failed").printed("FAIL  image pull", "cannot pull "+host)
+		s.workRuns("next", "PullFails")
+
+		must(s.T, cluster.AddPullSecret(s.namespace, host))
+		s.succeeds("pod")
+		eventually(s.T, func() error {
+			return has(s.admitted(pods.Work("main", ""), helper("")).Annotations[names.Injected], "initd")
+		})
 	})
 
 	unmeshed.scenario(t, "a pod that lacks our pull Secret keeps its sidecar until it has it", func(s *scenario) {
 		optIn(s)
-		s.jobWith("job", backoffLimit(1), pods.Work("main", ""), leftAsItIs, failingShipper(alwaysPulled(s.T)),
-			func(pod *corev1.Pod) { pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "pull"}} })
+		s.jobWith("job", backoffLimit(1), pods.Work("main", ""), leftAsItIs, failingShipper(alwaysPulled(s.T)), namesPullSecret)
 		s.isLeft("job", "shipper", "CannotReplace", "cannot pull "+host)
 		must(s.T, cluster.AddPullSecret(s.namespace, host))
 		contains(s.T, s.result("job"), "Complete with 1 pods")

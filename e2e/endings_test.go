@@ -26,12 +26,12 @@ func basicEndings(t *testing.T, play func(*testing.T, string, func(*scenario))) 
 
 	play(t, "exit 3 fails the pod with that code", func(s *scenario) {
 		s.job("job", s.work("main", "-exit=3"))
-		s.ends("job", corev1.PodFailed, codes{"main": 3})
+		s.failsWith("job", 3)
 	})
 
 	play(t, "an OOM kill fails the pod with its code", func(s *scenario) {
 		s.job("job", s.work("main", "-oom"))
-		s.ends("job", corev1.PodFailed, codes{"main": 137})
+		s.failsWith("job", 137)
 	})
 
 	for _, firstRun := range []string{"fail", "oom"} {

@@ -32,7 +32,7 @@ func onTheFastPath(t *testing.T) {
 			pod.Spec.ShareProcessNamespace = new(true)
 			pod.Spec.Containers[0].Command = []string{"sh", "-c", "kill -KILL $PPID"}
 		})
-		contains(s.T, s.log(s.ends("job", corev1.PodFailed, codes{"main": 137}), "istio-proxy"), "Kill from")
+		contains(s.T, s.log(s.failsWith("job", 137), "istio-proxy"), "Kill from")
 	})
 }
 

@@ -50,7 +50,7 @@ func TestOnDapr(t *testing.T) {
 
 	r.eachMethod(t, "the app ends without ever opening that port", func(s *scenario) {
 		s.job("job", pods.Work("main", "-exit=3"), appPort, held)
-		s.daprStopped(s.ends("job", corev1.PodFailed, codes{"main": 3}))
+		s.daprStopped(s.failsWith("job", 3, "daprd"))
 	})
 
 	r.scenario(t, "a Job that shuts daprd down itself, as Dapr's manual says", func(s *scenario) {

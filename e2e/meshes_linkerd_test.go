@@ -104,7 +104,7 @@ func linkerdHolds(t *testing.T, r route) {
 		reply, err := s.manualStop(s.exited("job", "main"))
 		must(s.T, err)
 		contains(s.T, reply, `"first": true`)
-		s.ends("job", corev1.PodFailed, codes{"main": 3})
+		s.failsWith("job", 3)
 	})
 }
 

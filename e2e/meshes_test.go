@@ -60,7 +60,7 @@ func beforeAndAfter(t *testing.T, r route, startUp string) {
 func realEndings(t *testing.T, r route, program string) {
 	r.eachMethod(t, "a failure keeps its code", func(s *scenario) {
 		s.job("job", s.calls("-exit=3"))
-		s.ends("job", corev1.PodFailed, codes{"main": 3})
+		s.failsWith("job", 3)
 	})
 
 	r.eachMethod(t, "a retry has its proxy", func(s *scenario) {

@@ -136,13 +136,15 @@ func additions(t *testing.T) {
 		s.untouched(s.noWorseThanTwin("pod"))
 	})
 
-	injectedLinkerd.eachMethod(t, "under Linkerd's CNI plugin the proxy's own ports stay skipped", func(s *scenario) {
+	injectedLinkerd.eachMethod(t, "Linkerd's CNI plugin keeps its own list of ports to skip", func(s *scenario) {
 		s.podAndTwin("pod", s.work("main", "-await-proxy -until-released"), pods.Annotate(pods.CNI, "true"))
 		for _, name := range []string{"pod", twinOf("pod")} {
 			s.await(name, "to pass the kubelet's probe", func(pod *corev1.Pod) bool { return pods.Status(pod, "linkerd-proxy").Ready })
 		}
 		s.release("pod")
-		s.wasCalled(s.noWorseThanTwin("pod"), "linkerd-proxy")
+		if list, written := s.noWorseThanTwin("pod").Annotations["config.linkerd.io/skip-inbound-ports"]; written {
+			s.Errorf("%q has replaced the plugin's list", list)
+		}
 	})
 
 	injectedIstio.eachMethod(t, "the call gets past a native proxy", func(s *scenario) {

@@ -186,6 +186,19 @@ func (s *scenario) ends(name string, phase corev1.PodPhase, want codes) *corev1.
 	return pod
 }
 
+// failsWith demands that the workload has ended with that code, and each sidecar with initd too.
+func (s *scenario) failsWith(name string, code int32, sidecars ...string) *corev1.Pod {
+	s.Helper()
+	want := codes{"main": code}
+	if s.mesh != "" && !s.bare {
+		want[s.mesh.Proxy()] = code
+	}
+	for _, sidecar := range sidecars {
+		want[sidecar] = code
+	}
+	return s.ends(name, corev1.PodFailed, want)
+}
+
 func (s *scenario) succeeds(name string) *corev1.Pod {
 	s.Helper()
 	return s.ends(name, corev1.PodSucceeded, nil)

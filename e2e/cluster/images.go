@@ -42,6 +42,8 @@ func (c *Cluster) LoadImages() error {
 	for _, program := range []string{"sh", "sleep", "prlimit", "setpriv", "pgrep", "pkill", "rmdir"} {
 		standin.borrow("/bin/"+program, program)
 	}
+	standin.capable = pods.CapableShell
+	standin.borrow(pods.CapableShell, "sh")
 	extensions, _ := filepath.Glob("/usr/lib/*/xtables/lib*")
 	for _, extension := range extensions {
 		if regexp.MustCompile(`_(standard|tcp|owner|NAT|DNAT|REDIRECT|REJECT)\.so$`).MatchString(extension) {

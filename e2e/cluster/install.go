@@ -183,7 +183,7 @@ func (c *Cluster) AwaitLastcall(ctx context.Context, injecting bool) error {
 // AwaitInjection waits for the Service and the API server to catch up with the webhook.
 func (c *Cluster) AwaitInjection(ctx context.Context, namespace string) error {
 	probe := pods.New("probe", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")),
-		pods.Annotate(names.Sidecars, "agent"), pods.Annotate(pods.Unmeshed, "true"))
+		pods.Annotate(names.Sidecars, "agent"), pods.Annotate(names.Method, "initd"), pods.Annotate(pods.Unmeshed, "true"))
 	return Eventually(func() error {
 		admitted, err := c.Admit(ctx, namespace, probe)
 		if err == nil && !strings.Contains(admitted.Spec.String(), "lastcall") {

@@ -19,6 +19,8 @@ import (
 type rootfs struct {
 	files, links, texts map[string]string
 	config              v1.Config
+	// capable is the file, if any, that has the capability NET_BIND_SERVICE.
+	capable string
 	// unpacked is a directory of Debian packages, in which to look for libraries first.
 	unpacked string
 	// err is the first failure to add something. archive returns it.
@@ -75,6 +77,9 @@ func (r *rootfs) fail(err error) {
 	}
 }
 
+// mayBindLowPorts is what `setcap cap_net_bind_service=ep` writes.
+var mayBindLowPorts = "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)
+
 func (r *rootfs) archive() ([]byte, error) {
 	if r.err != nil {
 		return nil, r.err
@@ -101,6 +106,9 @@ func (r *rootfs) archive() ([]byte, error) {
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
 	for _, header := range headers {
+		if "/"+header.Name == r.capable {
+			header.PAXRecords = map[string]string{"SCHILY.xattr.security.capability": mayBindLowPorts}
+		}
 		if err := archive.WriteHeader(&header); err != nil {
 			return nil, err
 		}

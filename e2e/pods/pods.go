@@ -31,6 +31,15 @@ const (
 	CloudSQLImage = "localhost/standin/cloudsql-docker/gce-proxy:dev"
 )
 
+// CapableShell is a shell in Image that has a file capability.
+const CapableShell = "/bin/capable-sh"
+
+// PrintCapabilities is a script that prints the capabilities of its own shell.
+const PrintCapabilities = `while read key value; do if [ $key = CapEff: ]; then echo $value; fi; done </proc/self/status`
+
+// BindsLowPorts is what PrintCapabilities prints in CapableShell.
+const BindsLowPorts = "0000000000000400"
+
 // LostProxy is the exit code of a workload whose proxy was stopped under it.
 const LostProxy = 99
 
@@ -118,6 +127,17 @@ func Firewall(action string) Option {
 		c.Command = []string{"/standin", "firewall", action}
 		pod.Spec.InitContainers = append(pod.Spec.InitContainers, c)
 	}
+}
+
+// Capable has a container run a script in CapableShell, as a user who has no capability otherwise and may gain none.
+func Capable(c *corev1.Container, script string) {
+	c.Command, c.SecurityContext.Capabilities = []string{CapableShell, "-c", script}, nil
+}
+
+// WithNative adds a native sidecar.
+func WithNative(c corev1.Container) Option {
+	c.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+	return func(pod *corev1.Pod) { pod.Spec.InitContainers = append(pod.Spec.InitContainers, c) }
 }
 
 // Restricted passes the restricted Pod Security Standard.

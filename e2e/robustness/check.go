@@ -20,6 +20,8 @@ const (
 // Findings name the Jobs that broke an invariant, and those that are counted apart.
 type Findings struct {
 	EarlyStops, Stuck, WrongPhases, WorseThanTwin []string
+	// Harmed lost what their Trait is about.
+	Harmed []string
 
 	// Missed were admitted unchanged because the webhook did not answer. They must end all the same.
 	Missed []string
@@ -30,22 +32,25 @@ type Findings struct {
 	// These lost a container to a kubelet that was killed while it started it. Only their phase is excused.
 	LostOwnStart, LostInstallerStart []string
 	// TwinsThatWorked counts the twins whose workload ended as planned. Only those show anything.
-	TwinsThatWorked int
+	TwinsThatWorked, LogsCompared int
+	// These count the sidecars of failed work that had its code, and those that had 0, as they do under an older initd.
+	SharedFailures, HiddenFailures int
 }
 
 // Violations lists all that broke an invariant.
 func (f Findings) Violations() []string {
-	return slices.Concat(f.EarlyStops, f.Stuck, f.WrongPhases, f.WorseThanTwin)
+	return slices.Concat(f.EarlyStops, f.Stuck, f.WrongPhases, f.WorseThanTwin, f.Harmed)
 }
 
 // Check judges each Job by the first pod that it had.
 func Check(h History) Findings {
-	c := checker{faults: h.Faults}
+	c := checker{faults: h.Faults, logs: h.Logs}
 	pods := h.firstPods()
 	for _, plan := range h.Plans {
 		versions := pods[plan.Name]
 		c.checkSafety(plan, versions)
-		missed := len(versions) > 0 && versions[0].Unmanaged && !plan.Replace
+		c.checkOwnersView(plan, versions)
+		missed := len(versions) > 0 && versions[0].Unmanaged && !plan.Replace && plan.Trait != ReadsNativeCodes
 		if missed {
 			c.Missed = append(c.Missed, plan.Name)
 		}
@@ -59,6 +64,8 @@ func Check(h History) Findings {
 			continue
 		}
 		c.checkPhase(plan, versions[end])
+		c.checkOwnLines(plan, versions[end])
+		c.countSharedFailures(plan, versions[end])
 		if plan.HasTwin && !missed { // its workload counts on a hold, and the twin's does not
 			c.checkTwin(plan, versions[end], pods[plan.TwinName()])
 		}
@@ -69,6 +76,7 @@ func Check(h History) Findings {
 type checker struct {
 	Findings
 	faults []Fault
+	logs   map[string]map[string][]string
 }
 
 func (c *checker) checkSafety(plan Plan, versions []Observation) {
@@ -147,7 +155,7 @@ func wrongEnding(plan Plan, last Observation) string {
 	if plan.ExitCode != 0 || plan.Fault == DeleteInHold || tooEarly {
 		want = "Failed"
 	}
-	// In a deleted OnFailure pod initd exits 143, which decides the phase. See docs/supervision.md.
+	// In a deleted OnFailure pod initd exits 143 if no replica is there to tell it of the deletion.
 	deletedOnFailure := plan.Fault.deletes() && plan.OnFailure
 	if last.Phase != want && !deletedOnFailure {
 		return fmt.Sprintf("it is %s, want %s", last.Phase, want)
@@ -160,11 +168,51 @@ func wrongEnding(plan Plan, last Observation) string {
 	}
 	for _, sidecar := range last.with(Sidecar) {
 		failsAnyway := sidecar.Signalled && want == "Failed"
-		if !sidecar.Exit.is(0) && !deletedOnFailure && !failsAnyway {
+		if !sidecar.Exit.is(0) && !deletedOnFailure && !failsAnyway && !sharesFailure(plan, last, sidecar) {
 			return sidecar.Name + " did not exit 0"
 		}
 	}
 	return ""
+}
+
+func sharesFailure(plan Plan, o Observation, sidecar Container) bool {
+	hasSameCode := func(work Container) bool {
+		return work.Exit != nil && work.Exit.Code != 0 && sidecar.Exit.is(work.Exit.Code)
+	}
+	return !plan.OnFailure && slices.ContainsFunc(o.with(Workload), hasSameCode)
+}
+
+func (c *checker) countSharedFailures(plan Plan, last Observation) {
+	for _, sidecar := range last.with(Sidecar) {
+		switch {
+		case plan.ExitCode == 0 || last.Unmanaged:
+		case sharesFailure(plan, last, sidecar):
+			c.SharedFailures++
+		default:
+			c.HiddenFailures++
+		}
+	}
+}
+
+func (c *checker) checkOwnersView(plan Plan, versions []Observation) {
+	misleads := func(o Observation) bool {
+		return plan.Trait == ReadsFirst && o.with(Workload, Sidecar)[0].Role != Workload ||
+			plan.Trait == ReadsNativeCodes && len(o.with(NativeSidecar)) > 0
+	}
+	if slices.ContainsFunc(versions, misleads) {
+		c.Harmed = append(c.Harmed, fmt.Sprint(plan.Name, " misleads ", plan.Trait))
+	}
+}
+
+func (c *checker) checkOwnLines(plan Plan, last Observation) {
+	if slices.ContainsFunc(last.Containers, c.lostStart) {
+		return
+	}
+	for container, line := range plan.MustLog {
+		if !slices.Contains(c.logs[plan.Name][container], line) {
+			c.Harmed = append(c.Harmed, fmt.Sprintf("%s: %s never said %q", plan.Name, container, line))
+		}
+	}
 }
 
 func workedAsPlanned(plan Plan, o Observation) bool {
@@ -194,6 +242,20 @@ func (c *checker) checkTwin(plan Plan, last Observation, twin []Observation) {
 	c.TwinsThatWorked++
 	if !workedAsPlanned(plan, last) {
 		c.WorseThanTwin = append(c.WorseThanTwin, plan.Name+" did worse than its twin")
+		return
+	}
+	for _, container := range last.Containers {
+		// The exit image costs a log on request, and a sidecar that was killed has logged whatever it had time for.
+		twinsLog, ran := c.logs[plan.TwinName()][container.Name]
+		if !ran || container.Replaced || container.Role != Workload && plan.Fault.interrupts() {
+			continue
+		}
+		c.LogsCompared++
+		isLost := func(line string) bool { return !slices.Contains(c.logs[plan.Name][container.Name], line) }
+		if i := slices.IndexFunc(twinsLog, isLost); i >= 0 {
+			c.WorseThanTwin = append(c.WorseThanTwin,
+				fmt.Sprintf("%s: %s lacks its twin's line %q", plan.Name, container.Name, twinsLog[i]))
+		}
 	}
 }
 

@@ -54,6 +54,7 @@ func kindsOf(f Findings) string {
 	for kind, jobs := range map[string][]string{
 		"early": f.EarlyStops, "stuck": f.Stuck, "wrong": f.WrongPhases, "worse": f.WorseThanTwin,
 		"missed": f.Missed, "own": f.LostOwnStart, "installer": f.LostInstallerStart, "refused": f.Refused, "stop": f.LostStop,
+		"harmed": f.Harmed,
 	} {
 		if len(jobs) > 0 {
 			kinds = append(kinds, kind)
@@ -74,6 +75,8 @@ func TestCheck(t *testing.T) {
 	}{
 		{"all is well", "", Plan{}, []Observation{seen("Running", nil, nil), seen("Running", exit(0), nil), succeeded}},
 		{"failed as planned", "", Plan{ExitCode: 3}, []Observation{seen("Failed", exit(3), exit(0))}},
+		{"and the proxy shows it", "", Plan{ExitCode: 3}, []Observation{seen("Failed", exit(3), exit(3))}},
+		{"by another code", "wrong", Plan{ExitCode: 3}, []Observation{seen("Failed", exit(3), exit(4))}},
 		{"never stopped", "stuck", Plan{}, []Observation{seen("Running", exit(0), nil)}},
 		{"never created", "stuck", Plan{}, nil},
 		{"the proxy fails the pod", "wrong", Plan{}, []Observation{seen("Failed", exit(0), exit(143))}},
@@ -124,6 +127,38 @@ func TestCheck(t *testing.T) {
 		tc.plan.Name = "job"
 		findings := Check(History{
 			Plans: []Plan{tc.plan}, Faults: []Fault{{KillKubelet, kubeletKilled}}, Observations: tc.history, Refused: []string{"refused"},
+		})
+		if got := kindsOf(findings); got != tc.want {
+			t.Errorf("%s: got %q, want %q: %+v", tc.name, got, tc.want, findings)
+		}
+	}
+}
+
+func TestCheckOfLogsAndTraits(t *testing.T) {
+	type logs = map[string][]string
+	succeeded := seen("Succeeded", exit(0), exit(0))
+	reordered := seen("Succeeded", exit(0), exit(0))
+	slices.Reverse(reordered.Containers)
+	withNative := seen("Succeeded", exit(0), exit(0), Container{Role: NativeSidecar})
+	mustFlush := Plan{MustLog: map[string]string{"istio-proxy": "flushed"}}
+	for _, tc := range []struct {
+		name, want string
+		plan       Plan
+		last       Observation
+		own, twins logs
+	}{
+		{"more than its twin", "", Plan{HasTwin: true}, succeeded, logs{"main": {"a", "b"}}, logs{"main": {"a"}}},
+		{"less", "worse", Plan{HasTwin: true}, succeeded, logs{"istio-proxy": {"a"}}, logs{"istio-proxy": {"a", "b"}}},
+		{"a flush", "", mustFlush, succeeded, logs{"istio-proxy": {"flushed"}}, nil},
+		{"a lost flush", "harmed", mustFlush, succeeded, nil, nil},
+		{"the work is first", "", Plan{Trait: ReadsFirst}, succeeded, nil, nil},
+		{"the proxy is", "harmed", Plan{Trait: ReadsFirst}, reordered, nil, nil},
+		{"a native sidecar", "harmed", Plan{Trait: ReadsNativeCodes}, withNative, nil, nil},
+	} {
+		tc.plan.Name = "job"
+		findings := Check(History{
+			Plans: []Plan{tc.plan}, Observations: []Observation{tc.last, twin(exit(0))},
+			Logs: map[string]logs{"job": tc.own, "job-twin": tc.twins},
 		})
 		if got := kindsOf(findings); got != tc.want {
 			t.Errorf("%s: got %q, want %q: %+v", tc.name, got, tc.want, findings)

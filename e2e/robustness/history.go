@@ -14,6 +14,8 @@ type History struct {
 	Observations []Observation
 	// Refused are the UIDs of the pods with an Event that says why they are left.
 	Refused []string
+	// Logs has the lines of each container at the end, by the name of its Job. A deleted pod has none.
+	Logs map[string]map[string][]string
 }
 
 // Plan is what a Job was asked to do.
@@ -29,6 +31,9 @@ type Plan struct {
 	// Replace is set if it asks to be admitted as it is, and ended by a signal or the exit image.
 	Replace bool
 	Fault   JobFault
+	Trait   Trait
+	// MustLog has a line that each of these containers must have written by the end.
+	MustLog map[string]string
 	// HasTwin is set if the same Job also ran opted out, under TwinName.
 	HasTwin bool
 }
@@ -39,6 +44,19 @@ func (p Plan) TwinName() string { return p.Name + "-twin" }
 func (p Plan) canRun(work Container) bool {
 	return work.Exit == nil || p.OnFailure && work.Exit.Code != 0
 }
+
+// Trait is something about a pod that the usual injection would harm. It is empty for most.
+type Trait string
+
+// The traits.
+const (
+	NativeUploader     Trait = "a native uploader of its own"
+	FlushScript        Trait = "a script that flushes after the work"
+	DumpNamedByDefault Trait = "a dump that its namespace calls a sidecar"
+	FileCapability     Trait = "a workload with a file capability"
+	ReadsFirst         Trait = "an owner that reads containers[0]"
+	ReadsNativeCodes   Trait = "an owner that reads a native sidecar's exit code"
+)
 
 // JobFault is what is done to one Job. It is empty for most.
 type JobFault string
@@ -61,6 +79,9 @@ func (f JobFault) deletes() bool {
 
 // cutsShort reports whether the kubelet stops all of the pod's containers at once.
 func (f JobFault) cutsShort() bool { return f.deletes() || f == KillSandbox }
+
+// interrupts reports whether the fault ends a container before its time.
+func (f JobFault) interrupts() bool { return f.cutsShort() || f == KillSidecar || f == CrashSidecar }
 
 // Fault is something that was done to the whole cluster.
 type Fault struct {

@@ -60,7 +60,7 @@ func drawJobs(random *rand.Rand, count int) (fromRelease, later []job) {
 			g.Shuffle(len(round), func(a, b int) { round[a], round[b] = round[b], round[a] })
 		}
 		j := g.job(i, round[0], false)
-		j.HasTwin = i%jobsPerTwin == 0
+		j.HasTwin = j.HasTwin || i%jobsPerTwin == 0
 		later = append(later, j)
 		round = round[1:]
 	}
@@ -100,6 +100,9 @@ func (g generator) job(number int, fault JobFault, fromRelease bool) job {
 	j.options = append(j.options, pods.Annotate(names.Grace, "2"), pods.Proxy(chosen))
 	if strings.Contains(chosen, "143") { // a mesh's own program exits 0, so this must not pass for it
 		j.options = append(j.options, pods.Annotate(pods.UnderAShell, "true"))
+	}
+	if j.canHaveTrait() && g.oneIn(3) {
+		j.giveTrait(traits[g.IntN(len(traits))])
 	}
 	return j
 }

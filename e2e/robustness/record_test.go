@@ -3,13 +3,16 @@
 package robustness
 
 import (
+	"context"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -25,6 +28,7 @@ type recorder struct {
 	latest map[string]podVersion
 	// refused has the UID of each pod that is left, and says why.
 	refused []string
+	logs    map[string]map[string][]string
 }
 
 type podVersion struct {
@@ -33,7 +37,7 @@ type podVersion struct {
 }
 
 func newRecorder(t *testing.T) *recorder {
-	r := &recorder{latest: map[string]podVersion{}}
+	r := &recorder{latest: map[string]podVersion{}, logs: map[string]map[string][]string{}}
 	informer := coreinformers.NewFilteredPodInformer(kube, "", 0,
 		nil, func(options *metav1.ListOptions) { options.LabelSelector = "job-name" })
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -67,7 +71,8 @@ func (r *recorder) recordRefusal(event *corev1.Event) {
 	noSignal := says("it may not exit 0", "still runs after its grace", "it is not running")
 	noReplacement := says("nobody has asked", "backoffLimit") || says("in vault-agent") && says("lacks its command")
 	lostAStart := event.Reason == "LeftRunning" && says("has exited 128")
-	if noSignal && noReplacement || lostAStart {
+	missedBesideUploader := event.Reason == "LeftRunning" && says("the native sidecar uploader")
+	if noSignal && noReplacement || lostAStart || missedBesideUploader {
 		r.refused = append(r.refused, string(event.InvolvedObject.UID))
 	}
 }
@@ -86,6 +91,33 @@ func (r *recorder) record(pod *corev1.Pod, gone bool) {
 	if first, seen := r.latest[o.Job]; !seen || first.UID == o.UID {
 		r.latest[o.Job] = podVersion{o, pod}
 	}
+}
+
+var timestamp = regexp.MustCompile(`^[\d:.]{15} `)
+
+// recordLogs reads the log of each container that has run, waiting for a kubelet that is down.
+func (r *recorder) recordLogs(ctx context.Context, job string) {
+	version, _ := r.latestOf(job)
+	client, logs := kube.CoreV1().Pods(version.pod.Namespace), map[string][]string{}
+	for _, c := range version.with(Workload, Sidecar, NativeSidecar, OwnInit) {
+		if c.Exit == nil && !runs(version.pod, c.Name) {
+			continue
+		}
+		var log []byte
+		persist(ctx, func() (err error) {
+			log, err = client.GetLogs(version.pod.Name, &corev1.PodLogOptions{Container: c.Name}).DoRaw(ctx)
+			if apierrors.IsBadRequest(err) { // it has no log
+				return nil
+			}
+			return err
+		})
+		for line := range strings.Lines(string(log)) {
+			logs[c.Name] = append(logs[c.Name], timestamp.ReplaceAllString(strings.TrimSpace(line), ""))
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.logs[job] = logs
 }
 
 func (r *recorder) all() []Observation {

@@ -123,7 +123,7 @@ func TestJobsUnderFaults(t *testing.T) {
 	faults.Wait()
 	r.awaitLate()
 
-	history.Observations, history.Refused = r.all(), r.refusals()
+	history.Observations, history.Refused, history.Logs = r.all(), r.refusals(), r.logs
 	encoded, _ := json.Marshal(history)
 	must(t, os.WriteFile(cluster.Path("dist/history.json"), encoded, 0o600))
 	t.Logf("%d Jobs in %s, %d of them started under the first release",
@@ -168,6 +168,7 @@ func reportMix(t *testing.T, history History) {
 		versions := firstPods[plan.Name]
 		for what, holds := range map[string]bool{
 			string(plan.Fault):   plan.Fault != "",
+			string(plan.Trait):   plan.Trait != "",
 			"a twin":             plan.HasTwin,
 			"the fast path":      plan.FastPath,
 			"a swapped image":    plan.Swapped,
@@ -192,11 +193,14 @@ func reportMix(t *testing.T, history History) {
 }
 
 func reportFindings(t *testing.T, f Findings) {
-	t.Logf("%d early stops, %d stuck pods, %d wrong phases", len(f.EarlyStops), len(f.Stuck), len(f.WrongPhases))
-	t.Logf("%d Jobs did worse than their twin, of %d whose twin worked", len(f.WorseThanTwin), f.TwinsThatWorked)
+	t.Logf("%d early stops, %d stuck pods, %d wrong phases, %d pods whose trait was harmed",
+		len(f.EarlyStops), len(f.Stuck), len(f.WrongPhases), len(f.Harmed))
+	t.Logf("%d Jobs did worse than their twin, of %d whose twin worked; %d logs were compared",
+		len(f.WorseThanTwin), f.TwinsThatWorked, f.LogsCompared)
 	t.Logf("%d Jobs lost a container of their own to a killed kubelet, and %d lost ours: %q %q",
 		len(f.LostOwnStart), len(f.LostInstallerStart), f.LostOwnStart, f.LostInstallerStart)
 	t.Logf("%d Jobs kept a sidecar's own exit code, because the kubelet was killed as it stopped it: %q", len(f.LostStop), f.LostStop)
+	t.Logf("%d sidecars exited with their failed workload's code, and %d with 0", f.SharedFailures, f.HiddenFailures)
 	t.Logf("the webhook missed %d pods: %q", len(f.Missed), f.Missed)
 	t.Logf("%d pods were left, and said why: %q", len(f.Refused), f.Refused)
 	for _, violation := range f.Violations() {

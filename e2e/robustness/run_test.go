@@ -19,6 +19,7 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
+	"github.com/lastcall/lastcall/proto/names"
 )
 
 const (
@@ -50,6 +51,8 @@ func newRun(t *testing.T) *run {
 	r := &run{T: t, recorder: newRecorder(t), namespaces: map[pods.Mesh]string{}, upgrading: make(chan struct{})}
 	for mesh, order := range map[pods.Mesh]cluster.Order{pods.Istio: cluster.MeshFirst, pods.Linkerd: cluster.MeshLast} {
 		namespace, err := kube.Namespace(t.Context(), "robustness", cluster.Meshed(mesh, order))
+		must(t, err)
+		_, err = cluster.Run(nil, "kubectl", "annotate", "namespace", namespace, names.Sidecars+"="+namespaceSidecars)
 		must(t, err)
 		r.namespaces[mesh] = namespace
 	}
@@ -104,6 +107,8 @@ func (r *run) runOne(j job) {
 
 	if j.Fault.deletes() {
 		patch(ctx, first.pod, types.StrategicMergePatchType, `{"metadata": {"$deleteFromPrimitiveList/finalizers": ["e2e.test/keep"]}}`)
+	} else if j.HasTwin {
+		r.recordLogs(ctx, j.Name)
 	}
 	persist(ctx, func() error {
 		return jobs.Delete(ctx, j.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})

@@ -47,6 +47,7 @@ func work(args []string) {
 	post := flags.String("post", "", "finally POST to this URL, as scuttle does")
 	text := flags.String("print", "", "all that it writes to its log")
 	stamp := flags.Bool("stamp", false, "write the time of its exit to the termination log")
+	marker := flags.String("leave", "", "a file to create as its last run ends")
 	exit := flags.Int("exit", 0, "its exit code")
 	check(flags.Parse(args))
 
@@ -115,6 +116,9 @@ func work(args []string) {
 		time.Sleep(time.Hour)
 	case early:
 		os.Exit(1)
+	}
+	if *marker != "" {
+		check(os.WriteFile(*marker, nil, 0o600))
 	}
 	if *stamp {
 		stampTime()
