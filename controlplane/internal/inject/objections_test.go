@@ -174,7 +174,8 @@ func TestTheNumberOfContainersIsLimited(t *testing.T) {
 		for i := range tc.sidecars {
 			containers = append(containers, fmt.Sprintf("{name: s%d, command: [a]}", i))
 		}
-		pod, result := onNewCluster.inject(onlyMainWorks+", lastcall.dev/method: "+tc.method, "containers: ["+strings.Join(containers, ", ")+"]")
+		spec := "containers: [" + strings.Join(containers, ", ") + "]"
+		pod, result := onNewCluster.inject(onlyMainWorks+", lastcall.dev/method: "+tc.method, spec)
 		if got := fmt.Sprint(result.Decision, " ", result.Choice.Method); got != tc.want || len(onNewCluster.Plan(pod, keys).Patch) > 0 {
 			t.Errorf("%+v: got %q", tc, got)
 		}
