@@ -66,7 +66,8 @@ export SEED
 
 test: ## Run the tests that need only Go (SEED=number repeats a run)
 	@echo 'The property tests use SEED=$(SEED).'
-	@if command -v "$$(go env CC)" >/dev/null; then set -x; CGO_ENABLED=1 go test -race -parallel 8 ./...; \
+	@if command -v "$$(go env CC)" >/dev/null; then set -x; go test ./controlplane/kubectl-lastcall/internal/diagnose && \
+	  CGO_ENABLED=1 go test -race -parallel 8 ./...; \
 	else echo 'The race detector needs a C compiler, so it is off.'; go test ./...; fi
 
 fuzz: ## Fuzz each parser for FUZZTIME=10s

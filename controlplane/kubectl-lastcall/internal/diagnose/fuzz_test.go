@@ -1,3 +1,7 @@
+//go:build !race
+
+// The race detector makes a sync.Pool drop what it holds, and so falsifies what these tests measure. `make test` runs them without it.
+
 package diagnose
 
 import (
