@@ -42,7 +42,7 @@ func Beside(image, digest string) string {
 
 // Links returns the paths of the image's links, in order.
 var Links = sync.OnceValue(func() (links []string) {
-	programs := []string{"sh", "ash", "bash", "dash", "env", installation.InitdInImage}
+	programs := append(profile.ServerPrograms(), "sh", "ash", "bash", "dash", "env", installation.InitdInImage)
 	for _, p := range profile.Builtin() {
 		if command, _ := p.Command(nil); len(command) > 0 {
 			programs = append(programs, command[0])
