@@ -31,6 +31,20 @@ tests:
             exp_annotations:
               summary: 3 finished pods cannot end (NoInitd). Run kubectl lastcall status -A.
 
+  - name: pods wait for a server that nobody has named
+    interval: 1m
+    input_series:
+      - {series: 'lastcall_pods_suspected{pod="a"}', values: 2x70}
+      - {series: 'lastcall_pods_suspected{pod="b"}', values: 2x70}
+    alert_rule_test:
+      - {alertname: LastcallPodsSuspected, eval_time: 55m}
+      - alertname: LastcallPodsSuspected
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: 2 pods may hang on a sidecar that nobody has named. Run kubectl lastcall status -A.
+
   - name: the certificate is not renewed
     interval: 1m
     input_series: # a week and an hour

@@ -7,12 +7,14 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/creack/pty"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,11 +34,15 @@ type result struct {
 // plugin goes through kubectl, as users do.
 func (s *scenario) plugin(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(s.Context(), "kubectl", append([]string{"lastcall", "-n", s.namespace}, args...)...)
+	cmd.Dir, cmd.Env = s.workingDir(), append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"))
+	return cmd
+}
+
+func (s *scenario) workingDir() string {
 	if s.folder == "" {
 		s.folder = s.TempDir()
 	}
-	cmd.Dir, cmd.Env = s.folder, append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"))
-	return cmd
+	return s.folder
 }
 
 func (s *scenario) lastcall(args ...string) result {
@@ -46,6 +52,17 @@ func (s *scenario) lastcall(args ...string) result {
 	_ = cmd.Run()
 	s.Logf("$ kubectl lastcall %s\n%s%s", strings.Join(args, " "), &stdout, &stderr)
 	return result{s.T, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}
+
+// paste runs commands as a reader of the manual would, and stops at the first that fails.
+func paste(t *testing.T, dir, commands string) result {
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", commands)
+	cmd.Env = append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"), "IMAGE=localhost/lastcall:dev")
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &stdout, &stderr
+	_ = cmd.Run()
+	t.Logf("$ %s\n%s%s", commands, &stdout, &stderr)
+	return result{t, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 }
 
 func (r result) succeeds() string {
@@ -94,10 +111,7 @@ func TestCLIBeforeInstalling(t *testing.T) {
 
 	s.lastcall("status").printed("no initd in vault-agent, custom, and Lastcall is not installed", "waiting for container main",
 		"2 stuck pods, holding 100m CPU and 128Mi")
-	advice := s.lastcall("status", "job/sql").succeeds()
-	if !strings.Contains(advice, "--set-phase") || strings.Contains(advice, "would end") {
-		t.Error("status suggests a rescue that would be skipped")
-	}
+	s.lastcall("status", "job/sql").printed("--set-phase")
 	s.lastcall("status", "--exit-code").fails(3, "2 stuck pods")
 	s.lastcall("check").fails(3, "not installed")
 	s.lastcall("stop", stuck.Name).fails(1, "no initd in vault-agent")
@@ -114,7 +128,7 @@ func TestCLIBeforeInstalling(t *testing.T) {
 	other.jobWith("retried", backoffLimit(2), pods.OnFailure, pods.Work("main", ""), failingShipper())
 	other.exited("never", "main")
 	other.exited("retried", "main")
-	other.lastcall("status").printed("would end 0, or 2 with --image")
+	other.lastcall("status").printed("2 stuck pods.", `job/retried never-`, `--image "$IMAGE"`)
 	contains(t, other.lastcall("rescue", "--image", "localhost/lastcall:dev").succeeds(),
 		"shipper stopped with exit code 0, by the exit image")
 	contains(t, other.result("never")+other.result("retried"), "Complete with 1 podsComplete with 1 pods")
@@ -216,6 +230,7 @@ func checkFindsFaults(t *testing.T) {
 	// The test node has the image, and no registry.
 	s.lastcall("check", "--pull").fails(3, "1 check failed").printed("FAIL  image pull", "a node that lacks it could not pull it")
 	eventually(t, func() error { return has("["+s.kubectl("get", "pods", "-o", "name")+"]", "[]") })
+	checkFindsEachNamespace(s)
 
 	must(t, kube.Scale(t.Context(), 0))
 	run(t, "kubectl", "delete", "clusterrolebinding", "lastcall")
@@ -231,6 +246,26 @@ func checkFindsFaults(t *testing.T) {
 	must(t, err)
 	must(t, kube.Apply(t.Context(), manifests))
 	s.lastcall("check", "-o", "json").succeeds()
+}
+
+func checkFindsEachNamespace(idle *scenario) {
+	busy, optedOut := unmeshed.newScenario(idle.T), unmeshed.newScenario(idle.T)
+	busy.suspendedCronJob("job", pods.Work("main", ""))
+	optedOut.job("job", pods.Work("main", ""))
+	run(idle.T, "kubectl", "label", "namespace", optedOut.namespace, names.Enabled+"=false")
+	said := idle.lastcall("check", "-A", "--pull").fails(3, "1 check failed").stdout
+	contains(idle.T, said, "FAIL  image pull        "+busy.namespace, "1 namespace with Jobs")
+	if strings.Contains(said, "ok ") || strings.Contains(said, idle.namespace) || strings.Contains(said, optedOut.namespace) {
+		idle.Error("it prints more than the problems of namespaces that have Jobs in scope")
+	}
+
+	check := idle.plugin("check", "-A")
+	terminal, err := pty.Start(check)
+	must(idle.T, err)
+	defer terminal.Close()
+	shown, _ := io.ReadAll(terminal) // which ends in an error once the plugin has exited
+	must(idle.T, check.Wait())
+	contains(idle.T, string(shown), "2 of 2 namespaces")
 }
 
 func commonFailures(s *scenario) {

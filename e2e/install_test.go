@@ -212,12 +212,10 @@ func TestDryRun(t *testing.T) {
 	s.job("bare", pods.Work("main", ""), pods.With(pods.Standin("agent", "agent")), pods.Annotate(names.Sidecars, "agent"),
 		pods.Annotate(pods.Unmeshed, "true"))
 	pod := s.exited("job", "main")
-	contains(t, s.event(pod, "DryRun").Message, "would stop istio-proxy")
+	s.hears(pod, "DryRun", "would stop istio-proxy")
 	bare := s.exited("bare", "main")
 	s.event(bare, "CannotReplace")
-	if promises := s.events(bare, "DryRun"); len(promises) > 0 {
-		t.Errorf("of a pod with no initd it says: %s", promises[0].Message)
-	}
+	contains(t, s.event(bare, "DryRun").Message, "the work has succeeded, and its Job completes") // and no promise
 	contains(t, s.lastcall("status").succeeds(), "dry run: would be stopping istio-proxy", "no initd in agent")
 	if strings.Contains(pod.Spec.String(), "lastcall") || strings.Contains(s.log(pod, "istio-proxy"), "stopping") {
 		t.Error("the dry run changed or stopped the pod")

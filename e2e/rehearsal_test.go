@@ -195,7 +195,7 @@ func whatRestartsCost(t *testing.T) {
 		eventually(s.T, func() error { return has(fmt.Sprint(s.events(first, "")), "shipper") })
 		s.release("job")
 		s.await("job", "to have used both retries", func(pod *corev1.Pod) bool { return pods.Status(pod, "main").RestartCount == 2 })
-		s.status("job", "raise that to 5")
+		s.status("job", `"backoffLimit": 5`)
 		s.kubectl("patch", "job", "job", "-p", `{"spec": {"backoffLimit": 5}}`)
 		contains(s.T, s.result("job"), "Complete with 2 pods")
 		contains(s.T, fmt.Sprint(s.events(first, "CannotReplace")), "other pods at work that may need that retry")

@@ -192,7 +192,7 @@ func replaceGuards(t *testing.T) {
 
 	unmeshed.scenario(t, "a Job with no room for a restart is left until it has some", func(s *scenario) {
 		s.jobWith("job", backoffLimit(1), pods.OnFailure, pods.Work("main", ""), failingShipper())
-		s.isLeft("job", "shipper", "CannotReplace", "backoffLimit of 1; raise that to 2")
+		contains(s.T, s.isLeft("job", "shipper", "CannotReplace", "backoffLimit of 1"), `"backoffLimit": 2`)
 		s.kubectl("patch", "job", "job", "-p", `{"spec": {"backoffLimit": 2}}`)
 		contains(s.T, s.result("job"), "Complete with 1 pods")
 	})

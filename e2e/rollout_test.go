@@ -3,11 +3,9 @@
 package e2e
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -49,20 +47,15 @@ func (p *page) next(words string) result {
 	if len(p.left) == 0 || !strings.Contains(p.left[0], words) {
 		p.Fatalf("want a command with %q; the page goes on with %q", words, p.left)
 	}
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(p.Context(), "sh", "-c", p.left[0])
-	cmd.Env = append(os.Environ(), "PATH="+cluster.Program("")+":"+os.Getenv("PATH"), "IMAGE=localhost/lastcall:dev")
-	cmd.Dir, cmd.Stdout, cmd.Stderr = p.dir, &stdout, &stderr
-	_ = cmd.Run()
-	p.Logf("$ %s\n%s%s", p.left[0], &stdout, &stderr)
+	command := p.left[0]
 	p.left = p.left[1:]
-	return result{p.T, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	return paste(p.T, p.dir, command)
 }
 
 // preview is the JSON of `status --templates`.
 type preview struct {
 	Items    []prediction
-	HungPods []struct{ Namespace, Name, Route string }
+	HungPods []hungPod
 }
 
 type prediction struct {
@@ -78,9 +71,13 @@ func (r result) preview() (p preview) {
 }
 
 func TestRollOut(t *testing.T) {
+	must(t, kube.LoadServers())
 	install(t)
 	batch, other := meshedNamespace(t, "batch"), unmeshed.newScenario(t)
 	hangJobsOfEveryRoute(batch, other)
+	hangJobsOfEveryOutcome(batch)
+	hangJobsOnUnnamedSidecars(batch)
+	batch.job("optedout", pods.Work("main", ""), failingShipper(), optOut, outsideTheMesh)
 	for name, options := range map[string][]pods.Option{
 		"wrapped":   {batch.work("main", "")},
 		"hooked":    {batch.work("main", ""), noCommand},
@@ -95,25 +92,28 @@ func TestRollOut(t *testing.T) {
 
 	t.Log("1. look")
 	batch.status("optedout", "outside Lastcall's scope")
-	p.next("status -A").printed("6 stuck pods, holding 10m CPU and 16Mi", "1 pod that may hang", "1 hung pod outside", "WAITING")
+	p.next("status -A").printed("9 stuck pods, holding 10m CPU and 16Mi",
+		"7 pods that may hang on an unnamed sidecar.", "1 hung pod outside")
 	p.next("--templates").printed("Lastcall is not installed", "spec.containers becomes istio-proxy, main",
 		"istio-proxy is signalled, and keeps its log",
 		"shipper gets the exit image if a rehearsal passes")
 	before := batch.lastcall("status", "-A", "--templates", "-o", "json").preview()
+	batch.countsEachOnce(before.HungPods)
 
 	t.Log("2. a dry run")
 	p.next("dryRun=true").succeeds()
 	defer cluster.Run(nil, "helm", "uninstall", "lastcall", "-n", "lastcall", "--ignore-not-found") //nolint:errcheck // after a failure
-	contains(t, p.next("check").succeeds(), "would get initd, were this not a dry run")
+	p.next("check -A").printed("2 namespaces with Jobs")
 	for _, name := range []string{"called", "walled", "old", "meshed"} { // the preview reads what the dry run has found
-		batch.event(batch.exited(name, "main"), "DryRun")
+		batch.hears(batch.exited(name, "main"), "DryRun", "would ")
 	}
+	batch.dryRunAgrees(before.HungPods)
 	predicted := p.next("--templates -o json").preview()
 	if fmt.Sprint(before) != fmt.Sprint(predicted) {
 		t.Errorf("with nothing installed, the preview was %+v", before)
 	}
 	batch.job("new", batch.work("main", "-await-proxy"))
-	batch.event(batch.exited("new", "main"), "DryRun")
+	batch.hears(batch.exited("new", "main"), "DryRun", "would ")
 	contains(t, strings.Join(strings.Fields(p.next("reason=DryRun").succeeds()), " "), "job/new would inject the pod, by method initd")
 	batch.undisturbed("old", "shipper")
 
@@ -124,6 +124,7 @@ func TestRollOut(t *testing.T) {
 	contains(t, p.next("check -n batch").succeeds(), "got initd")
 	batch.succeeds("new")
 	batch.endsAsPredicted(predicted)
+	batch.result("serial")
 	other.undisturbed("later", "shipper")
 	p.next("status -A").printed("the namespace has not opted in", "2 hung pods outside")
 	batch.runsAsPredicted(predicted)
@@ -132,11 +133,20 @@ func TestRollOut(t *testing.T) {
 	p.next("optIn=false").succeeds()
 	must(t, kube.Scale(t.Context(), 2))
 	other.endsAsPredicted(predicted)
-	p.next("--exit-code").fails(3, "2 stuck pods").printed("1 pod that may hang", "1 hung pod outside")
 	eventually(t, func() error { // each replica counts each pod
 		return has(fmt.Sprint(sumOverReplicas(t, `lastcall_pods_overdue{reason="CannotReplace"}`),
-			sumOverReplicas(t, "lastcall_pods_suspected"), sumOverReplicas(t, "lastcall_pods_out_of_scope")), "4 2 2")
+			sumOverReplicas(t, "lastcall_pods_suspected"), sumOverReplicas(t, "lastcall_pods_out_of_scope")), "6 14 2")
 	})
+	left := p.next("--exit-code").fails(3, "3 stuck pods; 7 pods that may hang on an unnamed sidecar; 1 hung pod outside")
+	if commands := commandsIn(left.stdout); len(commands) != 10 { // six sidecars, an opt-out, a Job's limit and two kinds of rescue
+		t.Errorf("%d commands for 11 pods", len(commands))
+	}
+	batch.follow(left.stdout, "kubectl annotate pod")
+	for _, pod := range predicted.HungPods {
+		pod.isFollowedAsPredicted(batch.T)
+	}
+	batch.kubectl("delete", "job", "retried", "--cascade=foreground") // its second pod hangs as the first did
+	eventually(t, func() error { return has(batch.lastcall("status", "-A").stderr, "No pods that can finish") })
 
 	t.Log("5. an uninstall")
 	batch.job("outliving", batch.work("main", "-until-released"))
@@ -149,11 +159,8 @@ func TestRollOut(t *testing.T) {
 	other.release("bare")
 	batch.exited("outliving", "main")
 	other.exited("bare", "main")
-	batch.lastcall("status", "-A").printed("would end 1, or 2 with --image")
-	p.next("--dry-run").printed("Would end 1 of 4 pods")
-	p.next("rescue -A").fails(3, "ended 1, and skipped 3 pods")
+	batch.follow(p.next("status -A").succeeds(), "kubectl lastcall stop").printed("saved the log of shipper")
 	batch.succeeds("outliving")
-	p.next("--image").fails(3, "ended 1, and skipped 2 pods")
 	other.succeeds("bare")
 	if len(p.left) > 0 {
 		t.Errorf("the page goes on with %q", p.left)
@@ -184,13 +191,11 @@ func hangJobsOfEveryRoute(batch, other *scenario) {
 	batch.job("old", pods.Work("main", ""), failingShipper(requests), leftAsItIs, outsideTheMesh)
 	batch.job("meshed", batch.work("main", "-await-proxy"))
 	batch.job("refused", pods.Work("main", ""), helper(""), terminationGrace(2), outsideTheMesh)
-	batch.job("unnamed", pods.Work("main", ""), pods.With(pods.Standin("log-sidecar", "agent")), outsideTheMesh)
 	other.job("later", pods.Work("main", ""), failingShipper(), leftAsItIs)
 	other.exited("later", "main")
-	for _, name := range []string{"called", "walled", "old", "meshed", "refused", "unnamed"} {
+	for _, name := range []string{"called", "walled", "old", "meshed", "refused"} {
 		batch.exited(name, "main")
 	}
-	batch.job("optedout", pods.Work("main", ""), failingShipper(), optOut, outsideTheMesh)
 }
 
 func (s *scenario) suspendedCronJob(name string, options ...pods.Option) {
@@ -201,9 +206,8 @@ func (s *scenario) suspendedCronJob(name string, options ...pods.Option) {
 	must(s.T, err)
 }
 
-// routeOf waits for a pod to succeed, and says what ended it.
-func (s *scenario) routeOf(job string) string {
-	pod := s.succeeds(job)
+// routeOf says what has ended a pod.
+func routeOf(pod *corev1.Pod) string {
 	switch {
 	case slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == exitImage }):
 		return "replace"
@@ -218,22 +222,18 @@ func (s *scenario) routeOf(job string) string {
 func (s *scenario) endsAsPredicted(predicted preview) {
 	var left []string
 	for _, pod := range predicted.HungPods {
-		job := pod.Name[:strings.LastIndex(pod.Name, "-")]
 		switch {
 		case pod.Namespace != s.namespace:
 		case pod.Route == "none":
-			left = append(left, job)
-		case s.routeOf(job) != pod.Route:
-			s.Errorf("%s was to end by %s, and ended by %s", job, pod.Route, s.routeOf(job))
+			left = append(left, pod.job())
+		case routeOf(pod.ended(s.T)) != pod.Route:
+			s.Errorf("%s was to end by %s, and ended by %s", pod.Name, pod.Route, routeOf(pod.ended(s.T)))
 		}
 	}
 	for _, job := range left {
 		if pod := s.exited(job, "main"); pods.Status(pod, pod.Spec.Containers[1].Name).State.Running == nil {
 			s.Errorf("%s was to be left running", job)
 		}
-	}
-	if len(predicted.HungPods) != 8 {
-		s.Errorf("the preview has %d hung pods", len(predicted.HungPods))
 	}
 }
 
@@ -255,7 +255,7 @@ func (s *scenario) runsAsPredicted(predicted preview) {
 			s.status(p.Name, "no initd answers in")
 			continue
 		}
-		if route := s.routeOf(p.Name); route != p.Method {
+		if route := routeOf(s.succeeds(p.Name)); route != p.Method {
 			s.Errorf("%s was to end by %s, and ended by %s", p.Name, p.Method, route)
 		}
 		var said []string

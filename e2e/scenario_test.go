@@ -254,6 +254,18 @@ func (s *scenario) event(pod *corev1.Pod, reason string) corev1.Event {
 	return found[0]
 }
 
+// hears waits for an Event with that reason and those words.
+func (s *scenario) hears(pod *corev1.Pod, reason, words string) {
+	s.Helper()
+	eventually(s.T, func() error {
+		var said strings.Builder
+		for _, event := range s.events(pod, reason) {
+			said.WriteString(event.Message + "\n")
+		}
+		return has(said.String(), words)
+	})
+}
+
 func contains(t *testing.T, text string, wants ...string) {
 	t.Helper()
 	for _, want := range wants {

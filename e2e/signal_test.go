@@ -50,14 +50,7 @@ func (s *scenario) wasSignalled(pod *corev1.Pod, sidecar string) string {
 // isLeft demands an Event and a status line with that cause, and a sidecar that still runs. It returns the advice.
 func (s *scenario) isLeft(job, sidecar, reason, cause string) string {
 	s.Helper()
-	pod := s.exited(job, "main")
-	eventually(s.T, func() error {
-		var said strings.Builder
-		for _, event := range s.events(pod, reason) {
-			said.WriteString(event.Message + "\n")
-		}
-		return has(said.String(), cause)
-	})
+	s.hears(s.exited(job, "main"), reason, cause)
 	advice := s.status(job, cause)
 	contains(s.T, advice, reason, "1 stuck pod")
 	s.undisturbed(job, sidecar)
@@ -219,8 +212,8 @@ func oldFailures(t *testing.T) {
 	must(t, kube.Backdate(t.Context(), "main", s.exited("payments", "main"), s.exited("final", "main")))
 	s.jobWith("recent", backoffLimit(1), pods.Work("main", "-exit=3"), markedProxy(""))
 	s.exited("recent", "main")
-	s.lastcall("status", "--templates").printed("an hour ago, and job/payments may run it again",
-		"has failed, and job/recent may run it again")
+	contains(t, strings.Join(strings.Fields(s.lastcall("status", "--templates").succeeds()), " "),
+		"failed retries none the work failed over an hour ago", "failed retries signal", "failed fails signal")
 
 	install(t)
 	contains(t, s.result("final")+s.result("recent"), "Failed with 1 podsFailed with 2 pods")

@@ -25,20 +25,27 @@ func (s *scenario) status(job, want string) (said string) {
 	return said
 }
 
-// follow runs the first command in the CLI's advice that starts so.
-func (s *scenario) follow(advice, start string) (said result) {
+// commandsIn returns the script that `status` has printed, without its notes.
+func commandsIn(status string) (commands []string) {
+	_, advice, _ := strings.Cut(status, "What to do:\n")
+	advice, _, _ = strings.Cut(advice, "\n\n")
+	for line := range strings.Lines(advice) {
+		if !strings.HasPrefix(line, "  #") {
+			commands = append(commands, strings.TrimSpace(line))
+		}
+	}
+	return commands
+}
+
+// follow runs the commands that `status` has printed, as they stand. The first must start so.
+func (s *scenario) follow(status, start string) result {
 	s.Helper()
-	_, rest, found := strings.Cut(advice, start)
-	if !found {
-		s.Fatalf("there is no %q in the advice", start)
+	commands := commandsIn(status)
+	if len(commands) == 0 || !strings.HasPrefix(commands[0], start) {
+		s.Fatalf("want the advice to start with %q, and got %q", start, commands)
 	}
-	words := strings.Fields(start + rest[:strings.IndexAny(rest, "`\n")])
-	if words[1] == "lastcall" {
-		said = s.lastcall(words[2:]...)
-		said.succeeds()
-	} else {
-		run(s.T, words...)
-	}
+	said := paste(s.T, s.workingDir(), strings.Join(commands, "\n"))
+	said.succeeds()
 	return said
 }
 
@@ -95,7 +102,8 @@ func diagnoses(t *testing.T) {
 		script("exec /cloud_sql_proxy")(&db)
 		s.job("job", pods.Work("main", "-exit=3"), pods.With(db))
 		advice := s.status("job", "Is that a sidecar?")
-		contains(s.T, advice, "its command starts cloud_sql_proxy", "Lastcall then stops it")
+		contains(s.T, advice, "its command starts cloud_sql_proxy", "only if it does none of the work")
+		contains(s.T, s.event(s.exited("job", "main"), "MaybeSidecar").Message, names.Sidecars+"=db")
 		s.follow(advice, "kubectl annotate pod")
 		contains(s.T, s.status("job", "job/job failed at"), "BackoffLimitExceeded", "main exited 3")
 	})
@@ -139,9 +147,9 @@ func manualStops(t *testing.T) {
 
 	unmeshed.scenario(t, "advice leads to the end of a kept pod that has no initd", func(s *scenario) {
 		s.job("job", pods.Work("main", "-exit=3"), failingShipper(), leftAsItIs, pods.Annotate(names.KeepOnFailure, "true"))
-		advice := s.status("job", "KeptOnFailure")
+		_, advice, _ := strings.Cut(s.status("job", "KeptOnFailure"), "when you have finished with it: ")
 		s.lastcall("stop", "job/job").fails(1, "kubectl annotate pod")
-		s.follow(advice, "kubectl annotate pod")
+		paste(s.T, s.TempDir(), strings.ReplaceAll(advice, "; then ", "\n")).succeeds()
 		s.ends("job", corev1.PodFailed, codes{"main": 3, "shipper": 143})
 	})
 

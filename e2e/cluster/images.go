@@ -36,10 +36,11 @@ func (c *Cluster) LoadImages() error {
 		links: map[string]string{
 			pods.Istio.Entrypoint(): "/standin", pods.Linkerd.Entrypoint(): "/standin",
 			pods.LinkerdAwait: "/standin", pods.LinkerdInit: "/standin", "/daprd": "/standin", "/cloud_sql_proxy": "/standin",
+			"/fluent-bit/bin/fluent-bit": "/standin", "/bin/vector": "/standin",
 		},
 	}
 	standin.borrow("/bin/xtables-multi", "iptables")
-	for _, program := range []string{"sh", "sleep", "prlimit", "setpriv", "pgrep", "pkill", "rmdir"} {
+	for _, program := range []string{"sh", "sleep", "tail", "prlimit", "setpriv", "pgrep", "pkill", "rmdir"} {
 		standin.borrow("/bin/"+program, program)
 	}
 	standin.capable = pods.CapableShell

@@ -36,6 +36,8 @@ const (
 	CNI = "standin/cni"
 	// UnderAShell, if "true", has a shell start the proxy, so that nothing shows which program it is.
 	UnderAShell = "standin/shell"
+	// Unknown names a sidecar to add, which no profile knows.
+	Unknown = "standin/unknown"
 	// Unmeshed, if "true", leaves the pod alone.
 	Unmeshed = "standin/skip"
 )
@@ -93,6 +95,9 @@ func (m Mesh) SwappedImage() string { return "localhost/standin-" + string(m) + 
 // Inject adds the proxy and its init container. Called again, Istio moves its proxy back behind the workload.
 func (m Mesh) Inject(pod *corev1.Pod) {
 	s := m.shape()
+	if name := pod.Annotations[Unknown]; name != "" && pod.Spec.Containers[len(pod.Spec.Containers)-1].Name != name {
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: name, Image: ShipperImage, Args: []string{"-exit=143"}})
+	}
 	if pod.Annotations[Unmeshed] == "true" {
 		return
 	}

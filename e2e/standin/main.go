@@ -38,7 +38,7 @@ func main() {
 		firewall(args)
 	case "daprd":
 		runAgent(append([]string{"-listen=:3500,:3501"}, args...))
-	case "agent", "cloud_sql_proxy", "telegraf":
+	case "agent", "cloud_sql_proxy", "telegraf", "fluent-bit", "vector":
 		runAgent(args)
 	case "copy":
 		self, err := os.ReadFile("/standin")

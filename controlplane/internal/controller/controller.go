@@ -90,7 +90,7 @@ type Controller struct {
 	jobs  *utilcache.Expiring
 }
 
-// task is one sidecar of a pod or, with no container, the pod's plan or the notes on its spec.
+// task is one sidecar of a pod or, with no container, the pod's plan, its hang or the notes on its spec.
 type task struct {
 	pod       cache.ObjectName
 	container string
@@ -104,6 +104,7 @@ const (
 	stopTask taskKind = iota
 	newsTask
 	planTask
+	hangTask
 )
 
 func newQueue() workqueue.TypedRateLimitingInterface[task] {
@@ -175,6 +176,9 @@ func (c *Controller) addTasks(e *entry) {
 	}
 	if verdict.IsDue() {
 		c.plans.Add(planOf(name))
+	}
+	if c.hasHangToExplain(pod, verdict) {
+		c.queue.Add(task{pod: name, kind: hangTask})
 	}
 	c.wakeNextInLine(pod)
 	if verdict.IsDue() || verdict.Reason == policy.Lingering {

@@ -359,9 +359,9 @@ func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
 func TestADryRunPromisesOnlyWhatItCouldDo(t *testing.T) {
 	withConfiguredController(t, func(c *Config) { c.DryRun = true }, func(f *fixture) {
 		f.put("bare")
-		f.expect(time.Minute, "bare", 0, "NoInitd")
+		f.expect(time.Minute, "bare", 0, events.DryRun, "NoInitd") // the first says what would follow
 		f.put("job")
-		f.expect(time.Minute, "job", 0, "NoInitd", events.DryRun)
+		f.expect(time.Minute, "job", 0, events.DryRun, "NoInitd", events.DryRun, events.DryRun)
 	})
 }
 
@@ -379,7 +379,7 @@ func TestADryRunCountsOnTheAnnotationOnlyWhereItMustWork(t *testing.T) {
 	} {
 		withConfiguredController(t, func(c *Config) { c.DryRun = true }, func(f *fixture) {
 			f.put(tc.pod, func(pod *corev1.Pod) { pod.Spec.Containers[1].Command = tc.command })
-			f.expect(time.Minute, "annotations", 0, tc.want)
+			f.expect(time.Minute, "annotations", 0, events.DryRun, tc.want)
 		})
 	}
 }

@@ -75,3 +75,17 @@ func TestAPodEndsOnceByTheRouteOfItsLastSidecar(t *testing.T) {
 		}
 	})
 }
+
+func TestASuspectedPodGetsOneEventAndNoStop(t *testing.T) {
+	withController(t, func(f *fixture) {
+		redis := func(pod *corev1.Pod) {
+			pod.Spec.Containers[1], pod.Status.ContainerStatuses[1].Name = corev1.Container{Name: "cache", Image: "redis"}, "cache"
+		}
+		f.put("job", redis)
+		f.put("opted-out", redis, annotated(names.Enabled, "false"))
+		f.expect(5*time.Second, "job", 0)
+		f.expect(10*time.Second, "job", 0, events.MaybeSidecar)
+		f.put("job", redis, annotated("unrelated", "change"))
+		f.expect(time.Hour, "job", 0, events.MaybeSidecar)
+	})
+}

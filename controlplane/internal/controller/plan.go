@@ -148,7 +148,8 @@ func (e *ending) fail(step policy.Step, err error) {
 	if time.Since(e.state.failingSince) >= warnAfter {
 		e.warn(policy.Cause{
 			Reason: policy.CannotReplace, Container: step.Sidecar.Name,
-			Why: fmt.Sprintf("the controlplane cannot patch the pod: %.400q", err.Error()), Fix: "run `kubectl lastcall check`",
+			Why: fmt.Sprintf("the controlplane cannot patch the pod: %.400q", err.Error()),
+			Fix: policy.Fix{Text: "run `kubectl lastcall check`"},
 		})
 	}
 	e.plans.AddRateLimited(e.task)

@@ -218,9 +218,9 @@ func TestThePlanObeysWhatAStopObeys(t *testing.T) {
 	})
 	withConfiguredController(t, func(c *Config) { replacing(c); c.DryRun = true }, func(f *fixture) {
 		f.put("bare")
-		f.expect(time.Hour, rehearsals, 0, events.DryRun)
+		f.expect(time.Hour, rehearsals, 0, events.DryRun, events.DryRun) // the promise, and what would follow
 		f.put("silent-mesh", meshed)
-		f.expect(time.Hour, signals, 0, events.DryRun, events.DryRun)
+		f.expect(time.Hour, signals, 0, events.DryRun, events.DryRun, events.DryRun, events.DryRun)
 	})
 	withConfiguredController(t, func(c *Config) { replacing(c); c.Planner.ExcludedNamespaces = []string{"jobs"} }, func(f *fixture) {
 		f.put("bare", meshed)

@@ -24,6 +24,10 @@ func (c *Controller) sync(ctx context.Context, t task) {
 		return
 	}
 	pod := e.pod.WithDefaults(defaults)
+	if t.kind == hangTask {
+		c.explainHang(ctx, t, pod)
+		return
+	}
 	if t.container == "" {
 		c.recordNotes(t, pod, e.notes)
 		return

@@ -47,6 +47,9 @@ const (
 	CannotPullExitImage Reason = "CannotPullExitImage"
 )
 
+// MaybeSidecar is for a pod that may hang on a sidecar which nobody has named.
+const MaybeSidecar Reason = "MaybeSidecar"
+
 // WouldInject starts what the webhook says in a dry run, by which `check` knows that it has answered.
 const WouldInject = "would inject the pod, by "
 

@@ -265,3 +265,23 @@ func TestReasonsForAMethodAreDocumented(t *testing.T) {
 	reasons = slices.Compact(slices.Sorted(slices.Values(reasons)))
 	doctable.Check(t, "methods.md", "Why a pod got its method", reasons)
 }
+
+func TestTheChoicesNoteSaysWhatWasChanged(t *testing.T) {
+	const proxy = "{name: istio-proxy, image: auto, readinessProbe: {tcpSocket: {port: 1}}}"
+	for spec, wants := range map[string][]string{
+		"containers: [{name: main}, " + proxy + "]": {
+			"lastcall-install brings initd", "initd runs the command of istio-proxy;", "istio-proxy is ready, by a hook",
+			"the new order istio-proxy, main", "kubectl.kubernetes.io/default-container",
+		},
+		"containers: [{name: main, command: [a]}, " + proxy + "]": {"the command of main, istio-proxy", "by a wrapper"},
+		withSidecar("name: db"):                                   {"initContainers has the native sidecar db"},
+	} {
+		pod, _ := onNewCluster.inject(onlyMainWorks, spec)
+		pod.Status.Phase = corev1.PodPending
+		for _, want := range wants {
+			if notes := NotesOn(pod); !strings.Contains(notes[0].Message, want) {
+				t.Errorf("%s: want %q in %q", spec, want, notes)
+			}
+		}
+	}
+}

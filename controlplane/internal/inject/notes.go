@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -57,7 +58,8 @@ func startNotes(pod *corev1.Pod) []Note {
 	var notes noteList
 	choice, native, injected := ChoiceOf(pod)
 	if injected {
-		notes.add(NoteMethodChosen, choice.String())
+		// The controller keeps this for each pod that has yet to start, and most of them share it.
+		notes.add(NoteMethodChosen, unique.Make(choice.String()+". Now "+strings.Join(changesIn(pod), "; ")).Value())
 		notes.add(NoteNativeExitCode, choice.warnings()...)
 	}
 	for _, name := range native {

@@ -2,6 +2,7 @@ package inject
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -21,6 +22,11 @@ type Hold struct {
 	Sidecar string `json:"sidecar"`
 	// By is "wrapper", "hook" or "startupProbe".
 	By string `json:"by"`
+}
+
+// Describe puts it in plain words.
+func (h Hold) Describe() string {
+	return "the workload is held until " + h.Sidecar + " is ready, by a " + h.By
 }
 
 // Preview plans with no keys, which change nothing that it shows.
@@ -55,6 +61,49 @@ func holdsIn(pod *corev1.Pod) (holds []Hold) {
 		}
 	}
 	return holds
+}
+
+// changesIn says what an injection has done to a pod.
+func changesIn(pod *corev1.Pod) (changes []string) {
+	list := func(what string, containers []string) {
+		if len(containers) > 0 {
+			changes = append(changes, what+" "+strings.Join(containers, ", "))
+		}
+	}
+	var wrapped, hooked []string
+	for c := range allContainers(pod) {
+		if runsOurInitd(c.Command) {
+			wrapped = append(wrapped, c.Name)
+		}
+		if hook := preStop(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
+			hooked = append(hooked, c.Name)
+		}
+	}
+	_, native, _ := ChoiceOf(pod)
+	list("initContainers has the native sidecar", native)
+	if indexOf(pod.Spec.InitContainers, installerName) >= 0 {
+		changes = append(changes, "the init container "+installerName+" brings initd")
+	}
+	list("initd runs the command of", wrapped)
+	list("initd is the preStop hook of", hooked)
+	for _, hold := range holdsIn(pod) {
+		changes = append(changes, hold.Describe())
+	}
+	r, _ := readRecord(pod)
+	if len(r.Moves) > 0 {
+		list("spec.containers has the new order", namesOf(pod.Spec.Containers))
+	}
+	var annotations, initContainers []string
+	for _, change := range r.Edits {
+		if _, present := pod.Annotations[change.Annotation]; present { // anyone can write a record, but not just any key
+			annotations = append(annotations, change.Annotation)
+		} else if indexOf(pod.Spec.InitContainers, change.InitContainer) >= 0 {
+			initContainers = append(initContainers, change.InitContainer)
+		}
+	}
+	list("initd's port is in the skip list of", slices.Compact(initContainers))
+	list("Lastcall has set", slices.Compact(annotations))
+	return changes
 }
 
 // FailingPodOf returns the FailingPod that the webhook knew of when it admitted a pod, as far as its record shows.

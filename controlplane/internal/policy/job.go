@@ -15,18 +15,22 @@ const defaultBackoffLimit = 6
 // Job is what the plan needs of a pod's Job.
 type Job struct {
 	// Gone is set if the pod has outlived it. It then has no rules and no retries.
-	Gone                         bool
-	BackoffLimit, Failed, Active int32
-	FailureRules                 []batchv1.PodFailurePolicyRule
-	// Pods are its unfinished ones, with their defaults applied. They matter only under OnFailure.
+	Gone                                    bool
+	BackoffLimit, Succeeded, Failed, Active int32
+	Completions, BackoffLimitPerIndex       *int32
+	HasFailedIndex                          bool
+	FailureRules                            []batchv1.PodFailurePolicyRule
+	// Pods are its unfinished ones, with their defaults applied. The plan needs them only under OnFailure.
 	Pods []*Pod
 }
 
 // SummarizeJob leaves Pods for the caller to fill in.
 func SummarizeJob(job *batchv1.Job) Job {
 	return Job{
-		BackoffLimit: ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit), Failed: job.Status.Failed, Active: job.Status.Active,
-		FailureRules: ptr.Deref(job.Spec.PodFailurePolicy, batchv1.PodFailurePolicy{}).Rules,
+		BackoffLimit: ptr.Deref(job.Spec.BackoffLimit, defaultBackoffLimit), BackoffLimitPerIndex: job.Spec.BackoffLimitPerIndex,
+		Completions: job.Spec.Completions, Succeeded: job.Status.Succeeded, Failed: job.Status.Failed, Active: job.Status.Active,
+		HasFailedIndex: ptr.Deref(job.Status.FailedIndexes, "") != "",
+		FailureRules:   ptr.Deref(job.Spec.PodFailurePolicy, batchv1.PodFailurePolicy{}).Rules,
 	}
 }
 
@@ -55,34 +59,6 @@ func (x *planning) job() *Job {
 func (x *planning) failurePolicySees(sidecar Container) bool {
 	job := x.job()
 	return job != nil && job.SeesExitCodeOf(sidecar.Name)
-}
-
-// RetryWarning is empty unless the pod's work has failed, and its owner may run that again. The Job is nil if it is not known.
-func (p *Pod) RetryWarning(job *Job) string {
-	owner := p.shared.Value().owner
-	if !p.WorkHasFailed() || owner == "" || job != nil && !job.retries(p) {
-		return ""
-	}
-	return owner + " may run it again once the pod ends"
-}
-
-// retries mirrors the Job controller.
-func (j *Job) retries(failed *Pod) bool {
-	for _, rule := range j.FailureRules {
-		matches := func(c Container) bool {
-			codes := rule.OnExitCodes
-			return c.ExitCode != 0 && looksAt(rule, c.Name) &&
-				slices.Contains(codes.Values, c.ExitCode) == (codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
-		}
-		if !slices.ContainsFunc(failed.Containers, matches) {
-			continue
-		}
-		if rule.Action == batchv1.PodFailurePolicyActionCount {
-			break
-		}
-		return rule.Action == batchv1.PodFailurePolicyActionIgnore
-	}
-	return j.Failed < j.BackoffLimit
 }
 
 // Under OnFailure a Job fails once the restarts of all its unfinished pods reach its backoffLimit, and each replacement is one
@@ -119,7 +95,7 @@ func (x *planning) countRestarts() Cause {
 	return Cause{
 		Reason: CannotReplace,
 		Why:    fmt.Sprintf("that counts as a restart, and job/%s would reach its backoffLimit of %d", x.pod.Job(), job.BackoffLimit),
-		Fix:    fmt.Sprintf("raise that to %d", restarts+1),
+		Fix:    Fix{Text: fmt.Sprintf("raise that to %d", restarts+1), BackoffLimit: restarts + 1},
 	}
 }
 
@@ -142,7 +118,7 @@ func (x *planning) checkTurn() {
 	first := FirstInLine(append(slices.Clone(job.Pods), x.pod))
 	switch {
 	case len(working) > 0:
-		cause.Fix = "the pod ends once their work is done"
+		cause.Fix = Fix{Text: "wait until their work is done", Wait: true}
 		wait("which has other pods at work that may need that retry")
 	case first != nil && first.UID != x.pod.UID:
 		cause.Passing, x.plan.After = true, first.Name

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -94,13 +93,22 @@ type Cause struct {
 	Reason Reason
 	// Container is the one that it is about.
 	Container string
-	// Fix, if there is one, lets the pod end by itself.
-	Why, Fix string
+	Why       string
+	Fix       Fix
 	// Passing is set for a cause that usually goes away within seconds.
 	Passing bool
 }
 
-func (c Cause) String() string { return strings.TrimSuffix(c.Why+"; "+c.Fix, "; ") }
+// Fix takes a Cause away. The other fields say what the Text does, where `status` can act on it.
+type Fix struct {
+	Text string
+	// BackoffLimit is the one that the pod's Job needs, and Method the one that the pod must ask for.
+	BackoffLimit int32
+	Method       Method
+	Wait         bool
+}
+
+func (c Cause) String() string { return strings.TrimSuffix(c.Why+"; "+c.Fix.Text, "; ") }
 
 // Lasts reports whether there is a cause, and it is not a passing one.
 func (c Cause) Lasts() bool { return c.Why != "" && !c.Passing }
@@ -257,7 +265,7 @@ func (x *planning) chooseRoute(sidecar Container) Step {
 		}
 	}
 	x.leave(Cause{
-		Reason: noReplacement.Reason, Container: sidecar.Name, Fix: cmp.Or(noSignal.Fix, noReplacement.Fix),
+		Reason: noReplacement.Reason, Container: sidecar.Name, Fix: noReplacement.Fix,
 		Why: fmt.Sprintf("no initd answers in %s. It is not signalled, because %s. Its image is not replaced, because %s",
 			sidecar.Name, noSignal.Why, noReplacement.Why),
 		Passing: noSignal.Passing || noReplacement.Passing || x.silence(sidecar) < InitdPatience,
@@ -316,7 +324,7 @@ func (x *planning) checkHarm() {
 				Reason: LeftRunning, Container: step.Sidecar.Name,
 				Why: fmt.Sprintf("the kubelet stops the native sidecar %s only after the proxy %s, "+
 					"so what it sends as it stops would be lost", facts.nativeSidecar, step.Sidecar.Name),
-				Fix: "if it sends nothing then, annotate the pod with " + names.Method + "=initd",
+				Fix: Fix{Text: "if it sends nothing then, annotate the pod with " + names.Method + "=initd", Method: MethodInitd},
 			})
 		}
 	}

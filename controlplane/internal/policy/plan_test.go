@@ -321,6 +321,14 @@ func TestEachRunOfASidecarGetsOneSignal(t *testing.T) {
 	}
 }
 
+func TestAProgramThatWeDoNotKnowHasOnlyItsGraceToAnswer(t *testing.T) {
+	w := newWorld(byHand, failed, agent())
+	w.take(passes)
+	w.expect(t, "wait")
+	w.later(time.Minute)
+	w.expect(t, "rehearse")
+}
+
 func TestASignalThatFails(t *testing.T) {
 	for want, state := range map[string]corev1.ContainerState{
 		"NoInitd": exited(1).State, "signal": exited(128).State, "NoInitd: no initd": stalls("ImagePullBackOff", ""),

@@ -5,11 +5,13 @@ import (
 	"hash/fnv"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
@@ -85,19 +87,15 @@ type Container struct {
 type looks uint8
 
 const (
-	resembles looks = 1 << iota
-	runsKnownProgram
+	runsKnownProgram looks = 1 << iota
 	serves
 	// namedByDefault is for the first container of a workload, which a default would have made a sidecar.
 	namedByDefault
 )
 
 func looksOf(pod *corev1.Pod, spec *corev1.Container, profiles profile.Set) (found looks) {
-	if profiles.Resemblance(spec) != "" {
-		found |= resembles
-		if profiles.CertainlyRunBy(&pod.ObjectMeta, spec) != nil {
-			found |= runsKnownProgram
-		}
+	if profiles.Resemblance(spec) != "" && profiles.CertainlyRunBy(&pod.ObjectMeta, spec) != nil {
+		found |= runsKnownProgram
 	}
 	if len(spec.Ports) > 0 || spec.ReadinessProbe != nil {
 		found |= serves
@@ -184,11 +182,15 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 		}
 	}
 	replaced, volumes := readReplaced(pod), kindsOfVolumes(pod)
+	mayHang, original := hasExit(pod), sync.OnceValue(func() sets.Set[string] { return containersAsCreated(pod) })
 	for i := range pod.Spec.Containers {
 		spec := &pod.Spec.Containers[i]
 		c, sidecar := observe(spec, pod.Status.ContainerStatuses), describeSidecar(pod, spec, profiles, volumes)
 		if record, found := replaced[spec.Name]; found {
 			c.Replacement, sidecar.Profile = record.progress(pod, spec), cmp.Or(profiles.Named(record.Profile), sidecar.Profile)
+		}
+		if mayHang && c.State == Running && !sidecar.Selected && sidecar.Initd != InjectedInitd {
+			sidecar.sign = signInSpec(spec, profiles, original())
 		}
 		c.looks = looksOf(pod, spec, profiles)
 		c.asSidecar = unique.Make(sidecar) // nearly every container is like many others

@@ -37,13 +37,13 @@ func (x *planning) whyNoReplacement(sidecar Container) Cause {
 	if !x.ReplacesAny && x.pod.Annotations.Method != MethodReplace {
 		return Cause{
 			Reason: NoInitd, Why: "that loses its log, and nobody has asked for it",
-			Fix: "`kubectl lastcall rescue` saves the log first, and the annotation " + names.Method + "=replace gives it up",
+			Fix: Fix{Text: "`kubectl lastcall rescue` saves the log first, and the annotation " + names.Method + "=replace gives it up"},
 		}
 	}
 	if last, tried := x.lastRehearsal(sidecar); tried && last.problem != "" && !x.mayTryAgain(sidecar, last) {
 		cause := cannot("its rehearsal " + last.name + " " + last.problem)
 		if last.finished.IsZero() {
-			cause.Fix = "mend that, and the pod ends"
+			cause.Fix.Text = "mend that, and the pod ends"
 		}
 		return cause
 	}

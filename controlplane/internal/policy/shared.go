@@ -2,8 +2,10 @@ package policy
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/resource"
@@ -22,6 +24,8 @@ type sharedFacts struct {
 	// nativeSidecar names one that would outlive an ordinary proxy.
 	nativeSidecar string
 	requests      Requests
+	// indexFailures counts the earlier pods that failed at this one's index of the Job.
+	indexFailures int
 }
 
 // Requests are what a pod keeps reserved on its node, although some of its containers have exited.
@@ -72,6 +76,7 @@ func sharedFactsOf(pod *corev1.Pod, profiles profile.Set) sharedFacts {
 		return facts
 	}
 	facts.node, facts.requests = pod.Spec.NodeName, RequestsOf(pod)
+	facts.indexFailures, _ = strconv.Atoi(pod.Annotations[batchv1.JobIndexFailureCountAnnotation])
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		facts.owner = strings.ToLower(owner.Kind) + "/" + owner.Name
 	}

@@ -47,6 +47,8 @@ type Sidecar struct {
 	MountsOneKey, AlwaysPulls bool
 	// Port is 0 if initd chooses its own, from FirstPort on.
 	Port, FirstPort int
+	// sign says why a container that nobody has named may be a sidecar. It is known only once another has exited.
+	sign string
 }
 
 // Ports lists where the sidecar's initd may be listening.

@@ -22,7 +22,8 @@ const (
 	readyTime = 30 * time.Second
 )
 
-// drainTime is how long after its grace a sidecar may still end by itself. Linkerd's proxy can take that long.
+// drainTime is how long after its grace a program that we know may still end by itself. Linkerd's proxy can take that long.
+// Any other may never have noticed the signal, as `sleep` does not when it is PID 1.
 const drainTime = 2 * time.Minute
 
 // loopbackURL is what the admission policy accepts for a quit URL.
@@ -37,7 +38,7 @@ func (x *planning) whyNoSignal(sidecar Container) Cause {
 	case tried && last.problem != "" && !x.mayTryAgain(sidecar, last):
 		return Cause{Why: last.name + " " + last.problem}
 	case tried && last.passed && x.now.Sub(last.finished) > x.pod.GraceFor(sidecar):
-		draining := x.now.Sub(last.finished) <= x.pod.GraceFor(sidecar)+drainTime
+		draining := sidecar.Sidecar.ExitsZero && x.now.Sub(last.finished) <= x.pod.GraceFor(sidecar)+drainTime
 		return Cause{Why: "it has had one signal, and still runs after its grace", Passing: draining}
 	case tried && last.problem == "" && !last.forced:
 		return Cause{}

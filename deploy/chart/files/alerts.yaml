@@ -15,6 +15,13 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value }} finished pods cannot end ({{ $labels.reason }}). Run kubectl lastcall status -A."
+      - alert: LastcallPodsSuspected
+        expr: max(lastcall_pods_suspected) > 0
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $value }} pods may hang on a sidecar that nobody has named. Run kubectl lastcall status -A."
       - alert: LastcallCertificateExpiring
         expr: min(lastcall_certificate_expiry_timestamp_seconds) - time() < 7 * 24 * 3600
         for: 1h

@@ -26,8 +26,10 @@ func (s *statusCommand) print(result diagnose.Report) error {
 		}
 	}
 	s.printJobs(result.Jobs)
-	s.printAdvice(result.Items)
-	s.printTotal(result)
+	if totals := totalsOf(result); len(totals) > 0 {
+		fmt.Fprintf(s.Out, "\n%s.\n", strings.Join(totals, ".\n"))
+	}
+	s.printAdvice(result)
 	return nil
 }
 
@@ -43,7 +45,8 @@ func (s *statusCommand) table() func([]diagnose.PodReport) error {
 		}
 		fmt.Fprintln(out, strings.Join(append(always, last), "\t"))
 	}
-	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "WAITING", "REASON"}, []string{"CPU", "MEMORY", "NODE", "METHOD"}, "VERDICT")
+	line("NAMESPACE", []string{"NAME", "SIDECARS", "AGE", "WAITING", "WORK", "JOB THEN", "REASON"},
+		[]string{"CPU", "MEMORY", "NODE", "METHOD"}, "VERDICT")
 	return func(rows []diagnose.PodReport) error {
 		for _, row := range rows {
 			method := "<none>"
@@ -53,7 +56,7 @@ func (s *statusCommand) table() func([]diagnose.PodReport) error {
 			line(row.Namespace,
 				[]string{
 					row.Name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), since(row.Created), since(row.WaitingSince),
-					string(row.Reason),
+					orDash(row.Outcome.Work), orDash(row.Outcome.Job), string(row.Reason),
 				},
 				[]string{row.CPU.String(), row.Memory.String(), cmp.Or(row.Node, "<none>"), method},
 				printable(row.Message))
@@ -68,10 +71,10 @@ func (s *statusCommand) printJobs(jobs []diagnose.JobReport) {
 	}
 }
 
-func (s *statusCommand) printAdvice(rows []diagnose.PodReport) {
+func (s *statusCommand) printAdvice(result diagnose.Report) {
 	inFull := s.pods.Named() || s.output.chosen == "wide"
 	var fixes []string
-	for _, row := range rows {
+	for _, row := range result.Items {
 		if row.Fix != "" {
 			fixes = append(fixes, printable(row.Name+": "+row.Fix))
 		}
@@ -88,10 +91,24 @@ func (s *statusCommand) printAdvice(rows []diagnose.PodReport) {
 	if !inFull && len(fixes) > maxFixes {
 		fixes = append(fixes[:maxFixes], fmt.Sprintf("and %d more, which -o wide prints", len(fixes)-maxFixes))
 	}
-	if len(fixes) > 0 {
-		fmt.Fprintf(s.Out, "\nWhat to do:\n  %s\n", strings.Join(fixes, "\n  "))
+	// The commands can be pasted as they stand, so their notes are comments.
+	var script []string
+	for _, command := range result.Commands() {
+		for note := range strings.Lines(command.Note) {
+			script = append(script, "# "+printable(note))
+		}
+		script = append(script, printable(command.Line))
+	}
+	title := "What to do"
+	for _, lines := range [][]string{script, fixes} {
+		if len(lines) > 0 {
+			fmt.Fprintf(s.Out, "\n%s:\n  %s\n", title, strings.Join(lines, "\n  "))
+			title = "What else to do"
+		}
 	}
 }
+
+func orDash[T ~string](text T) string { return cmp.Or(string(text), "-") }
 
 func since(start time.Time) string {
 	if start.IsZero() {
@@ -102,35 +119,22 @@ func since(start time.Time) string {
 
 func totalsOf(result diagnose.Report) (lines []string) {
 	add := func(total diagnose.Total, noun, after string) {
+		var held []string
+		if !total.CPU.IsZero() {
+			held = append(held, total.CPU.String()+" CPU")
+		}
+		if !total.Memory.IsZero() {
+			held = append(held, total.Memory.String()+" of memory")
+		}
+		if len(held) > 0 {
+			after += ", holding " + strings.Join(held, " and ")
+		}
 		if total.Pods > 0 {
-			lines = append(lines,
-				fmt.Sprintf("%s%s, holding %s CPU and %s of memory", diagnose.Count(total.Pods, noun), after, &total.CPU, &total.Memory))
+			lines = append(lines, diagnose.Count(total.Pods, noun)+after)
 		}
 	}
 	add(result.Stuck, "stuck pod", "")
 	add(result.Suspected, "pod", " that may hang on an unnamed sidecar")
 	add(result.OutOfScope, "hung pod", " outside Lastcall's scope")
 	return lines
-}
-
-func (s *statusCommand) printTotal(result diagnose.Report) {
-	totals := totalsOf(result)
-	if len(totals) == 0 {
-		return
-	}
-	fmt.Fprintf(s.Out, "\n%s.\n", strings.Join(totals, ".\n"))
-	plain, withImage := 0, 0
-	for _, row := range result.Items {
-		if row.Rescuable {
-			plain++
-		}
-		if row.RescuableWithImage {
-			withImage++
-		}
-	}
-	if withImage > plain {
-		fmt.Fprintf(s.Out, "`kubectl lastcall rescue` would end %d, or %d with --image.\n", plain, withImage)
-	} else if plain > 0 {
-		fmt.Fprintf(s.Out, "`kubectl lastcall rescue` would end %d.\n", plain)
-	}
 }

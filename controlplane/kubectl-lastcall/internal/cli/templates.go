@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -47,28 +48,58 @@ func (s *statusCommand) printPreview(result diagnose.TemplatesReport, notInstall
 		return nil
 	}
 
-	templates := [][]string{{"NAMESPACE", "NAME", "SIDECARS", "DEPENDS", "METHOD", "WHY"}}
-	notes := [][]string{{"NAMESPACE", "NAME", "NOTE"}}
+	templates := [][]string{s.inNamespace("NAMESPACE", "NAME", "SIDECARS", "DEPENDS", "METHOD", "WHY")}
 	for _, row := range result.Items {
-		name := strings.ToLower(row.Kind) + "/" + row.Name
-		templates = append(templates, []string{
-			row.Namespace, name, cmp.Or(strings.Join(row.Sidecars, ","), "<none>"), string(row.Depends),
-			cmp.Or(string(row.Method), "<none>"), row.Message,
-		})
+		templates = append(templates, s.inNamespace(row.Namespace, nameOfTemplate(row), cmp.Or(strings.Join(row.Sidecars, ","), "<none>"),
+			string(row.Depends), cmp.Or(string(row.Method), "<none>"), row.Message))
+	}
+	pods := [][]string{s.inNamespace("NAMESPACE", "HUNG POD", "WAITING", "WORK", "JOB THEN", "ROUTE", "WHY")}
+	for _, pod := range result.Pods {
+		pods = append(pods, s.inNamespace(pod.Namespace, pod.Name, since(pod.WaitingSince),
+			orDash(pod.Outcome.Work), orDash(pod.Outcome.Job), string(pod.Route), pod.Message))
+	}
+	if err := s.printTable(templates); err != nil {
+		return err
+	}
+	s.printNotes(result.Items)
+	if len(templates) > 1 && len(pods) > 1 {
+		fmt.Fprintln(s.Out)
+	}
+	return s.printTable(pods)
+}
+
+func nameOfTemplate(row diagnose.TemplateReport) string {
+	return strings.ToLower(row.Kind) + "/" + row.Name
+}
+
+// printNotes gives each note once, under the names of the templates that share it.
+func (s *statusCommand) printNotes(rows []diagnose.TemplateReport) {
+	holders, dependent := map[string][]string{}, []string{}
+	for _, row := range rows {
+		name := strings.Join(s.inNamespace(row.Namespace, nameOfTemplate(row)), "/")
+		if row.Depends == diagnose.Depends {
+			dependent = append(dependent, name)
+		}
 		for _, note := range notesOn(row) {
-			notes = append(notes, []string{row.Namespace, name, note})
+			holders[note] = append(holders[note], name)
 		}
 	}
-	pods := [][]string{{"NAMESPACE", "HUNG POD", "WAITING", "ROUTE", "WHY"}}
-	for _, pod := range result.Pods {
-		pods = append(pods, []string{pod.Namespace, pod.Name, since(pod.WaitingSince), string(pod.Route), pod.Message})
+	notes := map[string][]string{}
+	for _, note := range slices.Sorted(maps.Keys(holders)) {
+		heading := "For " + strings.Join(holders[note], ", ")
+		if len(dependent) > 1 && slices.Equal(holders[note], dependent) {
+			heading = "For all that depend on Lastcall"
+		}
+		notes[heading] = append(notes[heading], printable(note))
 	}
-	return s.printTables(templates, notes, pods)
+	for _, heading := range slices.Sorted(maps.Keys(notes)) {
+		fmt.Fprintf(s.Out, "\n%s:\n  %s\n", printable(heading), strings.Join(notes[heading], "\n  "))
+	}
 }
 
 func notesOn(row diagnose.TemplateReport) (notes []string) {
 	for _, hold := range row.Holds {
-		notes = append(notes, fmt.Sprintf("the workload is held until %s is ready, by a %s", hold.Sidecar, hold.By))
+		notes = append(notes, hold.Describe())
 	}
 	if row.Order != nil {
 		notes = append(notes, "spec.containers becomes "+strings.Join(row.Order, ", "))
@@ -79,25 +110,25 @@ func notesOn(row diagnose.TemplateReport) (notes []string) {
 	return notes
 }
 
-// printTables leaves out any that has only its heading. The first column of each is the namespace.
-func (s *statusCommand) printTables(tables ...[][]string) error {
-	for i, table := range slices.DeleteFunc(tables, func(table [][]string) bool { return len(table) == 1 }) {
-		if i > 0 {
-			fmt.Fprintln(s.Out)
-		}
-		out := printers.GetNewTabWriter(s.Out)
-		for _, cells := range table {
-			if !s.pods.AllNamespaces {
-				cells = cells[1:]
-			}
-			for n := range cells {
-				cells[n] = printable(cells[n])
-			}
-			fmt.Fprintln(out, strings.Join(cells, "\t"))
-		}
-		if err := out.Flush(); err != nil {
-			return err
-		}
+// inNamespace drops the first cell, unless we look in every namespace.
+func (s *statusCommand) inNamespace(cells ...string) []string {
+	if s.pods.AllNamespaces {
+		return cells
 	}
-	return nil
+	return cells[1:]
+}
+
+// printTable prints nothing for a table that has only its heading.
+func (s *statusCommand) printTable(table [][]string) error {
+	if len(table) == 1 {
+		return nil
+	}
+	out := printers.GetNewTabWriter(s.Out)
+	for _, cells := range table {
+		for i := range cells {
+			cells[i] = printable(cells[i])
+		}
+		fmt.Fprintln(out, strings.Join(cells, "\t"))
+	}
+	return out.Flush()
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
-	"github.com/lastcall/lastcall/controlplane/internal/podlist"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -78,28 +77,6 @@ func (c *Cluster) missing(namespace string, namespaceErr error) error {
 		return nil
 	}
 	return fmt.Errorf("cannot read %s%s", strings.Join(unread, ", "), advice)
-}
-
-// ReadJob returns what the plan needs of a Job.
-func (c *Cluster) ReadJob(ctx context.Context, namespace, name string) (*policy.Job, error) {
-	object, err := c.BatchV1().Jobs(namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return &policy.Job{Gone: true}, nil
-	} else if err != nil {
-		return nil, err
-	}
-	job := policy.SummarizeJob(object)
-	if object.Spec.Template.Spec.RestartPolicy != corev1.RestartPolicyOnFailure {
-		return &job, nil
-	}
-	_, err = podlist.Each(ctx, c.CoreV1().Pods(namespace), metav1.FormatLabelSelector(object.Spec.Selector), func(pod *corev1.Pod) {
-		summary, _ := c.Summarize(ctx, pod) // the caller has had that error already
-		job.Pods = append(job.Pods, summary)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &job, nil
 }
 
 // Injector plans as the webhook does, or would.

@@ -32,7 +32,7 @@ func (c *Cluster) AskInitd(ctx context.Context, pod *policy.Pod, sidecar policy.
 func (c *Cluster) KillInitd(ctx context.Context, pod *policy.Pod, sidecar policy.Container, reason string) error {
 	job := &policy.Job{}
 	if pod.WorkHasFailed() && pod.Job() != "" {
-		job, _ = c.ReadJob(ctx, pod.Namespace, pod.Job()) // without it, initd exits 0
+		job, _ = c.ReadJob(ctx, pod.Namespace, pod.Job(), false) // without it, initd exits 0
 	}
 	_, err := c.reachInitd(ctx, pod, sidecar, delivery.KillRequest(pod, job, sidecar, reason))
 	return err

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -71,10 +72,12 @@ func TestEachHungPodIsInOneCount(t *testing.T) {
 	}
 }
 
-// Every mix of a sidecar, what holds Lastcall back, and an installation. Each piece of advice is followed.
-func TestAdviceNeverGoesInACircle(t *testing.T) {
+// Every mix of a sidecar, what holds Lastcall back, and an installation. The commands of one look are carried out.
+func TestOneLookGivesAllThatEndsAPod(t *testing.T) {
 	nothing := func(*Facts) {}
-	sidecars := []step{injected, bare, with(proxy, "/odd"), with("cloud-sql-proxy", "/odd"), with("log-sidecar", "/odd")}
+	sidecars := []step{
+		injected, bare, with(proxy, "/odd"), with("cloud-sql-proxy", "/odd"), with("log-sidecar", "/odd"), with("idle", "sleep", "inf"),
+	}
 	holds := []step{
 		nothing, hostNetwork, notOptedIn, labelled("no"), annotated(names.Enabled, "no"),
 		annotated(names.Linger, "24h"), annotated(names.KeepOnFailure, "yes"),
@@ -82,10 +85,10 @@ func TestAdviceNeverGoesInACircle(t *testing.T) {
 	for s, sidecar := range sidecars {
 		for h, hold := range holds {
 			for _, controller := range []Controller{Working, NotInstalled, NotWatching, DryRun} {
-				for _, code := range []int32{0, 1} {
-					steps := []step{sidecar, hold, under(controller), exited("app", code), withExitImage, later}
-					if err := follow(steps); err != "" {
-						t.Errorf("sidecar %d, hold %d, controller %d, exit code %d: %s", s, h, controller, code, err)
+				for e, end := range [][]step{{done}, {exited("app", 1)}, {done, onFailure, backoffLimit(0)}} {
+					steps := slices.Concat([]step{sidecar, hold, under(controller), withExitImage, later}, end)
+					if problem := follow(steps); problem != "" {
+						t.Errorf("sidecar %d, hold %d, controller %d, end %d: %s", s, h, controller, e, problem)
 					}
 				}
 			}
@@ -93,45 +96,71 @@ func TestAdviceNeverGoesInACircle(t *testing.T) {
 	}
 }
 
+var (
+	setting = regexp.MustCompile(`^kubectl (annotate pod|label pod|label namespace) .* --overwrite ([^=]+)=([\w,-]+)$`)
+	raising = regexp.MustCompile(`^kubectl patch -n \w+ job/migrate .*"backoffLimit": (\d+)`)
+)
+
 func follow(steps []step) (problem string) {
-	var seen []string
-	for {
-		f := factsAfter(steps...)
-		advice, verdict := f.howToEnd(), policy.Decide(f.Summary, f.Now)
-		if verdict.Reason == policy.NoSidecar {
-			advice = Pod(f).Fix
-		}
-		if slices.Contains(seen, advice) {
-			return "it says again: " + advice
-		}
-		seen = append(seen, advice)
-		command := regexp.MustCompile(`kubectl (annotate pod|label pod|label namespace) .* --overwrite ([^=]+)=([\w,-]+)`)
-		setting := command.FindStringSubmatch(advice)
-		switch {
-		case setting == nil:
-			return tryToEnd(f, advice, verdict.IsDue())
-		case setting[1] == "annotate pod":
-			steps = append(steps, annotated(setting[2], setting[3]))
-		case setting[1] == "label pod":
-			steps = append(steps, labelled(setting[3]))
+	advice, last := factsAfter(steps...).remedy(true), ""
+	for _, command := range advice.commands {
+		switch set, raised := setting.FindStringSubmatch(command.Line), raising.FindStringSubmatch(command.Line); {
+		case last != "":
+			return "it goes on after the end: " + advice.String()
+		case raised != nil:
+			limit, _ := strconv.ParseInt(raised[1], 10, 32)
+			steps = append(steps, backoffLimit(int32(limit)))
+		case set == nil:
+			last = command.Line
+		case set[1] == "annotate pod":
+			steps = append(steps, annotated(set[2], set[3]))
+		case set[1] == "label pod":
+			steps = append(steps, labelled(set[3]))
 		default:
 			steps = append(steps, func(f *Facts) { f.Pod.Namespace = "jobs" })
 		}
 	}
-}
-
-func tryToEnd(f Facts, advice string, rescueTakesIt bool) (problem string) {
-	works := strings.Contains(advice, "kubectl delete")
-	switch {
-	case strings.Contains(advice, "lastcall stop"):
-		works = len(f.bare()) == 0 && !f.Pod.Spec.HostNetwork
-	case strings.Contains(advice, "--set-phase"):
-		works = rescueTakesIt
-	case strings.Contains(advice, "lastcall rescue"):
-		works = rescueTakesIt && !f.rescuePlan().Cause.Lasts() && f.Rescue.LacksImage(f.rescuePlan()) == strings.Contains(advice, "--image")
-	}
-	if !works {
-		return "this would not end it: " + advice
+	if !wouldEnd(factsAfter(steps...), last) {
+		return "this would not end it: " + advice.String()
 	}
 	return ""
+}
+
+func wouldEnd(f Facts, command string) bool {
+	due, plan := policy.Decide(f.Summary, f.Now).IsDue(), f.rescuePlan()
+	switch {
+	case strings.Contains(command, "lastcall stop"):
+		return len(f.bare()) == 0 && !f.Pod.Spec.HostNetwork
+	case strings.Contains(command, "--set-phase"):
+		return due && plan.Cause.Lasts() && plan.Cause.Fix.BackoffLimit == 0
+	case strings.Contains(command, "lastcall rescue"):
+		return due && !plan.Cause.Lasts() && f.Rescue.LacksImage(plan) == strings.Contains(command, "--image")
+	}
+	return due && f.Controller == Working && !f.plan().Cause.Lasts()
+}
+
+func TestPodsShareTheirCommands(t *testing.T) {
+	var report Report
+	for _, name := range []string{"a", "b", "c"} {
+		sidecar := with("cache", "redis-server")
+		if name == "a" {
+			sidecar = bare
+		}
+		report.add(PodReport{Diagnosis: Pod(factsAfter(sidecar, done, later, withExitImage, func(f *Facts) { f.Pod.Name = name }))})
+	}
+	var lines []string
+	for _, command := range report.Commands() {
+		lines = append(lines, command.Line)
+	}
+	want := []string{"kubectl annotate pod -n jobs b c --overwrite lastcall.dev/sidecars=cache", "kubectl lastcall rescue -n jobs a b c"}
+	if !slices.Equal(lines, want) {
+		t.Errorf("got %q", lines)
+	}
+}
+
+func TestAnOwnersNameStaysOneWord(t *testing.T) {
+	f := factsAfter(bare, done, func(f *Facts) { f.Pod.OwnerReferences[0].Name = "a --all;b" })
+	if got := f.deleteInstead(); !strings.HasSuffix(got, "kubectl delete -n jobs 'job/a --all;b'") {
+		t.Error(got)
+	}
 }

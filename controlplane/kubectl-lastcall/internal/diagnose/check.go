@@ -29,17 +29,23 @@ const (
 // CheckReport is the output of `check`.
 type CheckReport struct {
 	Items []CheckResult `json:"items"`
+	// Namespaces counts those that `check -A` has tried.
+	Namespaces int `json:"namespaces,omitempty"`
 }
 
 // CheckResult is what one check has found.
 type CheckResult struct {
-	Name    string `json:"name"`
-	Result  string `json:"result"`
-	Message string `json:"message"`
-	Fix     string `json:"fix,omitempty"`
+	// Namespace is set only by `check -A`.
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	Result    string `json:"result"`
+	Message   string `json:"message"`
+	Fix       string `json:"fix,omitempty"`
 
 	// transient is set for a result that a rollout can cause for a moment.
 	transient bool
+	// expected is set for a skip that the settings alone explain.
+	expected bool
 }
 
 func pass(message string) CheckResult { return CheckResult{Result: passed, Message: message} }
@@ -66,41 +72,61 @@ func (r CheckResult) mayBeTransient() CheckResult {
 
 type checker struct {
 	*cluster.Cluster
+	// Namespace is the one to try pods in.
+	Namespace string
+	// retryUntil is when a transient result stands.
+	retryUntil time.Time
+	found      func(CheckResult)
+}
+
+func newChecker(installed *cluster.Cluster, found func(CheckResult)) *checker {
+	c := &checker{Cluster: installed, Namespace: installed.Namespace, retryUntil: time.Now(), found: found}
+	if *c.Deployment.Spec.Replicas > 0 && isSettling(c.Deployment, time.Now()) {
+		c.retryUntil = c.retryUntil.Add(settleTime)
+	}
+	return c
 }
 
 // Check hands each result to found as it comes. With pull, it also runs a pod from Lastcall's image.
 func Check(ctx context.Context, installed *cluster.Cluster, pull bool, found func(CheckResult)) {
-	c := &checker{installed}
-	retryUntil := time.Now()
-	if *c.Deployment.Spec.Replicas > 0 && isSettling(c.Deployment, time.Now()) {
-		retryUntil = retryUntil.Add(settleTime)
-	}
-	run := func(name string, check func(context.Context) CheckResult) {
-		var result CheckResult
-		_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // the result stands
-			result = check(ctx)
-			return !result.transient || time.Now().After(retryUntil), nil
-		})
-		result.Name = name
-		found(result)
-	}
-	run("replicas", c.checkReplicas)
-	run("rbac", c.checkRBAC)
-	run("keys", c.checkKeys)
-	run("profiles", c.checkProfiles)
+	c := newChecker(installed, found)
+	c.checkInstallation(ctx)
+	c.checkNamespace(ctx, pull)
+}
+
+func (c *checker) checkInstallation(ctx context.Context) {
+	c.run(ctx, "replicas", c.checkReplicas)
+	c.run(ctx, "rbac", c.checkRBAC)
+	c.run(ctx, "keys", c.checkKeys)
+	c.run(ctx, "profiles", c.checkProfiles)
 	if c.Config.Webhook {
-		run("image", c.checkImages)
-		run("certificate", c.checkCertificate)
-		run("webhook order", c.checkWebhookOrder)
-		run("injection", c.checkInjection)
-		run("native sidecars", c.checkNativeSidecars)
+		c.run(ctx, "image", c.checkImages)
+		c.run(ctx, "certificate", c.checkCertificate)
+		c.run(ctx, "webhook order", c.checkWebhookOrder)
 	}
 	if c.patchesPods() {
-		run("admission policy", c.checkAdmissionPolicy)
+		c.run(ctx, "admission policy", c.checkAdmissionPolicy)
+	}
+}
+
+func (c *checker) checkNamespace(ctx context.Context, pull bool) {
+	if c.Config.Webhook {
+		c.run(ctx, "injection", c.checkInjection)
+		c.run(ctx, "native sidecars", c.checkNativeSidecars)
 	}
 	if pull {
-		run("image pull", c.checkPull)
+		c.run(ctx, "image pull", c.checkPull)
 	}
+}
+
+func (c *checker) run(ctx context.Context, name string, check func(context.Context) CheckResult) {
+	var result CheckResult
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // the result stands
+		result = check(ctx)
+		return !result.transient || time.Now().After(c.retryUntil), nil
+	})
+	result.Name = name
+	c.found(result)
 }
 
 // isSettling reports whether a rollout is under way, or has only just ended.

@@ -43,10 +43,14 @@ func (c *checker) trialNamespace(ctx context.Context) (string, *CheckResult) {
 	switch {
 	case defaults.LeftOut():
 		return skip(defaults.OptOut.String())
-	case !c.Watches(namespace), c.Config.Planner().Excludes(namespace), namespace == c.Home, namespace == metav1.NamespaceSystem:
+	case c.excludes(namespace):
 		return skip("the namespace is excluded")
 	}
 	return namespace, nil
+}
+
+func (c *checker) excludes(namespace string) bool {
+	return !c.Watches(namespace) || c.Config.Planner().Excludes(namespace) || namespace == c.Home || namespace == metav1.NamespaceSystem
 }
 
 // newTrialPod returns a pod with no containers yet, which passes the restricted Pod Security Standard.
@@ -110,7 +114,9 @@ func (c *checker) checkNativeSidecars(ctx context.Context) CheckResult {
 		return pass("not used; a sidecar needs a known entrypoint")
 	}
 	if c.Config.DryRun {
-		return CheckResult{Result: skipped, Message: "a dry run makes no sidecar native, so check again once dryRun is false"}
+		return CheckResult{
+			Result: skipped, Message: "a dry run makes no sidecar native, so check again once dryRun is false", expected: true,
+		}
 	}
 	namespace, skip := c.trialNamespace(ctx)
 	if skip != nil {

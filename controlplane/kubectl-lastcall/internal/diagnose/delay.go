@@ -24,7 +24,7 @@ func (f Facts) explainDelay(d Diagnosis, due []policy.Container) Diagnosis {
 		}
 	}
 	if d.Stuck {
-		d.Fix = f.howToEnd()
+		d = f.withRemedy(d)
 	}
 	return d
 }

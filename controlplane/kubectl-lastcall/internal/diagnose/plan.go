@@ -65,11 +65,11 @@ func (f Facts) explainPlan(d Diagnosis) (Diagnosis, bool) {
 	case f.Controller != Working || !settled || !f.Planner.Covers(f.Summary) && plan.Cause.Reason != policy.LeftRunning:
 		return d, false
 	case plan.Cause.Lasts() || plan.Cause.Passing && warning != nil && !plan.NeedsJob:
-		return Diagnosis{Reason: Reason(plan.Cause.Reason), Stuck: true, Message: plan.Cause.String(), Fix: f.howToEnd()}, true
+		return f.withRemedy(Diagnosis{Reason: Reason(plan.Cause.Reason), Stuck: true, Message: plan.Cause.Why}), true
 	case plan.NeedsOnlyInitd():
 		return d, false
 	case warning != nil && (len(plan.Next()) > 0 || plan.NeedsJob): // only the controlplane knows of a patch that was refused
-		return Diagnosis{Reason: Reason(warning.Reason), Stuck: true, Message: warning.Message, Fix: f.howToEnd()}, true
+		return f.withRemedy(Diagnosis{Reason: Reason(warning.Reason), Stuck: true, Message: warning.Message}), true
 	case plan.Cause.Passing:
 		d.Message, d.Fix = plan.Cause.Why, ""
 	default:
@@ -100,13 +100,13 @@ func (f Facts) ending(d Diagnosis) Ending {
 	failure, failed := f.failedDelivery(f.Summary.SidecarsLeft())
 	switch {
 	case plan.Cause.Lasts():
-		return Ending{policy.NoRoute, plan.Cause.String()}
+		return Ending{policy.NoRoute, plan.Cause.Why}
 	case plan.NeedsOnlyInitd() && failed:
 		return Ending{policy.NoRoute, failure.Message}
 	case routeOf(plan) == policy.NoRoute || f.Controller == Working && f.lastWarning() != nil && d.Message == f.lastWarning().Message:
 		return Ending{policy.NoRoute, d.Message}
 	}
-	if retry := f.Summary.RetryWarning(f.Job); retry != "" {
+	if retry := f.Summary.RetryWarning(f.Job); retry != "" && d.Outcome.Job == "" {
 		return Ending{routeOf(plan), describe(plan) + ". Its work has failed, and " + retry}
 	}
 	return Ending{routeOf(plan), describe(plan)}

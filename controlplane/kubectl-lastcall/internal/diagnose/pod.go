@@ -25,7 +25,6 @@ const (
 	NativeSidecars Reason = "NativeSidecars"
 	WorkloadHeld   Reason = "WorkloadHeld"
 	SidecarDown    Reason = "SidecarDown"
-	MaybeSidecar   Reason = "MaybeSidecar"
 )
 
 // Controller is what the controlplane does in a pod's namespace.
@@ -47,13 +46,14 @@ type Facts struct {
 	Pod        *corev1.Pod
 	Summary    *policy.Pod
 	Profiles   profile.Set
+	Defaults   policy.Defaults
 	Now        time.Time
 	Controller Controller
 	// Image and Planner are the controlplane's.
 	Image   string
 	Planner policy.Planner
 	Rescue  manualstop.Planner
-	// Job is nil if it has no bearing on the pod's end, or cannot be read.
+	// Job is nil if the pod has none or is still at work, or if it cannot be read.
 	Job *policy.Job
 	// Events are Lastcall's own, about this pod.
 	Events []corev1.Event
@@ -65,18 +65,18 @@ type Facts struct {
 type Diagnosis struct {
 	Reason  Reason `json:"reason"`
 	Message string `json:"message"`
-	// Fix is one thing to do about this pod. It is empty if the pod needs nothing.
-	Fix string `json:"fix,omitempty"`
+	// Remedy ends a pod that hangs. Fix is advice that needs a person's judgement.
+	Remedy []Command `json:"remedy,omitempty"`
+	Fix    string    `json:"fix,omitempty"`
 	// Details are the controller's Warning Event, and any annotations that it did not understand.
 	Details []string `json:"details,omitempty"`
 	// At most one of these is set. A pod that is only Suspected may be doing its work.
 	Stuck      bool `json:"stuck"`
 	Suspected  bool `json:"suspected,omitempty"`
 	OutOfScope bool `json:"outOfScope,omitempty"`
-	// WaitingSince is set with any of them.
-	WaitingSince time.Time `json:"waitingSince,omitzero"`
-	// Rescuable is set if `rescue` would end the pod, and RescuableWithImage if it would with --image.
-	Rescuable, RescuableWithImage bool `json:"-"`
+	// These are set with any of them.
+	WaitingSince time.Time      `json:"waitingSince,omitzero"`
+	Outcome      policy.Outcome `json:"outcome,omitzero"`
 }
 
 // Hangs reports whether the pod is in any of the counts.
@@ -100,15 +100,12 @@ func Pod(f Facts) Diagnosis {
 			d = f.explainDelay(d, verdict.Stop())
 		}
 	case policy.KeptOnFailure:
-		d.Fix = "when you have finished with it: " + f.howToEnd()
+		d.Fix = "when you have finished with it: " + f.remedy(true).String()
 	case policy.SidecarNotRunning:
 		d.Fix = "see why it does not start: " + f.command("describe pod")
 		d, _ = f.explainPlan(d)
 	}
 	d.Details = slices.Concat(f.Summary.Annotations.Warnings, d.Details)
-	if plan := f.rescuePlan(); verdict.IsDue() && !plan.Cause.Lasts() {
-		d.Rescuable, d.RescuableWithImage = !f.Rescue.LacksImage(plan), true
-	}
 	return f.classify(d)
 }
 
@@ -119,20 +116,24 @@ func (f Facts) classify(d Diagnosis) Diagnosis {
 		d.OutOfScope = f.Controller == NotWatching || f.Controller != NotInstalled && f.Planner.Excludes(f.Pod.Namespace)
 		d.Stuck = !d.OutOfScope
 	case f.Summary.IsSuspected(f.Now):
+		if d.Remedy == nil { // as when the pod is left alone, or a sidecar is down
+			d.Remedy = f.remedy(true).commands
+		}
 		d.Suspected = true
 	case f.Summary.HangsOutOfScope(f.Now):
-		d.OutOfScope, d.Fix = true, f.howToEnd()
+		d = f.withRemedy(d)
+		d.OutOfScope = true
 		d.Message += ". Its work is done, and " + list(f.Summary.SidecarsLeft()) + " keeps it running"
 	default:
 		return d
 	}
 	d.WaitingSince = cmp.Or(f.Summary.LastExit(), f.Pod.CreationTimestamp.Time).UTC()
+	d.Outcome = f.Summary.Outcome(f.Job)
 	return d
 }
 
 func (f Facts) explainNoSidecar(d Diagnosis) Diagnosis {
 	if question, asked := f.askAboutSidecars(d); asked {
-		question.Reason = MaybeSidecar
 		return question
 	}
 	if _, native, _ := inject.ChoiceOf(f.Pod); len(native) > 0 {

@@ -25,16 +25,16 @@ func factsAfter(steps ...step) Facts {
 	f := Facts{Now: now, Profiles: profile.Builtin(), Initds: map[string]*initdv1.StatusResponse{}, Pod: &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: "jobs", Name: "pod", Annotations: map[string]string{},
-			OwnerReferences: []metav1.OwnerReference{{Kind: "Job", Name: "migrate", Controller: new(true)}},
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "migrate", Controller: new(true)}},
 		},
 		Spec:   corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever},
 		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: "127.0.0.1"},
 	}}
-	for _, apply := range append([]step{with("app")}, steps...) {
+	for _, apply := range append([]step{with("app"), backoffLimit(6)}, steps...) {
 		apply(&f)
 	}
-	defaults := policy.Cluster{OptIn: f.Pod.Namespace == "new"}.DefaultsIn(&corev1.Namespace{})
-	f.Summary = policy.Summarize(f.Pod, f.Profiles).WithDefaults(defaults)
+	f.Defaults = policy.Cluster{OptIn: f.Pod.Namespace == "new"}.DefaultsIn(&corev1.Namespace{})
+	f = f.with(f.Pod)
 	f.Rescue.Planner = policy.Planner{Image: "lastcall", ExitImage: "lastcall:exit", ByHand: true, ReplacesAny: true}
 	f.Rescue.GuessedImage = f.Controller == NotInstalled
 	return f
@@ -121,6 +121,10 @@ var (
 	native   = annotated(names.Injected, `{"method": {"name": "native"}, "native": [{"container": "db"}]}`)
 )
 
+func backoffLimit(limit int32) step {
+	return func(f *Facts) { f.Job = &policy.Job{BackoffLimit: limit} }
+}
+
 func notOptedIn(f *Facts)  { f.Pod.Namespace = "new" }
 func later(f *Facts)       { f.Now = now.Add(time.Hour) }
 func onFailure(f *Facts)   { f.Pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure }
@@ -151,8 +155,9 @@ type expectation struct {
 func (want expectation) check(t *testing.T, name string) Diagnosis {
 	t.Helper()
 	got := Pod(factsAfter(want.steps...))
-	if got.Reason != want.reason || !strings.Contains(got.Message, want.message) || !strings.Contains(got.Fix, want.fix) ||
-		want.fix == "" && got.Fix != "" {
+	fix := remedy{got.Remedy, got.Fix}.String()
+	if got.Reason != want.reason || !strings.Contains(got.Message, want.message) || !strings.Contains(fix, want.fix) ||
+		want.fix == "" && fix != "" {
 		t.Errorf("%s: got %+v\nwant %s, %q and the fix %q", name, got, want.reason, want.message, want.fix)
 	}
 	return got
@@ -193,20 +198,19 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 		"whose initd has let go": {[]step{injected, awaits, holding(false)}, "WorkloadRunning", "waiting for container app", ""},
 
 		"an unnamed sidecar": {
-			[]step{with("db"), serving("db"), done}, MaybeSidecar, "db, although app has ended. Is that a sidecar?",
-			"db may be one, because it has a port or a readiness probe",
+			[]step{with("db"), serving("db"), done}, "MaybeSidecar", "db, although app has ended. Is that a sidecar?",
+			"db may be a sidecar, because it has a port or a readiness probe",
 		},
 		"one beside others": {
 			[]step{injected, with("db"), serving("db"), with("logs"), with("upload"), annotated(names.Sidecars, "logs"), done},
-			"WorkloadRunning", "Is that a sidecar?",
-			"kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=db,logs`. Lastcall then stops it",
+			"MaybeSidecar", "Is that a sidecar?", "kubectl annotate pod -n jobs pod --overwrite lastcall.dev/sidecars=db,logs",
 		},
 		"one beside a proxy that is not ready": {
-			[]step{injected, notReady, with("log-sidecar"), done}, "WorkloadRunning", "Is that a sidecar?", "its name says so",
+			[]step{injected, notReady, with("log-sidecar"), done}, "MaybeSidecar", "Is that a sidecar?", "its name says so",
 		},
 		"a proxy under a shell": {
-			[]step{with("db", "sh", "-c", "/cloud_sql_proxy"), fromCloudSQL, exited("app", 3)}, MaybeSidecar, "db",
-			"`lastcall.dev/sidecars: db`",
+			[]step{with("db", "sh", "-c", "/cloud_sql_proxy"), fromCloudSQL, exited("app", 3)}, "MaybeSidecar", "db",
+			"its command starts cloud_sql_proxy",
 		},
 		"a dump from that image":   {[]step{with("db", "sh", "-c", "pg_dump"), fromCloudSQL, done}, "NoSidecar", "counts as work", ""},
 		"a helper that has failed": {[]step{with("notify"), exited("notify", 1)}, "NoSidecar", "waiting for app", ""},
@@ -226,9 +230,9 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 
 func TestWhyAFinishedPodRunsOn(t *testing.T) {
 	const (
-		stop      = "kubectl lastcall stop -n jobs pod"
-		rescue    = "kubectl lastcall rescue -n jobs pod"
-		deleteJob = "kubectl delete job -n jobs migrate"
+		stop     = "kubectl lastcall stop -n jobs pod"
+		rescue   = "kubectl lastcall rescue -n jobs pod"
+		setPhase = rescue + " --set-phase"
 	)
 	swapped, none := proxyAnswers(&initdv1.StatusResponse{}), proxyAnswers(nil)
 	const sql = "cloud-sql-proxy"
@@ -242,7 +246,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"an uninstall, when swapped": {[]step{bare, swapped, under(NotInstalled)}, NoController, "not installed", stop},
 		"no installation yet": {
 			[]step{bare, none, under(NotInstalled)}, "NoInitd", "no initd in istio-proxy, and Lastcall is not installed",
-			rescue + " --image",
+			rescue + ` --image "$IMAGE"`,
 		},
 		"no replicas":                {[]step{injected, under(NoReplicas)}, NoController, "is running", stop},
 		"no ready replicas":          {[]step{injected, under(NotReady)}, NoController, "is ready", stop},
@@ -252,7 +256,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 			"would be stopping", stop},
 		"a dry run that could not": {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
 		"a firewall":               {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
-		"the host network":         {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", deleteJob},
+		"the host network":         {[]step{injected, hostNetwork, later}, "WorkloadEnded", "stopping", setPhase},
 
 		"no initd":                  {[]step{bare, noInitd, none}, "NoInitd", "no initd in istio-proxy", rescue},
 		"strict mTLS":               {[]step{bare, noInitd, swapped}, "Unreachable", "the mesh turns the controlplane's call away", stop},
@@ -261,12 +265,12 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"a later stage with none": {
 			[]step{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue,
 		},
-		"a rescue that would fail": {[]step{with(sql, "/odd"), event("NoInitd", sql)}, "NoInitd", sql, deleteJob},
+		"a rescue that would fail": {[]step{with(sql, "/odd"), event("NoInitd", sql)}, "NoInitd", sql, setPhase},
 	} {
 		want.steps = append(want.steps, done)
 		got := want.check(t, name)
-		if got.Hangs() != (want.fix != "") || got.RescuableWithImage != (want.fix != deleteJob) {
-			t.Errorf("%s: stuck is %v, and rescuable %v", name, got.Stuck, got.Rescuable)
+		if got.Hangs() != (want.fix != "") || got.Hangs() && got.Outcome.Work != policy.WorkSucceeded {
+			t.Errorf("%s: stuck is %v, and %s", name, got.Stuck, got.Outcome)
 		}
 	}
 }

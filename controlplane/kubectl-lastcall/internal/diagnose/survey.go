@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,6 +26,8 @@ const (
 	maxAsked = 10
 	// askTimeout keeps a node that does not answer from holding the survey up.
 	askTimeout = 10 * time.Second
+	// manyJobs is the number from which one list is quicker than a request for each.
+	manyJobs = 20
 )
 
 // survey gathers the Facts about each pod.
@@ -34,7 +37,8 @@ type survey struct {
 	report    Report
 	// events is nil until a pod needs them.
 	events map[types.UID][]corev1.Event
-	jobs   map[types.NamespacedName]*policy.Job
+	// jobs have been read with their pods. listedJobs have only one pod, and are nil until many Jobs have been needed.
+	jobs, listedJobs map[types.NamespacedName]*policy.Job
 	// initds has the answer, or nil, for each program that was asked.
 	initds                   map[string]*initdv1.StatusResponse
 	askedOfHolds, unanswered int
@@ -52,7 +56,7 @@ func InsteadOfStop(ctx context.Context, c *cluster.Cluster, name string) (advice
 	s := newSurvey(c, cluster.Selection{Pods: []string{name}})
 	_ = c.EachPod(ctx, s.selection, func(pod *corev1.Pod) { // the error that we add to will do
 		if summary, _ := c.Summarize(ctx, pod); summary.WorkIsDone() {
-			advice = "; " + s.gather(ctx, pod, summary).insteadOfStop()
+			advice = "; " + s.gather(ctx, pod, summary).remedy(false).String()
 		}
 	})
 	return advice
@@ -101,15 +105,16 @@ func (s *survey) gather(ctx context.Context, pod *corev1.Pod, summary *policy.Po
 		Pod: pod, Summary: summary, Profiles: s.Profiles, Now: time.Now(), Controller: s.controllerIn(pod.Namespace),
 		Image: s.Image, Rescue: manualstop.PlannerFor(s.Cluster, ""),
 	}
+	facts.Defaults, _ = s.DefaultsIn(ctx, pod.Namespace) // the caller has had that error already
 	if s.Config != nil || s.NotInstalled() {
 		facts.Planner = s.Settings().Planner()
+	}
+	if summary.Job() != "" && !summary.Final && (summary.WorkIsDone() || len(summary.Suspects()) > 0) {
+		facts.Job = s.jobOf(ctx, summary)
 	}
 	switch verdict := policy.Decide(summary, facts.Now); {
 	case verdict.WorkloadHasEnded() || summary.HangsOutOfScope(facts.Now):
 		facts.Events = s.eventsOf(ctx, pod)
-		if facts.rescuePlan().NeedsJob || summary.WorkHasFailed() && summary.Job() != "" {
-			facts.Job = s.jobOf(ctx, summary)
-		}
 		if !verdict.IsDue() || Pod(facts).Hangs() { // an initd that is stopping would pass for none
 			facts.Initds = s.findInitds(ctx, facts)
 		}
@@ -163,10 +168,26 @@ func (s *survey) ask(ctx context.Context, pod *policy.Pod, sidecars []policy.Con
 // jobOf returns nil if the caller may not read it. The controlplane's Event then has to do.
 func (s *survey) jobOf(ctx context.Context, pod *policy.Pod) *policy.Job {
 	name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Job()}
+	if len(s.jobs) == manyJobs && s.listedJobs == nil {
+		s.listJobs(ctx)
+	}
+	if job := s.listedJobs[name]; job != nil {
+		job.Pods = []*policy.Pod{pod}
+		return job
+	}
 	if _, read := s.jobs[name]; !read {
-		s.jobs[name], _ = s.ReadJob(ctx, name.Namespace, name.Name)
+		s.jobs[name], _ = s.ReadJob(ctx, name.Namespace, name.Name, true)
 	}
 	return s.jobs[name]
+}
+
+func (s *survey) listJobs(ctx context.Context) {
+	s.listedJobs = map[types.NamespacedName]*policy.Job{}
+	_ = s.EachJob(ctx, s.NamespaceOf(s.selection), "", func(job *batchv1.Job) { // any that it misses is read by itself
+		if job.Status.Active == 1 {
+			s.listedJobs[types.NamespacedName{Namespace: job.Namespace, Name: job.Name}] = new(policy.SummarizeJob(job))
+		}
+	})
 }
 
 func (s *survey) controllerIn(namespace string) Controller {

@@ -26,7 +26,6 @@ func TestWhatBecomesOfATemplate(t *testing.T) {
 		job.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{rule}}
 	}
 	noRetries := func(job *batchv1.JobSpec) { job.BackoffLimit = new(int32(0)) }
-	ownedByJob := func(f *Facts) { f.Pod.OwnerReferences[0].APIVersion = "batch/v1" }
 	replace := annotated(names.Method, "replace")
 	for name, tc := range map[string]struct {
 		steps         []step
@@ -42,7 +41,7 @@ func TestWhatBecomesOfATemplate(t *testing.T) {
 		"a typing slip": {[]step{bare, replace, annotated(names.Grace, "soon")}, nil, "yes replace [] []", "not a duration"},
 		"a signal":      {[]step{bare, meshed, replace}, nil, "yes signal [] []", ""},
 		"a guard":       {[]step{with(proxy, "/odd"), replace}, nil, "yes initd [] []", "its pods hang"},
-		"a low limit":   {[]step{bare, replace, onFailure, ownedByJob}, noRetries, "yes initd [] []", "backoffLimit of 0"},
+		"a low limit":   {[]step{bare, replace, onFailure}, noRetries, "yes initd [] []", "backoffLimit of 0"},
 	} {
 		job := &batchv1.JobSpec{}
 		if tc.job != nil {

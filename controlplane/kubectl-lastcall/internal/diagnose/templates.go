@@ -10,10 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
-
-const jobsPerPage = 200
 
 // TemplatesReport is the output of `status --templates`.
 type TemplatesReport struct {
@@ -25,9 +24,10 @@ type TemplatesReport struct {
 
 // HungPod is a pod that hangs now.
 type HungPod struct {
-	Namespace    string    `json:"namespace"`
-	Name         string    `json:"name"`
-	WaitingSince time.Time `json:"waitingSince"`
+	Namespace    string         `json:"namespace"`
+	Name         string         `json:"name"`
+	WaitingSince time.Time      `json:"waitingSince"`
+	Outcome      policy.Outcome `json:"outcome,omitzero"`
 	Ending
 }
 
@@ -49,7 +49,7 @@ func Templates(ctx context.Context, c *cluster.Cluster, selection cluster.Select
 	survey, err := Survey(ctx, c, selection)
 	for _, pod := range survey.Items {
 		if pod.Hangs() {
-			result.Pods = append(result.Pods, HungPod{pod.Namespace, pod.Name, pod.WaitingSince, pod.Ending})
+			result.Pods = append(result.Pods, HungPod{pod.Namespace, pod.Name, pod.WaitingSince, pod.Outcome, pod.Ending})
 		}
 	}
 	return result, err
@@ -66,22 +66,11 @@ func eachTemplate(
 	for _, cronJob := range cronJobs.Items {
 		visit("CronJob", &cronJob.ObjectMeta, &cronJob.Spec.JobTemplate.Spec)
 	}
-	options.Limit = jobsPerPage
-	for {
-		jobs, err := c.BatchV1().Jobs(namespace).List(ctx, options)
-		if err != nil {
-			return err
+	return c.EachJob(ctx, namespace, selection.Labels, func(job *batchv1.Job) {
+		if !slices.ContainsFunc(job.Status.Conditions, isFinal) {
+			visit("Job", &job.ObjectMeta, &job.Spec)
 		}
-		for _, job := range jobs.Items {
-			if !slices.ContainsFunc(job.Status.Conditions, isFinal) {
-				visit("Job", &job.ObjectMeta, &job.Spec)
-			}
-		}
-		if jobs.Continue == "" {
-			return nil
-		}
-		options.Continue = jobs.Continue
-	}
+	})
 }
 
 func isFinal(condition batchv1.JobCondition) bool {

@@ -123,9 +123,9 @@ func (r *Rescuer) plan(ctx context.Context, pod *policy.Pod, evidence policy.Evi
 	if !plan.NeedsJob {
 		return plan
 	}
-	job, err := r.Cluster.ReadJob(ctx, pod.Namespace, pod.Job())
+	job, err := r.Cluster.ReadJob(ctx, pod.Namespace, pod.Job(), pod.RestartingJob() != "")
 	if err != nil {
-		plan.Cause.Fix = err.Error()
+		plan.Cause.Fix.Text = err.Error()
 		return plan
 	}
 	job.Pods = slices.DeleteFunc(job.Pods, func(other *policy.Pod) bool { return slices.Contains(ended, other.Name) })
