@@ -219,6 +219,22 @@ func plugin(t *testing.T) {
 		}
 	})
 
+	unmeshed.scenario(t, "inject makes a Job that completes with no Lastcall", func(s *scenario) {
+		needsNative(s.T)
+		run(s.T, "kubectl", "label", "namespace", s.namespace, names.Enabled+"=false")
+		job := pods.Job(s.spec("job", pods.Work("main", ""), failingShipper(), pods.Annotate(names.Method, "native")))
+		job.TypeMeta = metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"}
+		manifest, err := yaml.Marshal(job)
+		must(s.T, err)
+		clean, err := cluster.Run(manifest, cluster.Program("kubectl-lastcall"), "inject", "-f", "-", "--native-sidecars")
+		must(s.T, err)
+		_, err = cluster.Run([]byte(clean), "kubectl", "-n", s.namespace, "apply", "-f", "-")
+		must(s.T, err)
+		if pod := s.succeeds("job"); strings.Contains(fmt.Sprint(pod.Annotations, pod.Spec), "lastcall") {
+			s.Errorf("a trace is left: %v", pod)
+		}
+	})
+
 	unmeshed.scenario(t, "each failure is one line", commonFailures)
 	diagnoses(t)
 	manualStops(t)

@@ -33,15 +33,15 @@ func diff(before, after *corev1.Pod) []Operation {
 		return nil
 	}
 	var p patch
-	p.diffAnnotations(before.Annotations, after.Annotations)
+	p.diffMap("/metadata/annotations", before.Annotations, after.Annotations)
+	p.diffMap("/metadata/labels", before.Labels, after.Labels)
 	p.diffContainerLists(&before.Spec, &after.Spec)
 	diffList(&p, "/spec/imagePullSecrets", before.Spec.ImagePullSecrets, after.Spec.ImagePullSecrets)
 	diffList(&p, "/spec/volumes", before.Spec.Volumes, after.Spec.Volumes)
 	return p
 }
 
-func (p *patch) diffAnnotations(before, after map[string]string) {
-	const path = "/metadata/annotations"
+func (p *patch) diffMap(path string, before, after map[string]string) {
 	switch {
 	case maps.Equal(before, after):
 		return

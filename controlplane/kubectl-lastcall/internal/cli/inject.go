@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manifest"
 	"github.com/lastcall/lastcall/proto/token"
 )
@@ -30,6 +31,8 @@ type injectCommand struct {
 	cluster *cluster.Cluster
 	// wrapped is set once a pod has got initd.
 	wrapped bool
+	// notNative counts the templates that asked to do without Lastcall, and cannot.
+	notNative int
 }
 
 func (a *app) injectCommand() *cobra.Command {
@@ -40,7 +43,10 @@ func (a *app) injectCommand() *cobra.Command {
 		Long: `Print manifests as the webhook would change them, with no need for a cluster.
 
 It reads YAML or JSON, and finds the pod template in any kind. It can wrap only
-the sidecars that are in the file, so run the mesh's own inject command first.`,
+the sidecars that are in the file, so run the mesh's own inject command first.
+
+With --native-sidecars, a template that has lastcall.dev/method=native gets
+native sidecars and loses every trace of Lastcall.`,
 		Example: `  # Review the change
   kubectl lastcall inject -f job.yaml | diff job.yaml -
 
@@ -92,10 +98,14 @@ func (i *injectCommand) run(ctx context.Context) error {
 	if i.wrapped && len(keys) == 0 {
 		i.warn("no public key, so initd will refuse the controller unless the webhook adds one; use --public-key or --from-cluster")
 	}
+	write := manifest.WriteYAML
 	if i.output.chosen == "json" {
-		return manifest.WriteJSON(i.Out, manifests)
+		write = manifest.WriteJSON
 	}
-	return manifest.WriteYAML(i.Out, manifests)
+	if err := write(i.Out, manifests); err != nil || i.notNative == 0 {
+		return err
+	}
+	return finding(diagnose.Count(i.notNative, "template") + " could not be made native, and came out unchanged")
 }
 
 func (i *injectCommand) plan(ctx context.Context, template manifest.Template, keys []token.PublicKey) []inject.Operation {
@@ -107,6 +117,11 @@ func (i *injectCommand) plan(ctx context.Context, template manifest.Template, ke
 			i.warn(template.Object + ": the webhook may decide otherwise: " + err.Error())
 		}
 		injector = injector.With(defaults)
+	}
+	if i.cluster == nil && injector.NativeSidecars {
+		if result, asked := injector.Leave(template.Pod); asked {
+			return i.leave(template, result)
+		}
 	}
 	result := injector.Plan(template.Pod, keys)
 	warnings := result.Warnings()
@@ -127,6 +142,21 @@ func (i *injectCommand) plan(ctx context.Context, template manifest.Template, ke
 	case result.Decision != inject.LongRunning:
 		say(string(result.Decision))
 	}
+	return result.Patch
+}
+
+func (i *injectCommand) leave(template manifest.Template, result inject.Result) []inject.Operation {
+	for _, warning := range result.Warnings() {
+		i.warn(template.Object + ": " + warning)
+	}
+	if len(result.Patch) == 0 {
+		i.notNative++
+		return nil
+	}
+	if len(template.Enclosing.Annotations) > 0 {
+		i.warn(template.Object + ": Lastcall's labels and annotations outside the pod template have no effect; delete them")
+	}
+	fmt.Fprintln(i.ErrOut, printable(template.Object+": its sidecars are native, and nothing of Lastcall is left in its pods"))
 	return result.Patch
 }
 

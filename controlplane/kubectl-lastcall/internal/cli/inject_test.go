@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"sigs.k8s.io/yaml"
 )
@@ -181,6 +182,45 @@ func TestInjectSaysWhatItChoseAndWhatIsMisplaced(t *testing.T) {
 	} {
 		if !strings.Contains(stderr, want) {
 			t.Errorf("want %q in:\n%s", want, stderr)
+		}
+	}
+}
+
+const leavingJob = `apiVersion: batch/v1
+kind: Job
+metadata: {name: tests}
+spec:
+  template:
+    metadata:
+      labels: {app: tests, lastcall.dev/enabled: "true"}
+      annotations: {lastcall.dev/sidecars: db, lastcall.dev/method: METHOD}
+    spec:
+      restartPolicy: Never
+      containers: [{name: main, command: [test]}, {name: db, command: [db]}]
+`
+
+func TestInjectLeavesNoTraceOnTheWayToNativeSidecars(t *testing.T) {
+	_, withInitd, _ := runInject(t, strings.Replace(leavingJob, "METHOD", "initd", 1))
+	wasInjected := strings.Replace(withInitd, "lastcall.dev/method: initd", "lastcall.dev/method: native", 1)
+	for _, input := range []string{strings.Replace(leavingJob, "METHOD", "native", 1), wasInjected} {
+		code, got, stderr := runInject(t, input, "--native-sidecars")
+		var job batchv1.Job
+		_ = yaml.Unmarshal([]byte(got), &job)
+		pod := job.Spec.Template
+		if code != 0 || strings.Contains(got, "lastcall") || strings.Contains(got, "initd") || pod.Labels["app"] != "tests" ||
+			len(pod.Spec.Containers) != 1 || len(pod.Spec.InitContainers) != 1 || pod.Spec.InitContainers[0].RestartPolicy == nil {
+			t.Errorf("exit code %d, %s%s", code, stderr, got)
+		}
+	}
+}
+
+func TestInjectMakesNoSidecarNativeForGoodThatAFailurePolicySees(t *testing.T) {
+	for rule, wantCode := range map[string]int{"": 3, "containerName: main,": 0} {
+		policy := "  podFailurePolicy: {rules: [{action: FailJob, onExitCodes: {" + rule + "operator: NotIn, values: [1]}}]}\n"
+		input := strings.Replace(leavingJob, "METHOD", "native", 1) + policy
+		code, got, stderr := runInject(t, input, "--native-sidecars")
+		if refused := got == input && strings.Contains(stderr, "containerName"); code != wantCode || refused != (code != 0) {
+			t.Errorf("%q: exit code %d, %s%s", rule, code, stderr, got)
 		}
 	}
 }
