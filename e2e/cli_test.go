@@ -190,8 +190,8 @@ func plugin(t *testing.T) {
 		s.job("kept", s.work("main", "-exit=3"), s.threeSidecars, pods.Annotate(names.KeepOnFailure, "yes"))
 		s.job("busy", s.work("main", "-until-released"))
 		s.exited("kept", "main")
-		contains(s.T, s.lastcall("stop", "job/kept").succeeds(), "istio-proxy stopped with exit code 0")
-		contains(s.T, s.log(s.failsWith("kept", 3, "custom"), "custom"), "stopped cleanly")
+		contains(s.T, s.lastcall("stop", "job/kept").succeeds(), "istio-proxy stopped with exit code 3, which is the workload's")
+		contains(s.T, s.log(s.failsWith("kept", 3, "custom", "vault-agent"), "custom"), "stopped cleanly")
 
 		busy := s.running("busy")
 		s.lastcall("stop", busy.Name).fails(3, "--force")
@@ -271,7 +271,7 @@ func checkFindsEachNamespace(idle *scenario) {
 	run(idle.T, "kubectl", "label", "namespace", optedOut.namespace, names.Enabled+"=false")
 	said := idle.lastcall("check", "-A", "--pull").fails(3, "1 check failed").stdout
 	contains(idle.T, said, "FAIL  image pull        "+busy.namespace, "1 namespace with Jobs")
-	if strings.Contains(said, "ok ") || strings.Contains(said, idle.namespace) || strings.Contains(said, optedOut.namespace) {
+	if strings.Contains("\n"+said, "\nok ") || strings.Contains(said, idle.namespace) || strings.Contains(said, optedOut.namespace) {
 		idle.Error("it prints more than the problems of namespaces that have Jobs in scope")
 	}
 
@@ -281,7 +281,7 @@ func checkFindsEachNamespace(idle *scenario) {
 	defer terminal.Close()
 	shown, _ := io.ReadAll(terminal) // which ends in an error once the plugin has exited
 	must(idle.T, check.Wait())
-	contains(idle.T, string(shown), "2 of 2 namespaces")
+	contains(idle.T, string(shown), "\r\x1b[K2 of ", "1 namespace with Jobs")
 }
 
 func commonFailures(s *scenario) {

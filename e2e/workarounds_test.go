@@ -67,11 +67,13 @@ func missingCommands(t *testing.T) {
 	} {
 		injectedIstio.scenario(t, name+" whose command does not exist ends with 128 and the cause", func(s *scenario) {
 			s.podAndTwin("pod", tc.options...)
+			want := codes{"main": 128, "istio-proxy": 128}
 			if tc.container == "helper" { // the pod would fail although its work has succeeded, so that is for a person to say
 				s.event(s.exited("pod", "main"), "LeftRunning")
 				s.lastcall("stop", "pod").succeeds()
+				want = codes{"helper": 128}
 			}
-			ours := s.ends("pod", corev1.PodFailed, codes{tc.container: 128})
+			ours := s.ends("pod", corev1.PodFailed, want)
 			for _, pod := range []*corev1.Pod{ours, s.exited(twinOf("pod"), tc.container)} {
 				ended := pods.Status(pod, tc.container).State.Terminated
 				contains(s.T, ended.Message, "/missing", "no such file or directory")
