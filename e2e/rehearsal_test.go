@@ -31,7 +31,7 @@ var idles = script(`echo started; trap 'exit 143' TERM; /bin/sleep 3600 & wait`)
 
 // losesWhatItNeeds runs a Job that may retry, and takes something away before its work is done.
 func (s *scenario) losesWhatItNeeds(takeAway string, options ...pods.Option) {
-	s.jobWith("job", backoffLimit(1), append(options, pods.Work("main", "-until-released"))...)
+	s.jobWith("job", backoffLimit(2), append(options, pods.Work("main", "-until-released"))...)
 	s.running("job")
 	s.kubectl(strings.Fields(takeAway)...)
 	s.release("job")
@@ -111,13 +111,16 @@ func whatHasGone(t *testing.T) {
 }
 
 func whatCannotStart(t *testing.T) {
-	unmeshed.scenario(t, "a PATH from envFrom does not lead to the command", func(s *scenario) {
-		s.kubectl("create", "configmap", "db", "--from-literal=PATH=/bin")
-		s.losesWhatItNeeds(`patch configmap db -p {"data":{"PATH":"/opt/bin"}}`, failingShipper(fromConfigMap, idles))
-		s.isLeft("job", "shipper", "CannotReplace", "has exited 128")
-		s.kubectl("patch", "configmap", "db", "-p", `{"data": {"PATH": "/bin"}}`)
-		contains(s.T, s.result("job"), "Complete with 1 pods")
-	})
+	for _, policy := range []corev1.RestartPolicy{corev1.RestartPolicyNever, corev1.RestartPolicyOnFailure} {
+		unmeshed.scenario(t, "a PATH from envFrom does not lead to the command, under "+string(policy), func(s *scenario) {
+			s.kubectl("create", "configmap", "db", "--from-literal=PATH=/bin")
+			s.losesWhatItNeeds(`patch configmap db -p {"data":{"PATH":"/opt/bin"}}`, failingShipper(fromConfigMap, idles),
+				func(pod *corev1.Pod) { pod.Spec.RestartPolicy = policy })
+			s.isLeft("job", "shipper", "CannotReplace", "has exited 128")
+			s.kubectl("patch", "configmap", "db", "-p", `{"data": {"PATH": "/bin"}}`)
+			contains(s.T, s.result("job"), "Complete with 1 pods")
+		})
+	}
 
 	unmeshed.scenario(t, "it leads to a real program in a volume, which does not run again", func(s *scenario) {
 		s.kubectl("create", "configmap", "db", "--from-literal=PATH=/tools")

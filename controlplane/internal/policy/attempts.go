@@ -90,12 +90,9 @@ func readAttempts(pod *corev1.Pod) (attempts map[string][]attempt) {
 }
 
 func (a *attempt) readStatus(status corev1.ContainerStatus, image string) {
-	waiting, ended := status.State.Waiting, status.State.Terminated
+	// Under OnFailure the kubelet shows one that failed to start as waiting, although it never starts it again.
+	waiting, ended := status.State.Waiting, cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
 	switch {
-	case CannotPull(status):
-		a.unpulled, a.problem = true, "cannot start: its node cannot pull "+oneLine(image)
-	case waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason):
-		a.problem = "cannot start: " + oneLine(cmp.Or(waiting.Message, waiting.Reason))
 	case ended != nil:
 		a.finished, a.exitCode = ended.FinishedAt.Time, ended.ExitCode
 		// A signal's container is killed with the sidecar's PID namespace, if the sidecar is the quicker to exit.
@@ -103,6 +100,10 @@ func (a *attempt) readStatus(status corev1.ContainerStatus, image string) {
 		if !a.passed {
 			a.problem = fmt.Sprintf("has exited %d: %s", ended.ExitCode, oneLine(cmp.Or(ended.Message, ended.Reason)))
 		}
+	case CannotPull(status):
+		a.unpulled, a.problem = true, "cannot start: its node cannot pull "+oneLine(image)
+	case waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason):
+		a.problem = "cannot start: " + oneLine(cmp.Or(waiting.Message, waiting.Reason))
 	}
 }
 

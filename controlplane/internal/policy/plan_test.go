@@ -286,6 +286,16 @@ func TestAFailedRehearsalIsRepeatedEverMoreSlowly(t *testing.T) {
 	w.expect(t, "signal")
 }
 
+func TestAContainerThatFailedToStartIsNotWaitedFor(t *testing.T) {
+	for want, sidecar := range map[string]edit{"rehearse": agent(), "signal": istio()} {
+		w := newWorld(replacing, done, sidecar, onFailure)
+		w.take(stalls("RunContainerError", ""))
+		w.pod.Status.EphemeralContainerStatuses[0].LastTerminationState = exited(128).State
+		w.later(firstPause)
+		w.expect(t, want)
+	}
+}
+
 func TestRehearsalsThatAreNeverRecentAreBounded(t *testing.T) {
 	w := newWorld(replacing, done, agent())
 	for range 2 * maxAttempts {
