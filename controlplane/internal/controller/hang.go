@@ -18,18 +18,19 @@ func (c *Controller) hasHangToExplain(pod *policy.Pod, verdict policy.Verdict) b
 
 // explainHang gives a suspected pod the annotation to add. In a dry run, it also says what would follow from a pod's end.
 func (c *Controller) explainHang(ctx context.Context, t task, pod *policy.Pod) {
-	verdict := policy.Decide(pod, time.Now())
+	// A pod may be suspected before the rest of its work has ended, and has an outcome only then.
+	verdict, occasion := policy.Decide(pod, time.Now()), string(pod.UID)+string(pod.Outcome(nil).Work)
 	switch {
 	case !c.hasHangToExplain(pod, verdict):
 		c.forget(t)
 		return
-	case c.progress.get(t).run == string(pod.UID):
+	case c.progress.get(t).run == occasion:
 		return
 	case !verdict.IsDue() && !pod.IsSuspected(time.Now()):
 		c.queue.AddAfter(t, max(firstRetry, time.Until(pod.SettlesAt())))
 		return
 	}
-	c.progress.put(t, progress{run: string(pod.UID)})
+	c.progress.put(t, progress{run: occasion})
 
 	if why, sidecars := pod.Suspicion(); why != "" {
 		c.Record(events.Event{Pod: pod, Reason: events.MaybeSidecar, Warning: true, Message: fmt.Sprintf(
