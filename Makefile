@@ -109,10 +109,11 @@ demo: ## Show a Job that hangs, and then completes with Lastcall
 e2e: node released servers ## Run the scenarios on a real node (root; K8S=1.25.3, IPV6=1, RUN=pattern)
 	$(SUITE) -timeout 60m -parallel 10 -run '$(RUN)' ./e2e
 
-GATE := TestDefaultInstall|TestControllerOnly|TestUpgrade
+# Each release adds a minute to the upgrade test, so the older ones are left to test-full.
+GATE := TestDefaultInstall|TestControllerOnly|TestUpgrade/from_$(lastword $(RELEASES))
 
 # It prints only the failures, which hundreds of passes would bury. A skip then counts as one.
-e2e-gate: node released ## Run those of the default install, the replace route and the upgrade, as CI does (root)
+e2e-gate: node released ## Run those of the default install, the replace route and the last upgrade, as CI does (root)
 	$(SUITE) -v=false -timeout 30m -parallel 12 -run '$(GATE)' ./e2e
 
 test-full: ## Run all that CI runs, every other scenario, and 60 Jobs under faults (root)

@@ -23,15 +23,12 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/proto/names"
 )
 
 // Anybody may create a pod, and the webhook sees it before the API server has checked it. This is
 // the only package that sits above all the pure ones, so the whole way is tried from here.
-
-var builtin = profile.Builtin()
 
 type failer interface {
 	Fatalf(format string, args ...any)

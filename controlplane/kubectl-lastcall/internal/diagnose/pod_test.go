@@ -16,13 +16,16 @@ import (
 	"github.com/lastcall/lastcall/proto/names"
 )
 
-var now = time.Unix(1_800_000_000, 0)
+var (
+	now     = time.Unix(1_800_000_000, 0)
+	builtin = profile.Builtin()
+)
 
 // step is one part of building the Facts about a Job's pod, whose workload is "app".
 type step func(*Facts)
 
 func factsAfter(steps ...step) Facts {
-	f := Facts{Now: now, Profiles: profile.Builtin(), Initds: map[string]*initdv1.StatusResponse{}, Pod: &corev1.Pod{
+	f := Facts{Now: now, Profiles: builtin, Initds: map[string]*initdv1.StatusResponse{}, Pod: &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: "jobs", Name: "pod", Annotations: map[string]string{},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "migrate", Controller: new(true)}},
