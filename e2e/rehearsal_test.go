@@ -29,6 +29,18 @@ func fromConfigMap(c *corev1.Container) {
 // idles is a sidecar's script, which exits 143 on SIGTERM.
 var idles = script(`echo started; trap 'exit 143' TERM; /bin/sleep 3600 & wait`)
 
+// oneFile adds a sidecar that mounts a file of that volume by subPath.
+func oneFile(source corev1.VolumeSource) pods.Option {
+	return func(pod *corev1.Pod) {
+		failingShipper(func(c *corev1.Container) {
+			c.VolumeMounts = []corev1.VolumeMount{{Name: "files", MountPath: "/etc/key", SubPath: "key"}}
+		})(pod)
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "files", VolumeSource: source})
+	}
+}
+
+var keyOfConfigMap = oneFile(corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: db}})
+
 // losesWhatItNeeds runs a Job that may retry, and takes something away before its work is done.
 func (s *scenario) losesWhatItNeeds(takeAway string, options ...pods.Option) {
 	s.jobWith("job", backoffLimit(2), append(options, pods.Work("main", "-until-released"))...)
@@ -81,24 +93,15 @@ func whatHasGone(t *testing.T) {
 		contains(s.T, s.result("job"), "Complete with 1 pods")
 	})
 
-	oneFile := func(source corev1.VolumeSource) pods.Option {
-		return func(pod *corev1.Pod) {
-			failingShipper(func(c *corev1.Container) {
-				c.VolumeMounts = []corev1.VolumeMount{{Name: "files", MountPath: "/etc/key", SubPath: "key"}}
-			})(pod)
-			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "files", VolumeSource: source})
-		}
-	}
-	ofConfigMap := oneFile(corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: db}})
 	unmeshed.scenario(t, "a key that is mounted by subPath has gone", func(s *scenario) {
 		s.kubectl("create", "configmap", "db", "--from-literal=key=value")
-		s.losesWhatItNeeds(noKey, ofConfigMap)
+		s.losesWhatItNeeds(noKey, keyOfConfigMap)
 		s.isLeft("job", "shipper", "CannotReplace", "subPath")
 	})
 
 	unmeshed.scenario(t, "a person may force what cannot be rehearsed", func(s *scenario) {
 		s.kubectl("create", "configmap", "db", "--from-literal=key=value")
-		s.job("job", pods.Work("main", ""), ofConfigMap)
+		s.job("job", pods.Work("main", ""), keyOfConfigMap)
 		s.isLeft("job", "shipper", "CannotReplace", "subPath")
 		s.lastcall("rescue", "--force").printed("with no rehearsal", "saved the log", "by the exit image")
 		s.succeeds("job")
@@ -158,15 +161,10 @@ func whatCannotStart(t *testing.T) {
 	})
 
 	unmeshed.scenario(t, "an exit container that fails to start is not taken to have run", func(s *scenario) {
-		s.kubectl("create", "serviceaccount", "gone")
-		s.job("job", pods.Work("main", ""), failingShipper(idles), optOut,
-			func(pod *corev1.Pod) {
-				// The exit image has a file there. With no ServiceAccount, nothing can be rehearsed.
-				pod.Spec.Containers[1].WorkingDir, pod.Spec.ServiceAccountName = "/otelcol", "gone"
-			})
+		s.kubectl("create", "configmap", "db", "--from-literal=key=value")
+		// The exit image has a file at that directory. The subPath keeps a rehearsal from finding that out.
+		s.job("job", pods.Work("main", ""), keyOfConfigMap, func(pod *corev1.Pod) { pod.Spec.Containers[1].WorkingDir = "/otelcol" })
 		pod := s.exited("job", "main")
-		s.kubectl("delete", "serviceaccount", "gone")
-		s.kubectl("annotate", "pod", pod.Name, names.Enabled+"-")
 		s.lastcall("rescue", "--force").printed("with no rehearsal", "the exit image did not run")
 		s.event(pod, "CannotPullExitImage")
 	})

@@ -189,15 +189,15 @@ func signalsThatCannot(t *testing.T) {
 	})
 
 	unmeshed.scenario(t, "a pod whose ephemeral container is refused ends once it is not", func(s *scenario) {
-		// The API server refuses one for a pod whose ServiceAccount has gone.
-		s.kubectl("create", "serviceaccount", "gone")
-		s.job("job", pods.Work("main", ""), markedProxy(""), optOut, func(pod *corev1.Pod) { pod.Spec.ServiceAccountName = "gone" })
+		// Pod Security then judges the whole pod again, by a level that may have become stricter.
+		const level = "pod-security.kubernetes.io/enforce"
+		s.job("job", pods.Work("main", ""), markedProxy(""), optOut)
 		pod := s.exited("job", "main")
-		s.kubectl("delete", "serviceaccount", "gone")
+		s.kubectl("label", "namespace", s.namespace, level+"=restricted")
 		s.kubectl("annotate", "pod", pod.Name, names.Enabled+"-")
 		s.isLeft("job", "istio-proxy", "NoInitd", "the cluster refuses our ephemeral container")
 		s.lastcall("rescue").fails(3, "skipped 1 pod").printed("refuses our ephemeral container")
-		s.kubectl("create", "serviceaccount", "gone")
+		s.kubectl("label", "namespace", s.namespace, level+"-")
 		s.wasSignalled(s.succeeds("job"), "istio-proxy")
 	})
 }
