@@ -11,6 +11,8 @@ export K8S_BIN     := $(CURDIR)/.tools/kubernetes-$(K8S)/bin
 export PATH        := $(CURDIR)/.tools/bin:$(PATH)
 export CGO_ENABLED := 0
 export GOFLAGS     := $(GOFLAGS) -trimpath -buildvcs=false
+# The linter's cache holds absolute paths, and another checkout's would hide or invent findings.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache$(CURDIR)
 
 LDFLAGS := -s -w -X github.com/lastcall/lastcall/proto/version.Version=$(VERSION)
 BUILD   := go build -ldflags '$(LDFLAGS)'
