@@ -14,7 +14,7 @@ export GOFLAGS     := $(GOFLAGS) -trimpath -buildvcs=false
 # The linter's cache holds absolute paths, and another checkout's would hide or invent findings.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache$(CURDIR)
 
-LDFLAGS := -s -w -X github.com/lastcall/lastcall/proto/version.Version=$(VERSION)
+LDFLAGS := -s -w -X github.com/lastcall/lastcall/internal/version.Version=$(VERSION)
 BUILD   := go build -ldflags '$(LDFLAGS)'
 # The tags leave out gRPC's tracing pages and net/http's HTTP/2, which initd never uses.
 # initd/internal/lean/entry.go says why it has an entry point of its own. The argument is the platform.
@@ -73,7 +73,7 @@ test: ## Run the tests that need only Go (SEED=number repeats a run)
 	else echo 'The race detector needs a C compiler, so it is off.'; go test ./...; fi
 
 fuzz: ## Fuzz each parser for FUZZTIME=10s
-	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' proto internal initd controlplane | while IFS=': ' read -r file _ name; do \
+	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' internal initd controlplane | while IFS=': ' read -r file _ name; do \
 	  echo "$$name"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) -fuzzminimizetime 1s || exit; done
 
 lint: ## Lint the Go code, the API, the chart and the alert rules

@@ -18,7 +18,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/config"
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
-	"github.com/lastcall/lastcall/proto/version"
+	"github.com/lastcall/lastcall/internal/version"
 )
 
 // clients covers the three API groups that we use. A whole clientset would add 9 MB to the program,

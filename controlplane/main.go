@@ -29,7 +29,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/controlplane/internal/webhook"
 	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
-	"github.com/lastcall/lastcall/proto/version"
+	"github.com/lastcall/lastcall/internal/version"
 )
 
 func main() {

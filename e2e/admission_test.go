@@ -16,7 +16,7 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/pods"
 	"github.com/lastcall/lastcall/hack/property"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // admission sends generated pods through the API server's dry run, beside their twins.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/meshes"
 	"github.com/lastcall/lastcall/e2e/pods"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/lastcall/lastcall/e2e/pods"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 const metricsPath = "/api/v1/namespaces/lastcall/services/controlplane:http-metrics/proxy/metrics"

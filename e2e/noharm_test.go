@@ -16,7 +16,7 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // quantities reads a list such as "cpu=1,memory=1Gi".

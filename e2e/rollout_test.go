@@ -18,7 +18,7 @@ import (
 
 	"github.com/lastcall/lastcall/e2e/cluster"
 	"github.com/lastcall/lastcall/e2e/pods"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // page runs the commands of a page of the manual, each in its turn, as a reader would paste them.

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/lastcall/lastcall/e2e/pods"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // On cgroup v2 the kernel kills a whole container that meets its limit, and initd with it.

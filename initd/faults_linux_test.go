@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/lastcall/lastcall/proto/client"
+	"github.com/lastcall/lastcall/internal/client"
 )
 
 func TestAtTheProcessLimit(t *testing.T) {

@@ -24,8 +24,8 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/internal/restart"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-	"github.com/lastcall/lastcall/proto/restart"
 )
 
 func readiness(t *testing.T, probes ...launch.Probe) launch.Readiness {

@@ -21,7 +21,7 @@ import (
 	"github.com/lastcall/lastcall/initd/internal/rescue"
 	"github.com/lastcall/lastcall/initd/internal/sidecar"
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/version"
+	"github.com/lastcall/lastcall/internal/version"
 )
 
 func main() {

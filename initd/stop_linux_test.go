@@ -23,10 +23,10 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/lastcall/lastcall/internal/client"
 	"github.com/lastcall/lastcall/internal/report"
-	"github.com/lastcall/lastcall/proto/client"
+	"github.com/lastcall/lastcall/internal/token"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-	"github.com/lastcall/lastcall/proto/token"
 )
 
 var (

@@ -11,10 +11,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lastcall/lastcall/internal/client"
 	"github.com/lastcall/lastcall/internal/report"
-	"github.com/lastcall/lastcall/proto/client"
+	"github.com/lastcall/lastcall/internal/token"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-	"github.com/lastcall/lastcall/proto/token"
 )
 
 const exitsOnTerm = `trap 'echo TERM; exit 9' TERM; trap 'echo QUIT; exit 9' QUIT; trap 'echo HUP' HUP` + idle

@@ -14,7 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cli"
-	"github.com/lastcall/lastcall/proto/version"
+	"github.com/lastcall/lastcall/internal/version"
 )
 
 func main() {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/e2e/cluster"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 func measureInitd(context.Context, *cluster.Cluster) {

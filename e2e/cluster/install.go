@@ -17,7 +17,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/lastcall/lastcall/e2e/pods"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // Order is whether the mesh's webhook runs before Lastcall's or after it.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/internal/human"
 )
 
 const awaitUsage = `Usage: initd await [flags] [-- COMMAND...]

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/human"
-	"github.com/lastcall/lastcall/proto/restart"
+	"github.com/lastcall/lastcall/internal/human"
+	"github.com/lastcall/lastcall/internal/restart"
 )
 
 // Hold keeps a command from starting until sidecars are ready.

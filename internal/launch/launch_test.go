@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall/lastcall/hack/property"
-	"github.com/lastcall/lastcall/proto/restart"
+	"github.com/lastcall/lastcall/internal/restart"
 )
 
 func noVariables(string) string { return "" }

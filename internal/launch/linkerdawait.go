@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lastcall/lastcall/proto/version"
+	"github.com/lastcall/lastcall/internal/version"
 )
 
 // linkerd-await's own flags. Those that take a value may have it in the next word.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/human"
-	"github.com/lastcall/lastcall/proto/names"
-	"github.com/lastcall/lastcall/proto/restart"
+	"github.com/lastcall/lastcall/internal/human"
+	"github.com/lastcall/lastcall/internal/names"
+	"github.com/lastcall/lastcall/internal/restart"
 )
 
 const sidecarUsage = `Usage:

@@ -6,8 +6,8 @@ import (
 	"path"
 	"strconv"
 
-	"github.com/lastcall/lastcall/proto/human"
-	"github.com/lastcall/lastcall/proto/restart"
+	"github.com/lastcall/lastcall/internal/human"
+	"github.com/lastcall/lastcall/internal/restart"
 )
 
 // How the flags that only Sidecar has are read and spelt.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/internal/human"
 )
 
 // Rewrites replace one signal with another, or with 0 to drop it.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/internal/human"
 )
 
 // The kinds of flag. Each reads its value as people type it.

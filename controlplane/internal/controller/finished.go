@@ -15,8 +15,8 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/report"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 // hasFinished selects the pods that have left podlist.CanFinish. A field selector has no "or".

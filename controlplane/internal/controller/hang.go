@@ -7,7 +7,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // hasHangToExplain reports whether a pod hangs, or soon will, in a way that no stop and no plan tells its owner of.

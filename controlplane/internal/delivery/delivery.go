@@ -21,10 +21,10 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
-	"github.com/lastcall/lastcall/proto/client"
+	"github.com/lastcall/lastcall/internal/client"
+	"github.com/lastcall/lastcall/internal/names"
+	"github.com/lastcall/lastcall/internal/token"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-	"github.com/lastcall/lastcall/proto/names"
-	"github.com/lastcall/lastcall/proto/token"
 )
 
 const (

@@ -23,9 +23,9 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
+	"github.com/lastcall/lastcall/internal/names"
+	"github.com/lastcall/lastcall/internal/token"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-	"github.com/lastcall/lastcall/proto/names"
-	"github.com/lastcall/lastcall/proto/token"
 )
 
 var ring, _ = signing.Ring{}.Rotate()

@@ -22,7 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 var wrapper = Wrapper{

@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/human"
 )
 
 // Start is how the runtime starts and stops an image.

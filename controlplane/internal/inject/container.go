@@ -9,8 +9,8 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/stoporder"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 // container is one of spec.containers, and what the plan has decided for it.

@@ -8,7 +8,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // certainty is how well we know what a sidecar runs. A wrong guess keeps it from starting,

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // Leave makes the sidecars native for good, and takes every trace of Lastcall out. It reports false unless the pod

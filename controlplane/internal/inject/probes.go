@@ -15,7 +15,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // readinessProbes returns what must pass before the kubelet calls a sidecar ready. The container's own

@@ -15,8 +15,8 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/internal/launch"
+	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/stoporder"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 const istioSkip = "traffic.sidecar.istio.io/excludeInboundPorts"

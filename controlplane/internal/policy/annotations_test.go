@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/hack/doctable"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 func settingsOf(pod *corev1.Pod) *Annotations { return Summarize(pod, profiles).Annotations }

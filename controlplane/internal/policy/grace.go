@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/stoporder"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall/lastcall/proto/human"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/human"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // writtenByUs are the annotations that are no settings.

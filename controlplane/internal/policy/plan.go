@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 const (

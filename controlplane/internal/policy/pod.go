@@ -15,8 +15,8 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/proto/names"
-	"github.com/lastcall/lastcall/proto/restart"
+	"github.com/lastcall/lastcall/internal/names"
+	"github.com/lastcall/lastcall/internal/restart"
 )
 
 // MaxContainers bounds the work on a pod, in which each container is compared with the others.

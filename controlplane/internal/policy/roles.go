@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lastcall/lastcall/proto/human"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/human"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // WithDefaults returns the pod as it is under those defaults. A summary outlasts a change to its

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/internal/human"
 )
 
 // CNI describes the plugin with which a mesh can redirect a pod's traffic, in place of an init container.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 // Profile is what Lastcall knows about one kind of sidecar.

@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/internal/human"
 )
 
 // validate refuses a profile that cannot work. One that only has a field too many still loads.

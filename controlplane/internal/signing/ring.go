@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 // Field is the field of the Secret that holds the ring, as PKCS #8 blocks in PEM.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 func TestRing(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/human"
 )
 
 // The variables of linkerd-await and scuttle. A flag that was given wins over them.

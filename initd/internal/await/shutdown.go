@@ -10,10 +10,10 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/lastcall/lastcall/initd/internal/probe"
+	"github.com/lastcall/lastcall/internal/client"
+	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/stoporder"
-	"github.com/lastcall/lastcall/proto/client"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-	"github.com/lastcall/lastcall/proto/names"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 // Complete fills in the fields that known lacks, where it can.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 func mount(source, point string) string {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 // Network says whose loopback this process uses.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/restart"
+	"github.com/lastcall/lastcall/internal/restart"
 )
 
 // MayStart reports whether a held container may run its command. A timeout of zero means none.

@@ -11,7 +11,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 
-	"github.com/lastcall/lastcall/proto/restart"
+	"github.com/lastcall/lastcall/internal/restart"
 )
 
 func TestARetryRemovesTheTombstone(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // Loopback is what localhost stands for. We never look that name up, because the kubelet empties /etc/hosts

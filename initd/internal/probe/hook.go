@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/version"
+	"github.com/lastcall/lastcall/internal/version"
 )
 
 // RunHook runs a preStop hook as the kubelet would. The zero Hook does nothing.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/internal/human"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"github.com/lastcall/lastcall/initd/internal/identity"
 	"github.com/lastcall/lastcall/initd/internal/server"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
-	"github.com/lastcall/lastcall/proto/names"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/names"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 func (s *sidecar) History() supervisor.History { return s.child.History() }

@@ -11,7 +11,7 @@ import (
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
 	"github.com/lastcall/lastcall/initd/internal/triggers"
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // trigger is one of the three ways to request a stop.

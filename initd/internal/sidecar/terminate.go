@@ -7,8 +7,8 @@ import (
 
 	"github.com/lastcall/lastcall/initd/internal/podstate"
 	"github.com/lastcall/lastcall/initd/internal/supervisor"
+	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/launch"
-	"github.com/lastcall/lastcall/proto/human"
 )
 
 // The kubelet signals a container when its pod is cut short, when the pod's sandbox has died, and when

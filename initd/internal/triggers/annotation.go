@@ -11,9 +11,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/lastcall/lastcall/proto/human"
-	"github.com/lastcall/lastcall/proto/names"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/human"
+	"github.com/lastcall/lastcall/internal/names"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 // maxAnnotationBytes is Kubernetes' limit of 256 KiB, with room for every byte to be escaped.

@@ -17,7 +17,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manifest"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 type injectCommand struct {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/image"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 type profileCommand struct {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/image"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 type wrapImageCommand struct {

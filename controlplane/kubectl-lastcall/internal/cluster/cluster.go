@@ -19,7 +19,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/config"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/proto/token"
+	"github.com/lastcall/lastcall/internal/token"
 )
 
 // Cluster is a connection.

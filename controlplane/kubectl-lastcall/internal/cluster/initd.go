@@ -16,7 +16,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/proto/client"
+	"github.com/lastcall/lastcall/internal/client"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 )
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-	"github.com/lastcall/lastcall/proto/names"
+	"github.com/lastcall/lastcall/internal/names"
 )
 
 // PhaseRisk is what a person takes on by writing a pod's phase.

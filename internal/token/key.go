@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/lastcall/lastcall/proto/human"
+	"github.com/lastcall/lastcall/internal/human"
 )
 
 // PublicKey is an Ed25519 public key. As text it is in standard base64.
