@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +31,11 @@ import (
 
 func readiness(t *testing.T, probes ...launch.Probe) launch.Readiness {
 	return launch.Readiness{File: filepath.Join(t.TempDir(), "proxy.ready"), Probes: probes, Restart: restart.Policy{Mode: restart.Never}}
+}
+
+func readinessFlag(r launch.Readiness) string {
+	encoded, _ := json.Marshal(r)
+	return "--readiness=" + string(encoded)
 }
 
 func exists(path string) bool {
@@ -125,7 +131,7 @@ func TestTheHoldPassesWhatTheKubeletPasses(t *testing.T) {
 			t.Parallel()
 			s := &server{}
 			ready := readiness(t, probeOf(t, s))
-			sidecar := supervise(t, "read go", "--readiness="+ready.String()).with("INITD_POD_IP=127.0.0.1").start()
+			sidecar := supervise(t, "read go", readinessFlag(ready)).with("INITD_POD_IP=127.0.0.1").start()
 			workload := held(t, ready.File, "echo", "ran").start()
 			eventually(t, func() error {
 				if s.probes.Load() < 2 {
@@ -151,7 +157,7 @@ func TestHold(t *testing.T) {
 		ready := readiness(t,
 			launch.Probe{Exec: []string{"sh", "-c", "echo noise; echo >>$0/tries; [ $(wc -l <$0/tries) -ge 2 ]", dir}},
 			launch.Probe{Exec: []string{"cp", dir + "/tries", dir + "/second"}})
-		sidecar := start("read go; exit 3", "--readiness="+ready.String())
+		sidecar := start("read go; exit 3", readinessFlag(ready))
 		held(t, ready.File, "sh", "-c", "wc -l <"+dir+"/second").start().says("2").exits(0)
 		sidecar.tell().exits(3)
 		sidecar.leavesNothing()
@@ -160,7 +166,7 @@ func TestHold(t *testing.T) {
 	inBothRoles(t, "a timeout starts the workload and spares the sidecar", func(t *testing.T, start starter) {
 		ready := readiness(t, launch.Probe{URLs: []string{"tcp://localhost:1"}})
 		ready.Timeout = 100 * time.Millisecond
-		sidecar := start("read go; exit 3", "--readiness="+ready.String())
+		sidecar := start("read go; exit 3", readinessFlag(ready))
 		if stderr := held(t, ready.File, "true").start().exits(0); stderr != "" {
 			t.Errorf("the workload's log has %q", stderr)
 		}
@@ -196,7 +202,7 @@ func TestHold(t *testing.T) {
 			ready := readiness(t, launch.Probe{URLs: []string{"tcp://localhost:1"}})
 			ready.Restart.Mode = mode
 			check(os.WriteFile(ready.File, nil, 0o600))
-			supervise(t, "[ -e "+ready.File+" ] || exit 7", "--readiness="+ready.String()).start().exits(7)
+			supervise(t, "[ -e "+ready.File+" ] || exit 7", readinessFlag(ready)).start().exits(7)
 			if exists(ready.File) != wantReleased {
 				t.Errorf("under %s, released is %v", mode, !wantReleased)
 			}
@@ -207,13 +213,13 @@ func TestHold(t *testing.T) {
 		for mode, wantReady := range map[string]bool{restart.Never: true, restart.OnFailure: false} {
 			ready := readiness(t)
 			ready.Restart.Mode = mode
-			sidecar := supervise(t, "read go", "--readiness="+ready.String()).start()
+			sidecar := supervise(t, "read go", readinessFlag(ready)).start()
 			held(t, ready.File, "true").start().exits(0)
 			sidecar.signal(syscall.SIGKILL).exits(-1)
 			retry := held(t, ready.File, "echo", "ran").start()
 			if !wantReady {
 				retry.waiting()
-				supervise(t, "read go", "--readiness="+ready.String()).start()
+				supervise(t, "read go", readinessFlag(ready)).start()
 			}
 			retry.says("ran").exits(0)
 		}
@@ -222,7 +228,7 @@ func TestHold(t *testing.T) {
 	t.Run("Status says whether the hold lasts", func(t *testing.T) {
 		up := filepath.Join(t.TempDir(), "up")
 		ready := readiness(t, launch.Probe{Exec: []string{"test", "-e", up}})
-		sidecar := supervise(t, "read go", "--readiness="+ready.String()).start()
+		sidecar := supervise(t, "read go", readinessFlag(ready)).start()
 		sidecar.status((*initdv1.StatusResponse).GetHoldsOthers)
 		check(os.WriteFile(up, nil, 0o600))
 		sidecar.status(func(s *initdv1.StatusResponse) bool { return !s.GetHoldsOthers() })
@@ -231,7 +237,7 @@ func TestHold(t *testing.T) {
 
 	t.Run("a sidecar whose pod is deleted releases nothing", func(t *testing.T) {
 		ready := readiness(t, launch.Probe{URLs: []string{"tcp://localhost:1"}})
-		supervise(t, "trap 'exit 0' TERM"+idle, "--readiness="+ready.String()).start().says("ready").signal(syscall.SIGTERM).exits(0)
+		supervise(t, "trap 'exit 0' TERM"+idle, readinessFlag(ready)).start().says("ready").signal(syscall.SIGTERM).exits(0)
 		if exists(ready.File) {
 			t.Error("the workload would start")
 		}

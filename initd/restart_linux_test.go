@@ -110,7 +110,7 @@ func TestRestart(t *testing.T) {
 		up := filepath.Join(t.TempDir(), "up")
 		ready := readiness(t, launch.Probe{Exec: []string{"test", "-e", up}})
 		script := crashesOnce(t, "touch "+up+"; read go; rm "+up, "trap exit TERM; read go; touch "+up+idle)
-		p := start(script, "--restart", "--readiness="+ready.String())
+		p := start(script, "--restart", readinessFlag(ready))
 		for _, want := range []bool{true, false, true} {
 			eventually(t, func() error {
 				if exists(ready.File) != want {

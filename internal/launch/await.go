@@ -3,8 +3,6 @@ package launch
 import (
 	"slices"
 	"time"
-
-	"github.com/lastcall/lastcall/internal/human"
 )
 
 const awaitUsage = `Usage: initd await [flags] [-- COMMAND...]
@@ -49,31 +47,28 @@ func NewAwait() Await {
 
 func (a *Await) flags() *flagSet {
 	f := newFlagSet(awaitUsage, "INITD_AWAIT_")
-	f.urls(&a.URLs, "url", "readiness URL: http, https or tcp (default Linkerd's)")
-	f.port(&a.LinkerdPort, "port", "p", "Linkerd's admin port")
-	f.duration(&a.Backoff, "backoff", "b", human.Unlimited, "pause after a failed check")
-	f.duration(&a.Timeout, "timeout", "t", human.Unlimited, "give up waiting after this long (default never)")
-	f.bool(&a.TimeoutFatal, "timeout-fatal", "", "exit 69 after a timeout, and do not run the command")
-	f.text(&a.FailureFile, "failure-file", "also write the cause of a fatal timeout here")
-	f.bool(&a.NoWait, "no-wait", "", "skip the wait")
+	listOf(urlFlag).define(f, &a.URLs, "url", "readiness URL: http, https or tcp (default Linkerd's)")
+	portFlag.define(f, &a.LinkerdPort, "port,p", "Linkerd's admin port")
+	durationFlag.define(f, &a.Backoff, "backoff,b", "pause after a failed check")
+	durationFlag.define(f, &a.Timeout, "timeout,t", "give up waiting after this long (default never)")
+	boolFlag.define(f, &a.TimeoutFatal, "timeout-fatal", "exit 69 after a timeout, and do not run the command")
+	textFlag.define(f, &a.FailureFile, "failure-file", "also write the cause of a fatal timeout here")
+	boolFlag.define(f, &a.NoWait, "no-wait", "skip the wait")
 	a.Hold.define(f)
-	f.bool(&a.Shutdown, "shutdown", "S", "stop the pod's sidecars afterwards")
-	f.urls(&a.QuitURLs, "quit-url", "with --shutdown, also POST here")
-	f.bool(&a.KeepOnFailure, "keep-on-failure", "", "with --shutdown, leave the sidecars up if the command fails")
-	f.text(&a.Tombstone, "tombstone", "file in which to record the command's end")
-	f.text(&a.Announce, "announce", "let the sidecars see when the command has ended; the path is as for --tombstone")
-	f.startErrorFile(&a.StartErrorFile)
-	f.bool(&a.IgnoreEnv, "ignore-env", "", "read no variables")
-	f.bool(&a.Verbose, "verbose", "v", "say what is going on")
+	boolFlag.define(f, &a.Shutdown, "shutdown,S", "stop the pod's sidecars afterwards")
+	listOf(urlFlag).define(f, &a.QuitURLs, "quit-url", "with --shutdown, also POST here")
+	boolFlag.define(f, &a.KeepOnFailure, "keep-on-failure", "with --shutdown, leave the sidecars up if the command fails")
+	textFlag.define(f, &a.Tombstone, "tombstone", "file in which to record the command's end")
+	textFlag.define(f, &a.Announce, "announce", "let the sidecars see when the command has ended; the path is as for --tombstone")
+	textFlag.define(f, &a.StartErrorFile, "start-error-file", startErrorUsage)
+	boolFlag.define(f, &a.IgnoreEnv, "ignore-env", "read no variables")
+	boolFlag.define(f, &a.Verbose, "verbose,v", "say what is going on")
 	return f
 }
 
 // Args returns what follows the program's name.
 func (a Await) Args() []string {
-	fields := NewAwait()
-	flags := fields.flags()
-	fields = a
-	args := append([]string{AwaitCommand}, flags.args()...)
+	args := append([]string{AwaitCommand}, a.flags().args(new(NewAwait()).flags())...)
 	if len(a.Command) == 0 {
 		return args
 	}
@@ -97,7 +92,7 @@ func parseAwait(args []string, getenv func(string) string, parse parseFunc) (a A
 	if !a.IgnoreEnv {
 		problems = flags.readVariables(getenv)
 	}
-	changed := flags.parser.Changed
+	changed := flags.Changed
 	return a, Given{
 		LinkerdPort: changed("port"), Timeout: changed("timeout"), TimeoutFatal: changed("timeout-fatal"),
 		Shutdown: changed("shutdown"), KeepOnFailure: changed("keep-on-failure"), Verbose: changed("verbose"),

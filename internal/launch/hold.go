@@ -1,11 +1,9 @@
 package launch
 
 import (
-	"encoding/json"
 	"errors"
 	"time"
 
-	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/restart"
 )
 
@@ -17,18 +15,9 @@ type Hold struct {
 }
 
 func (h *Hold) define(f *flagSet) {
-	f.list("hold-for", "file", "start the command once this file, which a sidecar's initd writes, exists",
-		func() []string { return h.Files },
-		func(file string) error {
-			h.Files = append(h.Files, file)
-			return nil
-		})
-	f.duration(&h.Timeout, "hold-timeout", "", human.Unlimited, "start it all the same after this long (default never)")
+	filesFlag.define(f, &h.Files, "hold-for", "start the command once this file, which a sidecar's initd writes, exists")
+	durationFlag.define(f, &h.Timeout, "hold-timeout", "start it all the same after this long (default never)")
 }
-
-// ReadinessVariable sets Sidecar.Readiness. The webhook prefers it to the flag: during an upgrade an
-// older replica may rewrite the flags, and the workload would then wait for a file that never comes.
-const ReadinessVariable = "INITD_READINESS"
 
 // ReadySuffix turns the path of a sidecar's tombstone into that of its Readiness.File.
 const ReadySuffix = ".ready"
@@ -57,40 +46,9 @@ type Probe struct {
 // IsZero reports whether there is nothing to probe.
 func (p Probe) IsZero() bool { return len(p.Exec)+len(p.URLs) == 0 }
 
-func (p *Probe) encode() string {
-	if p.IsZero() {
-		return ""
-	}
-	encoded, _ := json.Marshal(p) // cannot fail for this type
-	return string(encoded)
-}
-
-func (p *Probe) set(text string) error {
-	var parsed Probe
-	err := json.Unmarshal([]byte(text), &parsed)
-	if err == nil {
-		*p = parsed
-	}
-	return err
-}
-
-// String returns the value of the flag, and of ReadinessVariable.
-func (r *Readiness) String() string {
+func checkReadiness(r Readiness) error {
 	if r.File == "" {
-		return ""
-	}
-	encoded, _ := json.Marshal(r) // cannot fail for this type
-	return string(encoded)
-}
-
-func (r *Readiness) set(text string) error {
-	var parsed Readiness
-	if err := json.Unmarshal([]byte(text), &parsed); err != nil {
-		return err
-	}
-	if parsed.File == "" {
 		return errors.New("it names no file")
 	}
-	*r = parsed
 	return nil
 }

@@ -45,22 +45,7 @@ type SleepHook struct {
 // IsZero reports whether there is no hook.
 func (h Hook) IsZero() bool { return h == Hook{} }
 
-func (s *flagSet) hook(field *Hook, name, usage string) {
-	get := func() string {
-		if field.IsZero() {
-			return ""
-		}
-		encoded, _ := json.Marshal(field) // cannot fail for this type
-		return string(encoded)
-	}
-	s.define(name, "", "json", usage, get, func(text string) error {
-		hook, err := parseHook(text)
-		if err == nil {
-			*field = hook
-		}
-		return err
-	})
-}
+var hookFlag = single("json", parseHook, toJSON[Hook])
 
 func parseHook(text string) (hook Hook, err error) {
 	decoder := json.NewDecoder(strings.NewReader(text))

@@ -36,3 +36,6 @@ func Split(command []string) (args, child []string) {
 	}
 	return command[1:], nil
 }
+
+// startErrorUsage is the help for a flag that two commands have.
+const startErrorUsage = "if the command cannot be found, write the cause here and exit 128, as a container runtime does"

@@ -109,10 +109,10 @@ func TestPinnedDefaultsOverrideAnImagesVariables(t *testing.T) {
 	}
 }
 
-func TestNamedVariablesAreTheFlagsOwn(t *testing.T) {
+func TestTheNamedVariableIsItsFlagsOwn(t *testing.T) {
 	s := NewSidecar()
-	s.PodUID, s.Readiness.File = "uid", "/a"
-	if got := s.Variables(); got[PodUIDVariable] != "uid" || got[ReadinessVariable] != s.Readiness.String() {
+	s.PodUID = "uid"
+	if got := s.Variables(); got[PodUIDVariable] != "uid" {
 		t.Errorf("got %v", got)
 	}
 }

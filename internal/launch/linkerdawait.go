@@ -16,9 +16,9 @@ var (
 // ParseLinkerdAwait is ParseAwait for an initd that has that program's name, and so must read a command line as it does.
 func ParseLinkerdAwait(args []string, getenv func(string) string) (Await, Given, []error, error) {
 	return parseAwait(args, getenv, func(flags *flagSet, args []string) ([]string, error) {
-		wantsVersion := flags.parser.BoolP("version", "V", false, "print the version")
+		wantsVersion := flags.BoolP("version", "V", false, "print the version")
 		command, err := flags.parse(args)
-		if err == nil && flags.parser.ArgsLenAtDash() < 0 {
+		if err == nil && flags.ArgsLenAtDash() < 0 {
 			var late []string
 			command, late = takeLinkerdFlags(command)
 			_, err = flags.parse(late)

@@ -26,17 +26,14 @@ func (p PreStop) Tombstone() string { return strings.TrimSuffix(p.Lock, stopping
 
 func (p *PreStop) flags() *flagSet {
 	f := newFlagSet(preStopUsage, "")
-	f.text(&p.Lock, "lock", "file to keep locked until this container ends")
-	f.hook(&p.Then, "then", "the container's own preStop hook, to run afterwards")
+	textFlag.define(f, &p.Lock, "lock", "file to keep locked until this container ends")
+	hookFlag.define(f, &p.Then, "then", "the container's own preStop hook, to run afterwards")
 	return f
 }
 
 // Args returns what follows the program's name.
 func (p PreStop) Args() []string {
-	var fields PreStop
-	flags := fields.flags()
-	fields = p
-	return append([]string{PreStopCommand}, flags.args()...)
+	return append([]string{PreStopCommand}, p.flags().args(new(PreStop).flags())...)
 }
 
 // ParsePreStop reads what follows the word "prestop".

@@ -3,8 +3,6 @@ package launch
 import (
 	"fmt"
 	"time"
-
-	"github.com/lastcall/lastcall/internal/names"
 )
 
 const rescueUsage = `Usage: initd rescue --container-id ID [flags]
@@ -25,20 +23,17 @@ type Rescue struct {
 
 func (r *Rescue) flags() *flagSet {
 	f := newFlagSet(rescueUsage, "")
-	f.text(&r.ContainerID, "container-id", "the runtime's ID of the sidecar")
-	f.text(&r.QuitURL, "quit-url", "POST here before trying the signal")
-	f.signal(&r.StopSignal, "stop-signal", "send this in place of SIGTERM")
-	f.bool(&r.SignalGroup, "signal-group", "", "signal every process of the sidecar, and not only its first")
-	f.duration(&r.KillAfter, "kill-after", "", names.MaxGrace, "wait this long for the sidecar to exit, and then kill it")
+	textFlag.define(f, &r.ContainerID, "container-id", "the runtime's ID of the sidecar")
+	textFlag.define(f, &r.QuitURL, "quit-url", "POST here before trying the signal")
+	signalFlag.define(f, &r.StopSignal, "stop-signal", "send this in place of SIGTERM")
+	boolFlag.define(f, &r.SignalGroup, "signal-group", "signal every process of the sidecar, and not only its first")
+	graceFlag.define(f, &r.KillAfter, "kill-after", "wait this long for the sidecar to exit, and then kill it")
 	return f
 }
 
 // Args returns what follows the program's name.
 func (r Rescue) Args() []string {
-	var fields Rescue
-	flags := fields.flags()
-	fields = r
-	return append([]string{RescueCommand}, flags.args()...)
+	return append([]string{RescueCommand}, r.flags().args(new(Rescue).flags())...)
 }
 
 // ParseRescue reads what follows the word "rescue".

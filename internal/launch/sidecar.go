@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/restart"
 )
@@ -86,75 +85,79 @@ func NewSidecar() Sidecar {
 
 func (s *Sidecar) flags() *flagSet {
 	f := newFlagSet(sidecarUsage, VariablePrefix)
-	f.text(&s.GuessedFrom, "guessed-from", "the profile from which the command was guessed, to name if it cannot run")
-	f.startErrorFile(&s.StartErrorFile)
-	f.bool(&s.SignalGroup, "signal-group", "g", "signal the child's process group, not only the child")
-	f.bool(&s.AlwaysSignal, "always-signal", "", "send a stop signal even to a child that has no handler for it, as --signal-group does")
-	f.list("rewrite", "FROM:TO", "forward one signal as another, or drop it with 0", s.Rewrites.items, s.Rewrites.add)
-	f.list("success-code", "code", "exit 0 when the child exits with this code", s.successCodes, s.addSuccessCode)
-	f.duration(&s.TermDelay, "term-delay", "", names.MaxGrace, "wait this long before forwarding SIGTERM")
-	f.duration(&s.Drain, "drain", "", names.MaxGrace, "wait at most this long for descendants that outlive the child")
+	textFlag.define(f, &s.GuessedFrom, "guessed-from", "the profile from which the command was guessed, to name if it cannot run")
+	textFlag.define(f, &s.StartErrorFile, "start-error-file", startErrorUsage)
+	boolFlag.define(f, &s.SignalGroup, "signal-group,g", "signal the child's process group, not only the child")
+	boolFlag.define(f, &s.AlwaysSignal, "always-signal",
+		"send a stop signal even to a child that has no handler for it, as --signal-group does")
+	rewritesFlag.define(f, &s.Rewrites, "rewrite", "forward one signal as another, or drop it with 0")
+	listOf(codeFlag).define(f, &s.SuccessCodes, "success-code", "exit 0 when the child exits with this code")
+	graceFlag.define(f, &s.TermDelay, "term-delay", "wait this long before forwarding SIGTERM")
+	graceFlag.define(f, &s.Drain, "drain", "wait at most this long for descendants that outlive the child")
 
-	f.bool(&s.Restart, "restart", "", "start the child again when it fails")
-	f.bool(&s.RestartOnZero, "restart-on-zero", "", "with --restart, also when the child exits 0 unasked")
-	f.text(&s.TerminationLog, "termination-log", "file in which to report restarts, and an exit code or a kill that ours would hide")
+	boolFlag.define(f, &s.Restart, "restart", "start the child again when it fails")
+	boolFlag.define(f, &s.RestartOnZero, "restart-on-zero", "with --restart, also when the child exits 0 unasked")
+	textFlag.define(f, &s.TerminationLog, "termination-log",
+		"file in which to report restarts, and an exit code or a kill that ours would hide")
 
-	f.containers(&s.Outlive, "outlive", "after SIGTERM, keep the child up until this container has ended")
-	f.containers(&s.Reruns, "reruns", "one of those that the kubelet may stop and start again, as after a failed probe")
-	f.define("liveness", "", "json", "the container's liveness probe; while it fails, initd outlives only containers that are stopping",
-		s.Liveness.encode, s.Liveness.set)
-	f.duration(&s.TermGrace, "term-grace", "", human.Unlimited,
+	namesFlag.define(f, &s.Outlive, "outlive", "after SIGTERM, keep the child up until this container has ended")
+	namesFlag.define(f, &s.Reruns, "reruns", "one of those that the kubelet may stop and start again, as after a failed probe")
+	jsonOf(anything[Probe]).define(f, &s.Liveness, "liveness",
+		"the container's liveness probe; while it fails, initd outlives only containers that are stopping")
+	durationFlag.define(f, &s.TermGrace, "term-grace",
 		"time from the kubelet's SIGTERM to its SIGKILL, just before which initd kills the child")
-	f.duration(&s.ProbeGrace, "probe-grace", "", human.Unlimited, "the same after a failed probe, if the container has one")
-	f.define("term-exit-code", "", "code", "exit with this after the kubelet's SIGTERM (default the child's code)",
-		s.termExitCode, s.setTermExitCode)
+	durationFlag.define(f, &s.ProbeGrace, "probe-grace", "the same after a failed probe, if the container has one")
+	optionalCodeFlag.define(f, &s.TermExitCode, "term-exit-code", "exit with this after the kubelet's SIGTERM (default the child's code)")
 
-	grace := f.duration(&s.Grace, "grace", "", names.MaxGrace, "time from the polite stop to SIGKILL, unless the request gives one")
-	f.hook(&s.PreStop, "pre-stop", "the container's preStop hook, to run before a requested stop")
-	quitURL := f.url(&s.QuitURL, "quit-url", "POST here to stop the child, before trying a signal")
-	f.signal(&s.StopSignal, "stop-signal", "the signal that stops the child (default TERM)")
-	f.bool(&s.CarriesTraffic, "carries-traffic", "", "tell callers to stop this sidecar last")
+	graceFlag.define(f, &s.Grace, "grace", "time from the polite stop to SIGKILL, unless the request gives one")
+	hookFlag.define(f, &s.PreStop, "pre-stop", "the container's preStop hook, to run before a requested stop")
+	urlFlag.define(f, &s.QuitURL, "quit-url", "POST here to stop the child, before trying a signal")
+	signalFlag.define(f, &s.StopSignal, "stop-signal", "the signal that stops the child (default TERM)")
+	boolFlag.define(f, &s.CarriesTraffic, "carries-traffic", "tell callers to stop this sidecar last")
 
-	f.text(&s.Host, "host", "address to listen on (default all)")
-	f.port(&s.Port, "port", "", "port to listen on (default the first free one of eight)")
-	f.port(&s.FirstPort, "first-port", "", "the first of those eight")
-	keys := f.text(&s.PublicKeys, "public-keys", "comma-separated keys whose tokens are accepted")
-	f.bool(&s.TrustLoopback, "trust-loopback", "", "accept loopback calls with no token, except on the host network")
-	f.bool(&s.OwnNetwork, "own-network", "", "the pod is not on the host network, though its /etc/hosts does not say so")
-	f.text(&s.PodUID, "pod-uid", "this pod's UID (default from the kubelet's mounts)")
-	f.text(&s.Container, "container", "this container's name (default from the kubelet's mounts)")
+	textFlag.define(f, &s.Host, "host", "address to listen on (default all)")
+	portFlag.define(f, &s.Port, "port", "port to listen on (default the first free one of eight)")
+	portFlag.define(f, &s.FirstPort, "first-port", "the first of those eight")
+	textFlag.define(f, &s.PublicKeys, "public-keys", "comma-separated keys whose tokens are accepted")
+	boolFlag.define(f, &s.TrustLoopback, "trust-loopback", "accept loopback calls with no token, except on the host network")
+	boolFlag.define(f, &s.OwnNetwork, "own-network", "the pod is not on the host network, though its /etc/hosts does not say so")
+	textFlag.define(f, &s.PodUID, "pod-uid", "this pod's UID (default from the kubelet's mounts)")
+	textFlag.define(f, &s.Container, "container", "this container's name (default from the kubelet's mounts)")
 
 	s.Hold.define(f)
-	f.define("readiness", "", "json", "probes to run, and the file to create once they pass", s.Readiness.String, s.Readiness.set)
+	jsonOf(checkReadiness).define(f, &s.Readiness, "readiness", "probes to run, and the file to create once they pass")
 
-	f.text(&s.AnnotationsFile, "annotations-file", "downward-API file to watch for a token (default "+IstioAnnotations+", if it exists)")
-	f.text(&s.Tombstone, "tombstone", "file in which to record this container's end")
-	f.define("stop-after", "", "json", "containers whose tombstones, beside ours, stop the child", s.stopAfter, s.setStopAfter)
-	linger := f.duration(&s.Linger, "linger", "", human.Unlimited, "wait this long after the workload's last tombstone")
-	f.bool(&s.KeepOnFailure, "keep-on-failure", "", "ignore the tombstones of a workload that failed")
-	f.bool(&s.PassOnFailure, "pass-on-failure", "", "after the tombstones of a workload that failed, exit with its code")
+	textFlag.define(f, &s.AnnotationsFile, "annotations-file",
+		"downward-API file to watch for a token (default "+IstioAnnotations+", if it exists)")
+	textFlag.define(f, &s.Tombstone, "tombstone", "file in which to record this container's end")
+	jsonOf(checkDependents).define(f, &s.StopAfter, "stop-after", "containers whose tombstones, beside ours, stop the child")
+	durationFlag.define(f, &s.Linger, "linger", "wait this long after the workload's last tombstone")
+	boolFlag.define(f, &s.KeepOnFailure, "keep-on-failure", "ignore the tombstones of a workload that failed")
+	boolFlag.define(f, &s.PassOnFailure, "pass-on-failure", "after the tombstones of a workload that failed, exit with its code")
 
-	grace.pinned, keys.pinned = always, always
-	quitURL.pinned = func() bool { return !s.TrustLoopback } // there the image's URL could be another pod's
-	linger.pinned = func() bool { return len(s.StopAfter) > 0 }
+	f.pinned = map[string]bool{
+		"grace": true, "public-keys": true, "linger": len(s.StopAfter) > 0,
+		"quit-url": !s.TrustLoopback, // on the host network, the image's URL could be another pod's
+	}
 	return f
 }
 
-// bound returns flags that spell s against the defaults.
-func (s Sidecar) bound() *flagSet {
-	fields := NewSidecar()
-	flags := fields.flags()
-	fields = s
-	return flags
+func checkDependents(dependents []restart.Dependent) error {
+	for _, dependent := range dependents {
+		if err := checkContainerName(dependent.Name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Args returns what follows the program's name.
 func (s Sidecar) Args() []string {
-	return slices.Concat(s.bound().args(), []string{"--"}, s.Command)
+	return slices.Concat(s.flags().args(new(NewSidecar()).flags()), []string{"--"}, s.Command)
 }
 
 // Variables returns the same settings for an image's environment. They leave out the command.
-func (s Sidecar) Variables() map[string]string { return s.bound().variables() }
+func (s Sidecar) Variables() map[string]string { return s.flags().variables(new(NewSidecar()).flags()) }
 
 // ParseSidecar is for initd itself. Its problems are no reason to keep the sidecar down.
 func ParseSidecar(args []string, getenv func(string) string) (s Sidecar, problems []error, err error) {
@@ -177,12 +180,11 @@ func ParseSidecar(args []string, getenv func(string) string) (s Sidecar, problem
 	return s, problems, nil
 }
 
-// ReadSidecar is for onlookers. It skips what it does not understand, such as a $(VAR) or a newer flag.
+// ReadSidecar is for those who read a pod's spec. It skips what it does not understand, such as a $(VAR) or a newer flag.
 func ReadSidecar(args []string, getenv func(string) string) Sidecar {
 	s := NewSidecar()
 	flags := s.flags()
-	flags.lenient = true
-	s.Command, _ = flags.parse(args)
+	s.Command = flags.parseLeniently(args)
 	flags.readVariables(getenv)
 	return s
 }

@@ -73,13 +73,3 @@ func (s Signal) Number() syscall.Signal {
 	}
 	return signalNamed(string(s))
 }
-
-func (s *flagSet) signal(field *Signal, name, usage string) {
-	s.define(name, "", "signal", usage, func() string { return string(*field) }, func(text string) error {
-		signal, err := ParseSignal(text)
-		if err == nil {
-			*field = signal
-		}
-		return err
-	})
-}

@@ -13,11 +13,23 @@ import (
 // Rewrites replace one signal with another, or with 0 to drop it.
 type Rewrites map[syscall.Signal]syscall.Signal
 
-func (r *Rewrites) items() (items []string) {
-	for _, from := range slices.Sorted(maps.Keys(*r)) {
-		items = append(items, fmt.Sprintf("%d:%d", from, (*r)[from]))
+var rewritesFlag = kind[Rewrites]{name: "FROM:TO", set: (*Rewrites).addAll, format: Rewrites.format}
+
+func (r Rewrites) format() string {
+	var pairs []string
+	for _, from := range slices.Sorted(maps.Keys(r)) {
+		pairs = append(pairs, fmt.Sprintf("%d:%d", from, r[from]))
 	}
-	return items
+	return strings.Join(pairs, ",")
+}
+
+func (r *Rewrites) addAll(text string) error {
+	for _, pair := range human.List(text) {
+		if err := r.add(pair); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *Rewrites) add(text string) error {

@@ -44,11 +44,10 @@ func learnFrom(pod *corev1.Pod, r record, known profile.Set) earlier {
 
 // profileOf works back from an injected sidecar to as much of its profile as shows.
 func profileOf(c *corev1.Container) *profile.Profile {
-	variables := policy.VariablesOf(c)
-	config := launch.ReadSidecar(c.Command[1:], func(name string) string { return unescape(variables(name)) })
+	config := settingsOf(c)
 	p := &profile.Profile{
 		Name: profile.Custom.Name, Containers: []string{c.Name},
-		QuitURL: unescape(config.QuitURL), StopSignal: config.StopSignal,
+		QuitURL: config.QuitURL, StopSignal: config.StopSignal,
 		SignalGroup: config.SignalGroup, CarriesTraffic: config.CarriesTraffic, ExitsZeroOnCrash: config.RestartOnZero,
 	}
 	var urls []string
@@ -64,4 +63,14 @@ func profileOf(c *corev1.Container) *profile.Profile {
 		p.ReadyURL = urls[0]
 	}
 	return p
+}
+
+// settingsOf reads the flags and variables of an injected sidecar as initd gets them from the kubelet.
+func settingsOf(c *corev1.Container) launch.Sidecar {
+	var args []string
+	for _, word := range c.Command[1:] {
+		args = append(args, unescape(word))
+	}
+	variables := policy.VariablesOf(c)
+	return launch.ReadSidecar(args, func(name string) string { return unescape(variables(name)) })
 }

@@ -1,7 +1,6 @@
 package inject
 
 import (
-	"encoding/json"
 	"reflect"
 	"slices"
 	"strings"
@@ -132,9 +131,8 @@ func TestTheSidecarsProbesDecideWhenItIsReady(t *testing.T) {
 	} {
 		pod, _ := injected("lastcall.dev/hold-workload: 'true'", `containers: [{name: main}, {name: vault-agent, command: [vault],
 			ports: [{name: admin, containerPort: 81}], env: [{name: A, value: '"a"'}], `+probes+"}]")
-		var got launch.Readiness
 		sidecar := containerNamed(pod, "vault-agent")
-		_ = json.Unmarshal([]byte(unescape(policy.VariablesOf(sidecar)(launch.ReadinessVariable))), &got)
+		got := settingsOf(sidecar).Readiness
 		knowsPodIP := slices.ContainsFunc(sidecar.Env, func(e corev1.EnvVar) bool { return exposes(e, podIPVariable) })
 		if !reflect.DeepEqual(got.Probes, want) || knowsPodIP != needsPodIP(want) {
 			t.Errorf("%s: got %+v in %v", probes, got.Probes, sidecar.Env)

@@ -104,8 +104,9 @@ func runsOurInitd(command []string) bool {
 	return len(command) > 0 && command[0] == policy.InjectedPath
 }
 
+// isOurVariable also knows INITD_READINESS, which stored manifests have in place of the flag.
 func isOurVariable(variable corev1.EnvVar) bool {
-	return variable.Name == launch.ReadinessVariable || exposes(variable, podUIDVariable) || exposes(variable, podIPVariable)
+	return variable.Name == "INITD_READINESS" || exposes(variable, podUIDVariable) || exposes(variable, podIPVariable)
 }
 
 func exposes(variable, ours corev1.EnvVar) bool {

@@ -22,7 +22,7 @@ var (
 func (p *plan) wrapSidecar(c *container) {
 	asked := p.summary.Annotations
 	config := c.Sidecar.Profile.Launch(p.keys, p.summary.GraceFor(c.Container))
-	config.Container, config.Port, config.Hold = c.Name, c.port, c.hold
+	config.Container, config.Port, config.Hold, config.Readiness = c.Name, c.port, c.hold, c.readiness
 	if c.certainty == guessed {
 		config.GuessedFrom = c.Sidecar.Profile.Name // the runtime would not have failed here, so neither do we
 	} else {
@@ -42,9 +42,6 @@ func (p *plan) wrapSidecar(c *container) {
 	}
 	if needsPodIP(append([]launch.Probe{config.Liveness}, c.readiness.Probes...)) {
 		c.setVariable(podIPVariable)
-	}
-	if c.readiness.File != "" {
-		c.setVariable(corev1.EnvVar{Name: launch.ReadinessVariable, Value: literal(c.readiness.String())[0]})
 	}
 	if asked.WrapWorkload {
 		config.Tombstone, config.StopAfter = sharedPath(c.Name), p.dependents(c)
