@@ -30,7 +30,7 @@ func healthServer(address string, ready func() bool, m *metrics.Metrics, log zer
 func webhookServer(address string, handler http.Handler, certificate *webhookcert.Certificate, log zerolog.Logger) *http.Server {
 	mux := http.NewServeMux()
 	mux.Handle("POST /inject", handler)
-	mux.Handle("POST /warn", handler) // a path of its own, so that an older replica does not take a Job for a pod
+	mux.Handle("POST /warn", handler)
 	server := newServer(address, mux, log)
 	server.TLSConfig = &tls.Config{GetCertificate: certificate.Get, MinVersion: tls.VersionTLS12}
 	// HTTP/1.1 alone lets us end a client's connection reuse before we go away.

@@ -113,11 +113,15 @@ func TestAClusterWithRulesOfItsOwn(t *testing.T) {
 
 	unmeshed.scenario(t, "an annotation on the Job itself gets a warning", func(s *scenario) {
 		optIn(s)
-		job := pods.Job(s.spec("job", pods.Work("main", "")))
-		job.Annotations = map[string]string{names.Sidecars: "db"}
-		eventually(s.T, func() error { // the API server gives that webhook only a second
-			return has(warningsOf(s, kube.BatchV1().RESTClient().Post().Resource("jobs").Body(job)), "move it to the pod template")
-		})
+		s.isWarnedOfAnAnnotationOnTheJob()
+	})
+}
+
+func (s *scenario) isWarnedOfAnAnnotationOnTheJob() {
+	job := pods.Job(s.spec("job", pods.Work("main", "")))
+	job.Annotations = map[string]string{names.Sidecars: "db"}
+	eventually(s.T, func() error { // the API server gives that webhook only a second
+		return has(warningsOf(s, kube.BatchV1().RESTClient().Post().Resource("jobs").Body(job)), "move it to the pod template")
 	})
 }
 

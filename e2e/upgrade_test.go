@@ -60,6 +60,11 @@ func upgradeFrom(t *testing.T, release cluster.Release) {
 	stop := s.admitWithoutPause()
 	must(t, kube.Upgrade(t.Context()))
 	stop()
+	if release == cluster.Releases()[0] { // the step that docs/upgrade.md gives for it
+		run(t, "kubectl", "patch", "mutatingwebhookconfiguration", "zz-lastcall",
+			"-p", `{"webhooks": [{"name": "warn.lastcall.dev", "matchConditions": null}]}`)
+	}
+	s.isWarnedOfAnAnnotationOnTheJob()
 	s.job("swapped-later", swapped...)
 	s.podAndTwin("old-manifest", copyOf(oldManifest))
 	s.podAndTwin("old-copy", copyOf(oldPod))

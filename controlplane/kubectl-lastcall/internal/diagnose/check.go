@@ -100,7 +100,6 @@ func (c *checker) checkInstallation(ctx context.Context) {
 	c.run(ctx, "keys", c.checkKeys)
 	c.run(ctx, "profiles", c.checkProfiles)
 	if c.Config.Webhook {
-		c.run(ctx, "image", c.checkImages)
 		c.run(ctx, "certificate", c.checkCertificate)
 		c.run(ctx, "webhook order", c.checkWebhookOrder)
 	}

@@ -78,12 +78,3 @@ func whyRolloutFails(deployment *appsv1.Deployment, replicas []corev1.Pod) strin
 	}
 	return ""
 }
-
-// checkImages is for manifests that name the image twice, of which an override moves only one.
-func (c *checker) checkImages(context.Context) CheckResult {
-	if injected := c.Config.Injector.Image; injected != c.Image {
-		return fail(fmt.Sprintf("the controlplane runs %s, but pods get initd from %s", c.Image, injected),
-			"apply today's manifests, or correct the flag --inject-image")
-	}
-	return pass("pods get initd from " + c.Image)
-}

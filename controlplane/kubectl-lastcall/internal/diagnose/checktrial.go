@@ -65,10 +65,7 @@ func newTrialPod(annotations map[string]string) *corev1.Pod {
 }
 
 func (c *checker) admitTrial(ctx context.Context, namespace string, method policy.Method) (*corev1.Pod, []net.WarningHeader, error) {
-	trial := newTrialPod(map[string]string{
-		names.Enabled: "true", names.Workload: "workload", names.Method: string(method),
-		names.Sidecars: trialSidecar, // for a controlplane that is older than we are
-	})
+	trial := newTrialPod(map[string]string{names.Enabled: "true", names.Workload: "workload", names.Method: string(method)})
 	for _, name := range []string{"workload", trialSidecar} {
 		trial.Spec.Containers = append(trial.Spec.Containers, corev1.Container{
 			Name: name, Image: c.Image, Command: []string{"/" + name}, SecurityContext: installation.Restricted(trial),
