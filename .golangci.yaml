@@ -19,13 +19,13 @@ linters:
     depguard:
       rules:
         initd:
-          files: ["**/initd/**", "**/proto/**", "**/internal/launch/**", "**/internal/report/**", "**/internal/stoporder/**"]
+          files: ["**/initd/**", "**/proto/**", "${base-path}/internal/**"]
           deny:
             - {pkg: k8s.io, desc: initd links nothing of Kubernetes}
             - {pkg: sigs.k8s.io, desc: initd links nothing of Kubernetes}
             - {pkg: github.com/lastcall/lastcall/controlplane, desc: the two sides share only proto and internal}
         controlplane:
-          files: ["**/controlplane/**", "**/proto/**", "**/internal/launch/**", "**/internal/report/**", "**/internal/stoporder/**"]
+          files: ["**/controlplane/**", "**/proto/**", "${base-path}/internal/**"]
           deny:
             - {pkg: github.com/lastcall/lastcall/initd, desc: the two sides share only proto and internal}
         plugin:
@@ -41,7 +41,7 @@ linters:
             - {pkg: k8s.io/cli-runtime, desc: what only the plugin uses goes under kubectl-lastcall/internal}
         pure:
           files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**",
-            "**/internal/installation/**", "**/internal/yamldoc/**"]
+            "**/internal/installation/**", "**/internal/podspec/**", "**/internal/yamldoc/**"]
           deny:
             - {pkg: k8s.io/client-go, desc: pure packages import only API types}
   exclusions:

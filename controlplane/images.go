@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/config"
 	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 )
 
 // findImages lets one override of the controlplane's image, such as kustomize's, move the others with it. It reads
@@ -39,18 +39,17 @@ func (c clients) findImages(ctx context.Context, settings *config.Config, log ze
 	if err != nil {
 		return err
 	}
-	containers := replicaSet.Spec.Template.Spec.Containers
-	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == installation.Controlplane })
-	if i < 0 {
+	ours := podspec.Find(replicaSet.Spec.Template.Spec.Containers, installation.Controlplane)
+	if ours == nil {
 		return fmt.Errorf("ReplicaSet %s has no container named %s", settings.ReplicaSet, installation.Controlplane)
 	}
 
 	digest := os.Getenv(exitimage.DigestVariable)
-	settings.TakeImages(containers[i].Image, digest, replicaSet.Spec.Template.Spec.ImagePullSecrets...)
+	settings.TakeImages(ours.Image, digest, replicaSet.Spec.Template.Spec.ImagePullSecrets...)
 	if settings.Injector.Route.On() && settings.ExitImage == "" {
 		return errors.New("our image is pinned to a digest, and does not hold the exit image's; name that image with --exit-image")
 	}
-	if strings.Contains(containers[i].Image, "@") {
+	if strings.Contains(ours.Image, "@") {
 		c.publishExitDigest(ctx, settings.Namespace, digest, log)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -16,7 +17,7 @@ const jobTimeout = time.Second
 
 // jobReader returns the Injector's ReadJob for a pod.
 func jobReader(ctx context.Context, jobs batchclient.JobInterface, pod *corev1.Pod) func() *policy.Job {
-	name := policy.JobOf(pod)
+	name := podspec.JobOf(pod)
 	if name == "" {
 		return nil
 	}

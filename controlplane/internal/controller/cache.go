@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
-	"github.com/lastcall/lastcall/controlplane/internal/podlist"
+	"github.com/lastcall/lastcall/controlplane/internal/kubeapi"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -76,13 +76,13 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 		// before it trimmed the first.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
 			list := &metainternal.List{}
-			list.ResourceVersion, err = podlist.Each(ctx, client.CoreV1().Pods(namespace), "", func(pod *corev1.Pod) {
+			list.ResourceVersion, err = kubeapi.EachPod(ctx, client.CoreV1().Pods(namespace), "", func(pod *corev1.Pod) {
 				list.Items = append(list.Items, summarize(pod))
 			})
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.FieldSelector = podlist.CanFinish
+			options.FieldSelector = kubeapi.CanFinish
 			return client.CoreV1().Pods(namespace).Watch(ctx, options)
 		},
 	}, &corev1.Pod{}, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc, jobIndex: jobOf, pullIndex: failsToPull})

@@ -19,7 +19,7 @@ import (
 	"github.com/lastcall/lastcall/internal/report"
 )
 
-// hasFinished selects the pods that have left podlist.CanFinish. A field selector has no "or".
+// hasFinished selects the pods that have left kubeapi.CanFinish. A field selector has no "or".
 const hasFinished = "spec.restartPolicy!=Always,status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 
 // watchFinished reads what each initd has reported, as its pod finishes. The informer cannot: when a pod

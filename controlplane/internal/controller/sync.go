@@ -38,7 +38,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 		c.queue.AddAfter(t, time.Until(verdict.Due))
 	}
 	left := pod.SidecarsLeft()
-	i := slices.Index(policy.Names(left), t.container)
+	i := policy.IndexOf(left, t.container)
 	if i < 0 || !verdict.IsDue() || !c.Planner.MayCall(pod, left[i]) || left[i].Replacement != policy.NotReplaced {
 		c.forget(t)
 		return

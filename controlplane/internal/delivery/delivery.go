@@ -3,7 +3,6 @@ package delivery
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net"
 	"slices"
@@ -15,10 +14,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/kubeapi"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/internal/client"
@@ -28,8 +26,7 @@ import (
 )
 
 const (
-	callTimeout  = time.Second
-	patchTimeout = 10 * time.Second
+	callTimeout = time.Second
 	// A token lives for one to two windows. Within a window every replica signs the same bytes.
 	tokenWindow = 5 * time.Minute
 	// renewBefore leaves the kubelet time to show initd the new token before the old one expires.
@@ -151,18 +148,8 @@ func (s *Sender) writeTokens(ctx context.Context, pod *policy.Pod, job *policy.J
 		return nil
 	}
 
-	var patch struct {
-		Metadata struct {
-			UID         types.UID         `json:"uid"` // the patch fails if the name has a new owner
-			Annotations map[string]string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID, patch.Metadata.Annotations = pod.UID, map[string]string{names.Stop: value}
-	body, _ := json.Marshal(patch) // cannot fail for this type
-	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
-	defer cancel()
-	options := metav1.PatchOptions{FieldManager: installation.Component}
-	if _, err := s.Pods.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, options); err != nil {
+	patch := kubeapi.PodPatch{Metadata: metav1.ObjectMeta{UID: pod.UID, Annotations: map[string]string{names.Stop: value}}}
+	if err := patch.Send(ctx, s.Pods.Pods(pod.Namespace), pod.Name); err != nil {
 		return fmt.Errorf("writing %s: %w", names.Stop, err)
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 )
 
 // containerList is one of a pod's two lists, as the patch so far leaves it.
@@ -72,7 +74,7 @@ func keepInstallerInPlace(before, after []corev1.Container) ([]corev1.Container,
 // isReplaced reports whether an init container gives way to an ordinary one of the same name. See undoNative.
 func isReplaced(name string, before, after *corev1.PodSpec) bool {
 	inBoth := func(spec *corev1.PodSpec) bool {
-		return indexOf(spec.Containers, name) >= 0 && indexOf(spec.InitContainers, name) >= 0
+		return podspec.Find(spec.Containers, name) != nil && podspec.Find(spec.InitContainers, name) != nil
 	}
 	return inBoth(before) && !inBoth(after)
 }

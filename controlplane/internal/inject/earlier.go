@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
@@ -71,6 +72,6 @@ func settingsOf(c *corev1.Container) launch.Sidecar {
 	for _, word := range c.Command[1:] {
 		args = append(args, unescape(word))
 	}
-	variables := policy.VariablesOf(c)
+	variables := podspec.VariablesOf(c)
 	return launch.ReadSidecar(args, func(name string) string { return unescape(variables(name)) })
 }

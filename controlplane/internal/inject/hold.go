@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/stoporder"
@@ -43,7 +44,7 @@ func (p *plan) wantsHold(sidecar *container) bool {
 func (p *plan) holdFor(sidecar *container) {
 	waits := func(c *container) bool { return c.Stage() < sidecar.Stage() }
 	needsHook := func(c *container) bool { return waits(c) && !c.canWaitByItself() && !p.staysFirst(c) }
-	hasOwnHook := postStart(sidecar.spec) != nil
+	hasOwnHook := podspec.PostStart(sidecar.spec) != nil
 	if hasOwnHook && sidecar.isProxy() && p.isAheadOf(sidecar, waits) {
 		return // the mesh holds the pod itself
 	}
@@ -88,7 +89,7 @@ func (p *plan) warnOfNoProbe(sidecar *container) {
 
 // canWaitByItself is false for a container whose probes or hook would run during the wait, and fail.
 func (c *container) canWaitByItself() bool {
-	if c.spec.LivenessProbe != nil || c.spec.StartupProbe != nil || postStart(c.spec) != nil {
+	if c.spec.LivenessProbe != nil || c.spec.StartupProbe != nil || podspec.PostStart(c.spec) != nil {
 		return false
 	}
 	if c.Sidecar != nil {
@@ -106,16 +107,9 @@ func (p *plan) addPostStart(sidecar *container) {
 	p.lifecycleOf(sidecar).PostStart = runInitd(config.Args())
 }
 
-func postStart(c *corev1.Container) *corev1.LifecycleHandler {
-	if c.Lifecycle == nil {
-		return nil
-	}
-	return c.Lifecycle.PostStart
-}
-
 // ourPostStart returns the command of a postStart hook that we added, or nil.
 func ourPostStart(c *corev1.Container) []string {
-	if hook := postStart(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
+	if hook := podspec.PostStart(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
 		return hook.Exec.Command
 	}
 	return nil
@@ -143,7 +137,7 @@ func (p *plan) applyOrder() {
 	firstChanged := ordered[0].Name != p.pod.Spec.Containers[0].Name
 	p.pod.Spec.Containers = ordered
 	if slices.ContainsFunc(ordered, hasOurPostStart) {
-		p.record.Order = namesOf(ordered)
+		p.record.Order = podspec.Names(ordered)
 	}
 	if firstChanged && p.pod.Annotations[defaultContainerAnnotation] == "" {
 		p.annotate(defaultContainerAnnotation, p.summary.Workload()[0].Name)

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
@@ -70,7 +71,7 @@ func (in Injector) inject(annotations, spec string) (*corev1.Pod, Result) {
 }
 
 func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
-	return &pod.Spec.Containers[slices.Index(namesOf(pod.Spec.Containers), name)]
+	return &pod.Spec.Containers[slices.Index(podspec.Names(pod.Spec.Containers), name)]
 }
 
 func TestFixtures(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -79,7 +80,7 @@ func hasRoomForCopy(c corev1.Container) bool {
 // copyMedium keeps the copy in memory where disk is limited. The kubelet evicts a pod whose files pass
 // the sum of its containers' limits, and to raise that sum would cost quota.
 func copyMedium(pod *corev1.Pod, installer corev1.Container) corev1.StorageMedium {
-	for c := range allContainers(pod) {
+	for c := range podspec.AllContainers(pod) {
 		if _, limited := c.Resources.Limits[corev1.ResourceEphemeralStorage]; limited && hasRoomForCopy(installer) {
 			return corev1.StorageMediumMemory
 		}

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/names"
@@ -34,7 +35,7 @@ const (
 func ChoiceOf(pod *corev1.Pod) (choice Choice, native []string, found bool) {
 	r, _ := readRecord(pod)
 	for _, moved := range r.Native {
-		if indexOf(pod.Spec.InitContainers, moved.Container) >= 0 {
+		if podspec.Find(pod.Spec.InitContainers, moved.Container) != nil {
 			native = append(native, moved.Container)
 		}
 	}

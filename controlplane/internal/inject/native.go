@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/stoporder"
 )
@@ -58,12 +59,12 @@ func (p *plan) makeNative() {
 
 // addStartupProbe holds the workload, because the kubelet starts nothing more until that probe has passed.
 func (p *plan) addStartupProbe(sidecar *container) {
-	if sidecar.spec.StartupProbe != nil || sidecar.isProxy() && postStart(sidecar.spec) != nil {
+	if sidecar.spec.StartupProbe != nil || sidecar.isProxy() && podspec.PostStart(sidecar.spec) != nil {
 		return // it holds the pod itself
 	}
 	probe := probeForStartup(sidecar)
 	if probe == nil {
-		if postStart(sidecar.spec) == nil {
+		if podspec.PostStart(sidecar.spec) == nil {
 			p.warnOfNoProbe(sidecar)
 		}
 		return
@@ -103,20 +104,20 @@ func probeForStartup(sidecar *container) *corev1.Probe {
 // undoNative goes by the record and not by restartPolicy, which an old webhook may have dropped.
 func undoNative(pod *corev1.Pod, r record) {
 	for _, moved := range r.Native {
-		from := indexOf(pod.Spec.InitContainers, moved.Container)
+		from := podspec.Index(pod.Spec.InitContainers, moved.Container)
 		if from < 0 {
 			continue
 		}
 		sidecar := pod.Spec.InitContainers[from]
 		pod.Spec.InitContainers = slices.Delete(pod.Spec.InitContainers, from, from+1)
-		if indexOf(pod.Spec.Containers, sidecar.Name) >= 0 {
+		if podspec.Find(pod.Spec.Containers, sidecar.Name) != nil {
 			continue // its injector did not find it there, and has added it again
 		}
 		sidecar.RestartPolicy = nil
 		if slices.Contains(r.StartupProbes, sidecar.Name) {
 			sidecar.StartupProbe = nil
 		}
-		to := max(indexOf(pod.Spec.Containers, moved.WasAfter)+1, indexOf(pod.Spec.Containers, moved.WasBefore))
+		to := max(podspec.Index(pod.Spec.Containers, moved.WasAfter)+1, podspec.Index(pod.Spec.Containers, moved.WasBefore))
 		pod.Spec.Containers = slices.Insert(pod.Spec.Containers, to, sidecar)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -63,7 +64,7 @@ func startNotes(pod *corev1.Pod) []Note {
 		notes.add(NoteNativeExitCode, choice.warnings()...)
 	}
 	for _, name := range native {
-		if !policy.IsNative(&pod.Spec.InitContainers[indexOf(pod.Spec.InitContainers, name)]) {
+		if !podspec.IsNative(podspec.Find(pod.Spec.InitContainers, name)) {
 			notes.add(NoteNotWrapped, name+" blocks the pod, because another webhook removed its restartPolicy after our last pass; "+
 				"update that webhook, or set the chart value nativeSidecars to false")
 		}
@@ -78,7 +79,7 @@ func startNotes(pod *corev1.Pod) []Note {
 // CannotPullInitd returns our image, if that is what keeps the pod from starting.
 func CannotPullInitd(pod *corev1.Pod) (image string, failed bool) {
 	for _, status := range pod.Status.InitContainerStatuses {
-		if status.Name == installerName && policy.CannotPull(status) {
+		if status.Name == installerName && podspec.CannotPull(status) {
 			return status.Image, true
 		}
 	}
@@ -88,7 +89,7 @@ func CannotPullInitd(pod *corev1.Pod) (image string, failed bool) {
 			continue
 		}
 		return volume.Image.Reference, slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-			return policy.CannotPull(status) && strings.Contains(status.State.Waiting.Message, volume.Image.Reference)
+			return podspec.CannotPull(status) && strings.Contains(status.State.Waiting.Message, volume.Image.Reference)
 		})
 	}
 	return "", false

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/names"
@@ -248,7 +248,7 @@ func (p *plan) hasTightMemory(c *container) string {
 
 func (p *plan) ownerThatAHookMisleads(c *container) string {
 	first := p.containers[0]
-	moves := p.keepsFirst != nil && p.wantsHold(c) && postStart(c.spec) == nil && first.Stage() < c.Stage() && !first.canWaitByItself()
+	moves := p.keepsFirst != nil && p.wantsHold(c) && podspec.PostStart(c.spec) == nil && first.Stage() < c.Stage() && !first.canWaitByItself()
 	if !moves || len(readinessProbes(c)) == 0 {
 		return ""
 	}
@@ -295,7 +295,7 @@ func (p *plan) initContainerToFollow(proxy *container) string {
 	for i := p.ownNative; i < len(p.pod.Spec.InitContainers); i++ {
 		later := &p.pod.Spec.InitContainers[i]
 		shares := slices.ContainsFunc(later.VolumeMounts, func(mount corev1.VolumeMount) bool { return mounted[mount.Name] })
-		if !policy.IsNative(later) && (shares || later.Name == proxy.Sidecar.Profile.CNI.Validator) {
+		if !podspec.IsNative(later) && (shares || later.Name == proxy.Sidecar.Profile.CNI.Validator) {
 			return later.Name
 		}
 	}
@@ -311,7 +311,7 @@ func (p *plan) annotationAgainstNative(c *container) string {
 // wouldBlockWorkload finds a sidecar that would hold the workload, once native, but does not now and was not
 // asked to. If it waits for the workload in turn, the pod never starts.
 func (p *plan) wouldBlockWorkload(c *container) string {
-	holds := c.spec.StartupProbe != nil || postStart(c.spec) != nil && !p.isAheadOf(c, (*container).IsWorkload)
+	holds := c.spec.StartupProbe != nil || podspec.PostStart(c.spec) != nil && !p.isAheadOf(c, (*container).IsWorkload)
 	return when(holds && !c.isProxy() && !p.wantsHold(c), c.Name)
 }
 

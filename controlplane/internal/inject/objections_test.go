@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
@@ -93,7 +94,7 @@ func TestAProxyGoesAheadOfThePodsOwnNativeSidecar(t *testing.T) {
 		{uploader + ", {name: istio-validation}", "emptyDir", "[uploader istio-validation]"},
 	} {
 		pod, _ := onNewCluster.inject(onlyMainWorks, sidecars+"initContainers: ["+tc.inits+"], volumes: [{name: v, "+tc.volume+": {}}]")
-		if got := fmt.Sprint(namesOf(pod.Spec.InitContainers)); got != tc.want {
+		if got := fmt.Sprint(podspec.Names(pod.Spec.InitContainers)); got != tc.want {
 			t.Errorf("%s: got %s", tc.inits, got)
 		}
 		if again := onNewCluster.Plan(pod, keys); len(again.Patch) > 0 {

@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 )
 
 // obstacle says why a pod could not run with what we would add, or returns "".
@@ -19,7 +21,7 @@ func obstacle(pod *corev1.Pod) string {
 			return fmt.Sprintf("the pod uses the volume name %s, which we need; rename it", volume.Name)
 		}
 	}
-	for c := range allContainers(pod) {
+	for c := range podspec.AllContainers(pod) {
 		if len(c.Name) > validation.DNS1123LabelMaxLength { // the API server checks that only after us, and we repeat each name
 			return "the name of a container is too long; shorten it"
 		}

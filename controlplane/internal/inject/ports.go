@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -52,7 +53,7 @@ func (taken portSet) claim(first int) int {
 // use it. A sidecar's probe may be meant for initd's health service.
 func (p *plan) portsInUse() portSet {
 	taken := portSet{}
-	for c := range allContainers(p.pod) {
+	for c := range podspec.AllContainers(p.pod) {
 		for _, port := range c.Ports {
 			taken[int(port.ContainerPort)] = true
 		}

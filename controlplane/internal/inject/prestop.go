@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/names"
@@ -50,16 +51,9 @@ func runInitd(args []string) *corev1.LifecycleHandler {
 	return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: append([]string{policy.InjectedPath}, args...)}}
 }
 
-func preStop(c *corev1.Container) *corev1.LifecycleHandler {
-	if c.Lifecycle == nil {
-		return nil
-	}
-	return c.Lifecycle.PreStop
-}
-
 // ourPreStop reports false unless the container's preStop hook is one that we added.
 func ourPreStop(c *corev1.Container) (launch.PreStop, bool) {
-	hook := preStop(c)
+	hook := podspec.PreStop(c)
 	if hook == nil || hook.Exec == nil || len(hook.Exec.Command) < 2 || !runsOurInitd(hook.Exec.Command) {
 		return launch.PreStop{}, false
 	}
@@ -69,7 +63,7 @@ func ourPreStop(c *corev1.Container) (launch.PreStop, bool) {
 
 // convertHook reports false for a preStop hook that initd cannot run, or that we could not give back as it is.
 func convertHook(c *corev1.Container) (hook launch.Hook, ok bool) {
-	handler := preStop(c)
+	handler := podspec.PreStop(c)
 	switch {
 	case handler == nil:
 		return launch.Hook{}, true

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 )
 
 // Preview is what an injection would do to a pod, for a person to review.
@@ -35,7 +37,7 @@ func (in Injector) Preview(pod *corev1.Pod) Preview {
 	preview.Pod, preview.Result = in.wanted(pod, nil)
 	preview.Holds = holdsIn(preview.Pod)
 	clean, _ := undo(pod, in.Profiles)
-	if order := namesOf(preview.Pod.Spec.Containers); !slices.Equal(order, namesOf(clean.Spec.Containers)) {
+	if order := podspec.Names(preview.Pod.Spec.Containers); !slices.Equal(order, podspec.Names(clean.Spec.Containers)) {
 		preview.Order = order
 	}
 	return preview
@@ -48,7 +50,7 @@ func holdsIn(pod *corev1.Pod) (holds []Hold) {
 		}
 	}
 	_, native, _ := ChoiceOf(pod)
-	for c := range allContainers(pod) {
+	for c := range podspec.AllContainers(pod) {
 		awaited, _ := WaitsFor(c)
 		for _, sidecar := range awaited {
 			add(Hold{sidecar, "wrapper"})
@@ -56,7 +58,7 @@ func holdsIn(pod *corev1.Pod) (holds []Hold) {
 		switch isNative := slices.Contains(native, c.Name); {
 		case isNative && c.StartupProbe != nil:
 			add(Hold{c.Name, "startupProbe"})
-		case isNative && postStart(c) != nil, HoldsByHook(c):
+		case isNative && podspec.PostStart(c) != nil, HoldsByHook(c):
 			add(Hold{c.Name, "hook"})
 		}
 	}
@@ -71,17 +73,17 @@ func changesIn(pod *corev1.Pod) (changes []string) {
 		}
 	}
 	var wrapped, hooked []string
-	for c := range allContainers(pod) {
+	for c := range podspec.AllContainers(pod) {
 		if runsOurInitd(c.Command) {
 			wrapped = append(wrapped, c.Name)
 		}
-		if hook := preStop(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
+		if hook := podspec.PreStop(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
 			hooked = append(hooked, c.Name)
 		}
 	}
 	_, native, _ := ChoiceOf(pod)
 	list("initContainers has the native sidecar", native)
-	if indexOf(pod.Spec.InitContainers, installerName) >= 0 {
+	if podspec.Find(pod.Spec.InitContainers, installerName) != nil {
 		changes = append(changes, "the init container "+installerName+" brings initd")
 	}
 	list("initd runs the command of", wrapped)
@@ -91,13 +93,13 @@ func changesIn(pod *corev1.Pod) (changes []string) {
 	}
 	r, _ := readRecord(pod)
 	if len(r.Moves) > 0 {
-		list("spec.containers has the new order", namesOf(pod.Spec.Containers))
+		list("spec.containers has the new order", podspec.Names(pod.Spec.Containers))
 	}
 	var annotations, initContainers []string
 	for _, change := range r.Edits {
 		if _, present := pod.Annotations[change.Annotation]; present { // anyone can write a record, but not just any key
 			annotations = append(annotations, change.Annotation)
-		} else if indexOf(pod.Spec.InitContainers, change.InitContainer) >= 0 {
+		} else if podspec.Find(pod.Spec.InitContainers, change.InitContainer) != nil {
 			initContainers = append(initContainers, change.InitContainer)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"pgregory.net/rapid"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/internal/launch"
@@ -159,7 +160,7 @@ func TestACopyThatLostPartsOfItsInjectionCanStart(t *testing.T) {
 		if lost || slices.ContainsFunc(pod.Spec.InitContainers, isInstaller) != (len(got) > 0) {
 			t.Fatalf("%q are wrapped, want %q and an installer: %s", got, want, must(json.Marshal(pod)))
 		}
-		for c := range allContainers(pod) {
+		for c := range podspec.AllContainers(pod) {
 			for _, mount := range c.VolumeMounts {
 				if isOurMount(mount) && !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name }) {
 					t.Fatalf("%s mounts %s, which is not there", c.Name, mount.Name)
@@ -188,8 +189,8 @@ func TestSidecarsAreAllNativeOrNone(t *testing.T) {
 			}
 		}
 		moved := pod.Spec.InitContainers[len(before.Spec.InitContainers):]
-		ordinary := slices.ContainsFunc(moved, func(c corev1.Container) bool { return !policy.IsNative(&c) })
-		if !slices.Equal(namesOf(moved), want) || ordinary || strings.Contains(string(must(json.Marshal(pod.Spec))), "lastcall") {
+		ordinary := slices.ContainsFunc(moved, func(c corev1.Container) bool { return !podspec.IsNative(&c) })
+		if !slices.Equal(podspec.Names(moved), want) || ordinary || strings.Contains(string(must(json.Marshal(pod.Spec))), "lastcall") {
 			t.Fatalf("want %q native, and nothing of ours: %s", want, must(json.Marshal(pod)))
 		}
 	})
@@ -202,7 +203,7 @@ func TestNoHoldWaitsForAContainerThatItBlocks(t *testing.T) {
 		containers := policy.Summarize(pod, injector.Profiles).Containers
 		for i := range pod.Spec.Containers {
 			c := &pod.Spec.Containers[i]
-			if postStart(c) != nil && len(holdOf(*c).Files) > 0 {
+			if podspec.PostStart(c) != nil && len(holdOf(*c).Files) > 0 {
 				t.Fatalf("%s runs its hook while it waits", c.Name)
 			}
 			for _, later := range containers[i+1:] {

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/names"
 )
@@ -84,7 +85,7 @@ func (p *plan) annotate(key, text string) {
 
 // revert leaves alone a container that somebody else has moved back.
 func (m move) revert(pod *corev1.Pod) {
-	from, to := indexOf(pod.Spec.Containers, m.Container), indexOf(pod.Spec.Containers, m.WasAfter)
+	from, to := podspec.Index(pod.Spec.Containers, m.Container), podspec.Index(pod.Spec.Containers, m.WasAfter)
 	if from >= 0 && from < to {
 		moved := pod.Spec.Containers[from]
 		pod.Spec.Containers = slices.Insert(slices.Delete(pod.Spec.Containers, from, from+1), to, moved)
@@ -99,11 +100,7 @@ func (e edit) revert(pod *corev1.Pod) {
 			pod.Annotations[e.Annotation] = *e.Was
 		}
 	}
-	for i := range pod.Spec.InitContainers {
-		c := &pod.Spec.InitContainers[i]
-		if c.Name != e.InitContainer || e.Was == nil {
-			continue
-		}
+	if c := podspec.Find(pod.Spec.InitContainers, e.InitContainer); c != nil && e.Was != nil {
 		if word := wordAt(c, e.Word); word != nil && *word == e.Now {
 			*word = *e.Was
 		}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
@@ -54,7 +55,7 @@ func (p *plan) skipPorts() {
 // unskipPorts undoes skipPorts for a pod with no record: our ports are those at the end of each list.
 func unskipPorts(pod *corev1.Pod, profiles profile.Set) {
 	var ports []string
-	for c := range allContainers(pod) {
+	for c := range podspec.AllContainers(pod) {
 		if sidecar := policy.ReadInitd(c); runsOurInitd(c.Command) && sidecar.Port != 0 {
 			ports = append(ports, strconv.Itoa(sidecar.Port))
 		}
@@ -85,7 +86,7 @@ func skipSettings(pod *corev1.Pod, profiles profile.Set) (settings []profile.Ski
 		consider(&pod.Spec.Containers[i])
 	}
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; policy.IsNative(c) {
+		if c := &pod.Spec.InitContainers[i]; podspec.IsNative(c) {
 			consider(c)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/launch"
 )
@@ -17,7 +18,7 @@ func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	// A container with restart rules of its own means its exit codes to reach the kubelet.
 	config.Restart = p.summary.Annotations.RestartSidecars && len(c.Restart.Rules) == 0
 	// Where the workload can signal the sidecar, an exit with 0 may be its doing.
-	config.RestartOnZero = config.Restart && c.Sidecar.Profile.ExitsZeroOnCrash && !policy.SharesProcesses(p.pod)
+	config.RestartOnZero = config.Restart && c.Sidecar.Profile.ExitsZeroOnCrash && !podspec.SharesProcesses(p.pod)
 	// A profile that only describes the image says nothing of a script that runs in it.
 	config.AlwaysSignal = config.AlwaysSignal && (c.Sidecar.Selected || p.Profiles.CertainlyRunBy(&p.pod.ObjectMeta, c.spec) != nil)
 	config.TerminationLog = terminationLog(c.spec)
@@ -78,7 +79,7 @@ func (p *plan) probeGrace(c *corev1.Container) time.Duration {
 	if len(graces) == 0 {
 		return 0
 	}
-	if preStop(c) != nil {
+	if podspec.PreStop(c) != nil {
 		return slices.Min(graces) / 2 // the hook uses up some of it before initd hears anything
 	}
 	return slices.Min(graces)

@@ -1,12 +1,12 @@
 package inject
 
 import (
-	"iter"
 	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
@@ -42,7 +42,7 @@ func undo(pod *corev1.Pod, profiles profile.Set) (*corev1.Pod, earlier) {
 	clean.Spec.InitContainers = slices.DeleteFunc(clean.Spec.InitContainers, isInstaller)
 	// Init containers too: a mesh may have made a native sidecar of a proxy that we had wrapped.
 	stillMounted := map[string]bool{}
-	for c := range allContainers(clean) {
+	for c := range podspec.AllContainers(clean) {
 		unwrap(c, r)
 		for _, mount := range c.VolumeMounts {
 			stillMounted[mount.Name] = true
@@ -58,7 +58,7 @@ func looksInjected(pod *corev1.Pod) bool {
 	if _, recorded := pod.Annotations[names.Injected]; recorded {
 		return true
 	}
-	for c := range allContainers(pod) {
+	for c := range podspec.AllContainers(pod) {
 		if runsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
 			return true
 		}
@@ -111,33 +111,4 @@ func isOurVariable(variable corev1.EnvVar) bool {
 
 func exposes(variable, ours corev1.EnvVar) bool {
 	return variable.Name == ours.Name && reflect.DeepEqual(variable.ValueFrom, ours.ValueFrom)
-}
-
-func allContainers(pod *corev1.Pod) iter.Seq[*corev1.Container] {
-	return func(yield func(*corev1.Container) bool) {
-		for _, list := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-			for i := range list {
-				if !yield(&list[i]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func namesOf(containers []corev1.Container) []string {
-	list := make([]string, len(containers))
-	for i := range containers {
-		list[i] = containers[i].Name
-	}
-	return list
-}
-
-func indexOf(containers []corev1.Container, name string) int {
-	for i := range containers {
-		if containers[i].Name == name {
-			return i
-		}
-	}
-	return -1
 }

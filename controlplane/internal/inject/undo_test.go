@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/names"
@@ -74,7 +75,7 @@ func TestAProxyThatALaterWebhookPutFirstStaysFirst(t *testing.T) {
 	pod.Spec.Containers = slices.Insert(pod.Spec.Containers, 0, corev1.Container{Name: "linkerd-proxy"})
 	pod.Labels = map[string]string{names.Enabled: "false"}
 	pod, _ = onNewCluster.reinject(pod)
-	if order := namesOf(pod.Spec.Containers); !slices.Equal(order, []string{"linkerd-proxy", "db", "cache", "main"}) {
+	if order := podspec.Names(pod.Spec.Containers); !slices.Equal(order, []string{"linkerd-proxy", "db", "cache", "main"}) {
 		t.Errorf("got %q", order)
 	}
 }
@@ -117,7 +118,7 @@ func TestASecondPassKeepsWhatOtherWebhooksDidToOurAdditions(t *testing.T) {
 	pod.Spec.InitContainers = slices.Insert(pod.Spec.InitContainers, 0, corev1.Container{Name: "istio-validation"})
 	pod.Spec.Volumes[0].EmptyDir.SizeLimit = new(resource.MustParse("1Gi"))
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "token"})
-	for c := range allContainers(pod) {
+	for c := range podspec.AllContainers(pod) {
 		c.Env, c.VolumeMounts = append(c.Env, corev1.EnvVar{Name: "REGION"}), append(c.VolumeMounts,
 			corev1.VolumeMount{Name: "token", MountPath: "/token"})
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/names"
@@ -100,7 +101,7 @@ func (p *plan) rerunsInNewSandbox(c *container) bool {
 // a container even if it exits 0, and a preStop hook can make it exit with no signal to give that away.
 // For a resize it restarts one whatever its policy says.
 func restartsUnseen(container *corev1.Container, policy restart.Policy) bool {
-	return rerunsAfterProbe(container, policy) && preStop(container) != nil || restartsToResize(container)
+	return rerunsAfterProbe(container, policy) && podspec.PreStop(container) != nil || restartsToResize(container)
 }
 
 func rerunsAfterProbe(container *corev1.Container, policy restart.Policy) bool {

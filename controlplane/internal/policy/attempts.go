@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -100,7 +101,7 @@ func (a *attempt) readStatus(status corev1.ContainerStatus, image string) {
 		if !a.passed {
 			a.problem = fmt.Sprintf("has exited %d: %s", ended.ExitCode, oneLine(cmp.Or(ended.Message, ended.Reason)))
 		}
-	case CannotPull(status):
+	case podspec.CannotPull(status):
 		a.unpulled, a.problem = true, "cannot start: its node cannot pull "+oneLine(image)
 	case waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason):
 		a.problem = "cannot start: " + oneLine(cmp.Or(waiting.Message, waiting.Reason))

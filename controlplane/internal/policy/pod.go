@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/restart"
@@ -25,7 +26,7 @@ const MaxContainers = 500
 // HasTooManyContainers does not count the init container that we add.
 func HasTooManyContainers(spec *corev1.PodSpec) bool {
 	count := len(spec.Containers) + len(spec.InitContainers)
-	if slices.ContainsFunc(spec.InitContainers, func(c corev1.Container) bool { return c.Name == installation.Installer }) {
+	if podspec.Find(spec.InitContainers, installation.Installer) != nil {
 		count--
 	}
 	return count > MaxContainers
@@ -168,7 +169,7 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 	}
 	observe := func(spec *corev1.Container, statuses []corev1.ContainerStatus) Container {
 		c := Container{Name: intern(spec.Name), Restart: restartPolicy(pod, spec)}
-		status := StatusOf(statuses, spec.Name)
+		status := podspec.StatusOf(statuses, spec.Name)
 		c.readStatus(status)
 		summary.Restarts += status.RestartCount
 		summary.CanRestartAll = summary.CanRestartAll || c.Restart.CanRestartPod()
@@ -207,16 +208,6 @@ func hasExit(pod *corev1.Pod) bool {
 
 // intern lets pods share a name that many of them have.
 func intern(name string) string { return unique.Make(name).Value() }
-
-// StatusOf returns the zero status for a container that has none yet.
-func StatusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerStatus {
-	for i := range statuses {
-		if statuses[i].Name == name {
-			return statuses[i]
-		}
-	}
-	return corev1.ContainerStatus{}
-}
 
 func (c *Container) readStatus(status corev1.ContainerStatus) {
 	c.Run = RunOf(status.ContainerID)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -62,7 +63,7 @@ func ReplacedRecord(pod *corev1.Pod, steps []Step) string {
 
 func (r replacedSidecar) progress(pod *corev1.Pod, spec *corev1.Container) Replacement {
 	const exitCannotStart = 128
-	status := StatusOf(pod.Status.ContainerStatuses, spec.Name)
+	status := podspec.StatusOf(pod.Status.ContainerStatuses, spec.Name)
 	ended, cutShort := status.State.Terminated, pod.Status.Reason != "" || pod.DeletionTimestamp != nil
 	isNewRun, lastExit := RunOf(status.ContainerID).String() != r.Run, cmp.Or(ended, status.LastTerminationState.Terminated)
 	switch {
@@ -70,7 +71,7 @@ func (r replacedSidecar) progress(pod *corev1.Pod, spec *corev1.Container) Repla
 		return ExitImageRan
 	case isNewRun && lastExit != nil && lastExit.ExitCode == exitCannotStart:
 		return ExitImageFailed
-	case CannotPull(status) && strings.Contains(status.State.Waiting.Message, spec.Image): // and not the sidecar's own
+	case podspec.CannotPull(status) && strings.Contains(status.State.Waiting.Message, spec.Image): // and not the sidecar's own
 		return ExitImageFailed
 	// Under Never the kubelet shows no cause. It only ends the pod, with nothing else to blame.
 	case pod.Status.Phase == corev1.PodFailed && !cutShort && ended != nil && ended.ExitCode != 0:
@@ -82,10 +83,4 @@ func (r replacedSidecar) progress(pod *corev1.Pod, spec *corev1.Container) Repla
 // IsBeingReplaced reports whether any sidecar has the exit image.
 func (p *Pod) IsBeingReplaced() bool {
 	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Replacement != NotReplaced })
-}
-
-// CannotPull reports whether the kubelet has failed to get a container's image.
-func CannotPull(status corev1.ContainerStatus) bool {
-	waiting := status.State.Waiting
-	return waiting != nil && slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"}, waiting.Reason)
 }

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/resource"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
 
@@ -54,14 +55,6 @@ func (p *Pod) RestartingJob() string {
 	return p.Job()
 }
 
-// JobOf names the Job that owns a pod, or returns "".
-func JobOf(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "Job" && owner.APIVersion == "batch/v1" {
-		return owner.Name
-	}
-	return ""
-}
-
 func sharedFactsOf(pod *corev1.Pod, profiles profile.Set) sharedFacts {
 	facts := sharedFacts{
 		onFailure: pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure, hostNetwork: pod.Spec.HostNetwork,
@@ -70,7 +63,7 @@ func sharedFactsOf(pod *corev1.Pod, profiles profile.Set) sharedFacts {
 		}),
 	}
 	if facts.onFailure || hasExit(pod) { // each Job's name makes one more set of facts to keep
-		facts.job = JobOf(pod)
+		facts.job = podspec.JobOf(pod)
 	}
 	if !hasExit(pod) {
 		return facts

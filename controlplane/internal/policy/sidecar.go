@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/names"
@@ -67,7 +68,7 @@ func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles prof
 		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: volumes.mountsAnnotations(container),
 		ExitFit: exitimage.FitOf(container), MountsOneKey: volumes.mountsOneKey(container),
 		AlwaysPulls: container.ImagePullPolicy == corev1.PullAlways,
-		HasPreStop:  container.Lifecycle != nil && container.Lifecycle.PreStop != nil,
+		HasPreStop:  podspec.PreStop(container) != nil,
 		HasProbe:    container.ReadinessProbe != nil || container.StartupProbe != nil,
 	}
 	sidecar.Outlives = sidecar.Initd == InjectedInitd && len(config.Outlive) > 0
@@ -93,7 +94,7 @@ func ReadInitd(container *corev1.Container) launch.Sidecar {
 	if len(args) == 0 && !slices.ContainsFunc(container.Env, isForInitd) {
 		return launch.NewSidecar() // which spares most containers the parser
 	}
-	return launch.ReadSidecar(args, VariablesOf(container))
+	return launch.ReadSidecar(args, podspec.VariablesOf(container))
 }
 
 // InitdIn tells what kind of initd a container has, whatever its role.
@@ -107,18 +108,6 @@ func InitdIn(container *corev1.Container) Initd {
 		return InjectedInitd
 	}
 	return DeclaredInitd
-}
-
-// VariablesOf looks up the variables whose values are in the spec.
-func VariablesOf(container *corev1.Container) func(name string) string {
-	return func(name string) string {
-		for _, variable := range slices.Backward(container.Env) {
-			if variable.Name == name {
-				return variable.Value
-			}
-		}
-		return ""
-	}
 }
 
 // volumeKinds names the pod's volumes that hold its annotations, and those that hold keys.
@@ -149,17 +138,12 @@ func (k volumeKinds) mountsOneKey(c *corev1.Container) bool {
 	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return hasSubPath(m) && k.keys.Has(m.Name) })
 }
 
-// IsNative reports whether an init container is a native sidecar.
-func IsNative(c *corev1.Container) bool {
-	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
-}
-
 // OwnNativeSidecar returns the first native sidecar that is no proxy, or -1. The kubelet stops it only once every ordinary
 // container has ended, so it outlives an ordinary proxy.
 func OwnNativeSidecar(pod *corev1.Pod, profiles profile.Set) int {
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
-		if !IsNative(c) {
+		if !podspec.IsNative(c) {
 			continue
 		}
 		if known := profiles.Match(&pod.ObjectMeta, c); known == nil || !known.CarriesTraffic {
@@ -167,9 +151,4 @@ func OwnNativeSidecar(pod *corev1.Pod, profiles profile.Set) int {
 		}
 	}
 	return -1
-}
-
-// SharesProcesses reports whether the pod's containers can see and signal each other's processes.
-func SharesProcesses(pod *corev1.Pod) bool {
-	return pod.Spec.HostPID || pod.Spec.ShareProcessNamespace != nil && *pod.Spec.ShareProcessNamespace
 }

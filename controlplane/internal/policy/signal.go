@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/launch"
 )
@@ -121,7 +122,7 @@ func (p Planner) signaller(pod *corev1.Pod, summary *Pod, spec *corev1.Container
 
 // runtimeID is a container's ID without the runtime's name.
 func runtimeID(pod *corev1.Pod, container string) string {
-	_, id, _ := strings.Cut(StatusOf(pod.Status.ContainerStatuses, container).ContainerID, "://")
+	_, id, _ := strings.Cut(podspec.StatusOf(pod.Status.ContainerStatuses, container).ContainerID, "://")
 	return id
 }
 
@@ -130,7 +131,7 @@ func (p Planner) asUserOf(pod *corev1.Pod, sidecar *corev1.Container) *corev1.Se
 	own := cmp.Or(sidecar.SecurityContext, &corev1.SecurityContext{})
 	shared := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 	user := cmp.Or(own.RunAsUser, shared.RunAsUser, p.User)
-	if reported := StatusOf(pod.Status.ContainerStatuses, sidecar.Name).User; user == nil && reported != nil && reported.Linux != nil {
+	if reported := podspec.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).User; user == nil && reported != nil && reported.Linux != nil {
 		user = &reported.Linux.UID
 	}
 	// If only its image knows the user, root will do, where the pod allows root.
@@ -150,7 +151,7 @@ func (p Planner) asUserOf(pod *corev1.Pod, sidecar *corev1.Container) *corev1.Se
 // exitsZero reports whether a container is certain to exit 0 when it is signalled.
 func exitsZero(pod *corev1.Pod, c *corev1.Container, profiles profile.Set) bool {
 	// The kernel shields a shell from the signal only if it is PID 1.
-	shellWouldDie := SharesProcesses(pod) && len(c.Command) > 0 && strings.HasSuffix(c.Command[0], "sh")
+	shellWouldDie := podspec.SharesProcesses(pod) && len(c.Command) > 0 && strings.HasSuffix(c.Command[0], "sh")
 	hasOwnSignal := c.Lifecycle != nil && c.Lifecycle.StopSignal != nil
 	known := profiles.CertainlyRunBy(&pod.ObjectMeta, c)
 	return known != nil && known.TermExitCode != nil && *known.TermExitCode == 0 && !shellWouldDie && !hasOwnSignal

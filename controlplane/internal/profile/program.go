@@ -24,13 +24,17 @@ var (
 	shellCommands = regexp.MustCompile(`(?:^|[\n;&|(])\s*(?:exec\s+|nohup\s+)?([\w./-]+)`)
 )
 
+// wordsOf returns a container's command and args, less any initd that runs them.
+func wordsOf(c *corev1.Container) []string {
+	_, words := launch.Split(slices.Concat(c.Command, c.Args))
+	return words
+}
+
 // runsOwnProgram reports whether a container does what its image is for. Some profile must describe that image.
 func (s Set) runsOwnProgram(c *corev1.Container) bool {
 	p := s.ByImage(c.Image)
-	words := slices.Concat(c.Command, c.Args)
-	if launch.RunsInitd(words) {
-		_, words = launch.Split(words)
-	} else if len(c.Command) == 0 {
+	words := wordsOf(c)
+	if len(c.Command) == 0 && !launch.RunsInitd(c.Args) {
 		words = slices.Concat(p.Entrypoint, c.Args)
 	}
 	if starts(words, p.Entrypoint) && !p.entrypointIsProgram() {
@@ -65,10 +69,7 @@ func (s Set) CertainlyRunBy(pod *metav1.ObjectMeta, c *corev1.Container) *Profil
 	if p == nil {
 		return nil
 	}
-	words := slices.Concat(c.Command, c.Args)
-	if launch.RunsInitd(words) {
-		_, words = launch.Split(words)
-	}
+	words := wordsOf(c)
 	certain := p.HasMarked(pod) && byImage == nil && !p.IsContradictedBy(c.Args) && (!p.CommandInArgs || p.namesProgramOf(words))
 	if len(c.Command) > 0 {
 		// Only the mark can speak for the script that an injector writes.

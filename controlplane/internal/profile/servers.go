@@ -10,8 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
-
-	"github.com/lastcall/lastcall/internal/launch"
 )
 
 //go:embed servers.yaml
@@ -52,11 +50,7 @@ func ServerPrograms() (programs []string) {
 // ServerIn names the well-known program that a container runs, which does not exit by itself. It returns "" if the
 // container may do anything else.
 func ServerIn(c *corev1.Container) string {
-	words := slices.Concat(c.Command, c.Args)
-	if launch.RunsInitd(words) {
-		_, words = launch.Split(words)
-	}
-	words = fromProgram(words)
+	words := fromProgram(wordsOf(c))
 	switch {
 	case len(words) == 0 || strings.HasPrefix(words[0], "-"):
 		image := repositoryOf(c.Image)

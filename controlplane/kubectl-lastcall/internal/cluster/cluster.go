@@ -18,6 +18,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/config"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/internal/token"
 )
@@ -88,15 +89,13 @@ func (c *Cluster) readConfig(deployment *appsv1.Deployment) {
 	c.Deployment, c.Config = deployment, &config.Config{}
 	flags := c.Config.Flags()
 	flags.ParseErrorsAllowlist.UnknownFlags = true // the controlplane may be newer than we are
-	for _, container := range deployment.Spec.Template.Spec.Containers {
-		if container.Name == installation.Controlplane {
-			args := make([]string, len(container.Args))
-			for i, arg := range container.Args {
-				args[i] = strings.ReplaceAll(arg, "$$", "$") // as the kubelet does
-			}
-			_ = flags.Parse(args) // if these are wrong it does not start, which `check` reports
-			c.Image = container.Image
+	if container := podspec.Find(deployment.Spec.Template.Spec.Containers, installation.Controlplane); container != nil {
+		args := make([]string, len(container.Args))
+		for i, arg := range container.Args {
+			args[i] = strings.ReplaceAll(arg, "$$", "$") // as the kubelet does
 		}
+		_ = flags.Parse(args) // if these are wrong it does not start, which `check` reports
+		c.Image = container.Image
 	}
 }
 

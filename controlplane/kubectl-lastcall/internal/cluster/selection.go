@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/podlist"
+	"github.com/lastcall/lastcall/controlplane/internal/kubeapi"
 )
 
 // Selection is which pods a command is about: those that it names, or else those that can finish.
@@ -31,7 +31,7 @@ func (c *Cluster) NamespaceOf(s Selection) string {
 func (c *Cluster) EachPod(ctx context.Context, s Selection, visit func(*corev1.Pod)) error {
 	pods := c.CoreV1().Pods(c.NamespaceOf(s))
 	if !s.Named() {
-		_, err := podlist.Each(ctx, pods, s.Labels, visit)
+		_, err := kubeapi.EachPod(ctx, pods, s.Labels, visit)
 		return err
 	}
 	for _, name := range s.Pods {
@@ -46,7 +46,7 @@ func (c *Cluster) EachPod(ctx context.Context, s Selection, visit func(*corev1.P
 		if err != nil {
 			return err
 		}
-		if _, err := podlist.Each(ctx, pods, metav1.FormatLabelSelector(job.Spec.Selector), visit); err != nil {
+		if _, err := kubeapi.EachPod(ctx, pods, metav1.FormatLabelSelector(job.Spec.Selector), visit); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -114,13 +114,13 @@ func (c *checker) pullTrial(ctx context.Context) (trial *corev1.Pod, added []str
 }
 
 func started(pod *corev1.Pod, container string) bool {
-	state := policy.StatusOf(pod.Status.ContainerStatuses, container).State
+	state := podspec.StatusOf(pod.Status.ContainerStatuses, container).State
 	return state.Running != nil || state.Terminated != nil
 }
 
 func pullError(pod *corev1.Pod, container string) string {
-	status := policy.StatusOf(pod.Status.ContainerStatuses, container)
-	if !policy.CannotPull(status) {
+	status := podspec.StatusOf(pod.Status.ContainerStatuses, container)
+	if !podspec.CannotPull(status) {
 		return ""
 	}
 	return fmt.Sprintf("%s: %.300s", status.State.Waiting.Reason, status.State.Waiting.Message)

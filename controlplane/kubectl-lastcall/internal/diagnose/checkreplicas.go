@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 )
 
 func (c *checker) checkReplicas(ctx context.Context) CheckResult {
@@ -58,11 +58,11 @@ func judgeReplicas(deployment *appsv1.Deployment, replicas []corev1.Pod, dryRun 
 
 func whyRolloutFails(deployment *appsv1.Deployment, replicas []corev1.Pod) string {
 	for _, replica := range replicas {
-		status := policy.StatusOf(replica.Status.ContainerStatuses, installation.Controlplane)
+		status := podspec.StatusOf(replica.Status.ContainerStatuses, installation.Controlplane)
 		crash := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
 		switch {
 		case status.Ready || replica.DeletionTimestamp != nil:
-		case policy.CannotPull(status):
+		case podspec.CannotPull(status):
 			return fmt.Sprintf("%s cannot pull %s", replica.Name, status.Image)
 		case crash != nil:
 			lastWords := crash.Message[max(0, len(crash.Message)-300):]

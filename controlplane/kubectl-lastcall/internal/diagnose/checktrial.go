@@ -13,6 +13,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/names"
 )
@@ -126,11 +127,10 @@ func (c *checker) checkNativeSidecars(ctx context.Context) CheckResult {
 	} else if err != nil {
 		return failure(err, reachWebhook).mayBeTransient()
 	}
-	at := slices.IndexFunc(admitted.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == trialSidecar })
-	switch {
-	case at < 0:
+	switch sidecar := podspec.Find(admitted.Spec.InitContainers, trialSidecar); {
+	case sidecar == nil:
 		return fail("the sidecar of a trial pod in namespace "+namespace+" was not made native", reachWebhook).mayBeTransient()
-	case !policy.IsNative(&admitted.Spec.InitContainers[at]):
+	case !podspec.IsNative(sidecar):
 		return fail("a native sidecar in namespace "+namespace+" loses its restartPolicy, and would block its pod", stripped)
 	}
 	return pass("a trial pod in namespace " + namespace + " kept its native sidecar")

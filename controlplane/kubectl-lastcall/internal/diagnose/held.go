@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -17,7 +18,7 @@ func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
 		}
 	}
 	if blocker := f.unfinishedInitContainer(); blocker != nil {
-		if policy.IsNative(blocker) {
+		if podspec.IsNative(blocker) {
 			return held(blocker.Name), true
 		}
 		d.Message = "has not started: waiting for init container " + blocker.Name
@@ -50,9 +51,9 @@ func (f Facts) unfinishedInitContainer() *corev1.Container {
 	}
 	for i := range f.Pod.Spec.InitContainers {
 		c := &f.Pod.Spec.InitContainers[i]
-		status := policy.StatusOf(f.Pod.Status.InitContainerStatuses, c.Name)
+		status := podspec.StatusOf(f.Pod.Status.InitContainerStatuses, c.Name)
 		succeeded := status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
-		started := policy.IsNative(c) && status.Started != nil && *status.Started
+		started := podspec.IsNative(c) && status.Started != nil && *status.Started
 		if !succeeded && !started {
 			return c
 		}
@@ -78,9 +79,8 @@ func (f Facts) holdsOthers(sidecar string) (holds, certain bool) {
 	if !f.status(sidecar).Ready {
 		return true, false
 	}
-	return false, !slices.ContainsFunc(f.Pod.Spec.Containers, func(c corev1.Container) bool {
-		return c.Name == sidecar && c.ReadinessProbe == nil && c.StartupProbe == nil
-	})
+	spec := podspec.Find(f.Pod.Spec.Containers, sidecar)
+	return false, spec == nil || spec.ReadinessProbe != nil || spec.StartupProbe != nil
 }
 
 // mayHold returns the sidecars of which only their initd can say whether the workload waits for them.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
@@ -135,7 +136,7 @@ func (s *survey) gather(ctx context.Context, pod *corev1.Pod, summary *policy.Po
 func (s *survey) findInitds(ctx context.Context, f Facts) map[string]*initdv1.StatusResponse {
 	answers := map[string]*initdv1.StatusResponse{}
 	for _, sidecar := range policy.Filter(f.bare(), func(c policy.Container) bool { return c.State == policy.Running }) {
-		spec := f.spec(sidecar.Name)
+		spec := podspec.Find(f.Pod.Spec.Containers, sidecar.Name)
 		program := fmt.Sprint(spec.Image, spec.Command, f.Pod.Spec.HostNetwork)
 		answer, known := s.initds[program]
 		if s.selection.Named() || !known && s.unanswered < maxAsked {

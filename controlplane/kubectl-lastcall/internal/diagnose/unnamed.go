@@ -3,10 +3,7 @@ package diagnose
 import (
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/lastcall/lastcall/controlplane/internal/events"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
 // askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named.
@@ -30,8 +27,4 @@ func (f Facts) workGoesOn(d Diagnosis) (Diagnosis, bool) {
 	d.Message = fmt.Sprintf("waiting for %s, although %s has ended. Nothing shows it to be a sidecar, so it counts as work",
 		list(running), list(ended))
 	return d, true
-}
-
-func (f Facts) spec(container string) *corev1.Container {
-	return &f.Pod.Spec.Containers[policy.IndexOf(f.Summary.Containers, container)]
 }

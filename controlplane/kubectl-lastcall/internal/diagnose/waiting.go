@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 )
@@ -96,7 +97,7 @@ func (f Facts) sidecarIsNotReady(d Diagnosis) (Diagnosis, bool) {
 }
 
 func (f Facts) status(container string) corev1.ContainerStatus {
-	return policy.StatusOf(f.Pod.Status.ContainerStatuses, container)
+	return podspec.StatusOf(f.Pod.Status.ContainerStatuses, container)
 }
 
 func (f Facts) readLog(container string) string {

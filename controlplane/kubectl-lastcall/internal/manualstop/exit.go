@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/internal/report"
@@ -45,7 +46,7 @@ func awaitExit(
 
 func howItStopped(pod *corev1.Pod, sidecar policy.Container) string {
 	outcome := fmt.Sprintf("stopped with exit code %d", sidecar.ExitCode)
-	if report.Find(policy.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).State.Terminated.Message).WorkloadExitCode != 0 {
+	if report.Find(podspec.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).State.Terminated.Message).WorkloadExitCode != 0 {
 		outcome += ", which is the workload's"
 	}
 	return outcome

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 )
 
@@ -18,7 +19,7 @@ func (r *Rescuer) saveLogs(ctx context.Context, pod *corev1.Pod, sidecar policy.
 	if sidecar.State != policy.NotStarted {
 		runs = append(runs, false)
 	}
-	if sidecar.State == policy.Running && policy.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).RestartCount > 0 {
+	if sidecar.State == policy.Running && podspec.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).RestartCount > 0 {
 		runs = append(runs, true)
 	}
 	for _, previous := range runs {

@@ -2,15 +2,14 @@ package manualstop
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/lastcall/lastcall/controlplane/internal/kubeapi"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/names"
 )
@@ -55,16 +54,10 @@ func (r *Rescuer) writePhase(ctx context.Context, rescue *Rescue, phase corev1.P
 	case <-time.After(quietTime):
 	}
 
-	var patch struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Status   corev1.PodStatus  `json:"status"`
+	patch := kubeapi.PodPatch{
+		Metadata: metav1.ObjectMeta{UID: pod.UID, ResourceVersion: pod.ResourceVersion}, Status: corev1.PodStatus{Phase: phase},
 	}
 	// The kubelet takes no notice of a change to the status alone.
-	patch.Metadata = metav1.ObjectMeta{
-		UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: map[string]string{names.Stop: "phase " + string(phase)},
-	}
-	patch.Status.Phase = phase
-	body, _ := json.Marshal(patch) // cannot fail for this type
-	_, err = r.Cluster.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
-	return err
+	patch.Metadata.Annotations = map[string]string{names.Stop: "phase " + string(phase)}
+	return patch.Send(ctx, r.Cluster.CoreV1().Pods(pod.Namespace), pod.Name, "status")
 }
