@@ -63,6 +63,9 @@ func (p *plan) holdFor(sidecar *container) {
 	for _, c := range p.containers {
 		if waits(c) && c.canWaitByItself() {
 			c.hold = launch.Hold{Files: append(c.hold.Files, sidecar.readiness.File), Timeout: timeout}
+			if c.IsWorkload() {
+				p.recordHold(sidecar, byWrapper)
+			}
 		}
 	}
 
@@ -105,6 +108,7 @@ func (p *plan) addPostStart(sidecar *container) {
 	config.IgnoreEnv = true
 	config.Hold = launch.Hold{Files: []string{sidecar.readiness.File}, Timeout: sidecar.readiness.Timeout}
 	p.lifecycleOf(sidecar).PostStart = runInitd(config.Args())
+	p.recordHold(sidecar, byHook)
 }
 
 // ourPostStart returns the command of a postStart hook that we added, or nil.

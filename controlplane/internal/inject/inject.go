@@ -72,8 +72,9 @@ type Result struct {
 	Decision Decision
 	// Patch, under any decision but Injected, only takes an earlier injection out, or keeps the warnings.
 	Patch []Operation
-	// Choice is set if the pod is injected.
+	// Choice and Holds are set if the pod is injected.
 	Choice Choice
+	Holds  []Hold
 	// These are warnings for the pod's author.
 	BadAnnotations, NotWrapped, Guesses []string
 }
@@ -135,7 +136,7 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 	edited := p.edit()
 	result.NotWrapped = p.warnings
 	if edited {
-		result.Decision, result.Choice, result.Guesses = Injected, p.choice, p.guesses
+		result.Decision, result.Choice, result.Holds, result.Guesses = Injected, p.choice, p.record.Holds, p.guesses
 		return p.pod, result
 	}
 	switch {

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/names"
@@ -34,12 +33,11 @@ const (
 // reports false for a pod that was not injected, or only by a release that kept no such record.
 func ChoiceOf(pod *corev1.Pod) (choice Choice, native []string, found bool) {
 	r, _ := readRecord(pod)
-	for _, moved := range r.Native {
-		if podspec.Find(pod.Spec.InitContainers, moved.Container) != nil {
-			native = append(native, moved.Container)
-		}
-	}
-	return r.Choice, native, r.Choice.Method == policy.MethodInitd || r.Choice.Method == policy.MethodNative
+	return r.Choice, r.nativeIn(pod), r.Choice.isMade()
+}
+
+func (c Choice) isMade() bool {
+	return c.Method == policy.MethodInitd || c.Method == policy.MethodNative
 }
 
 func (c Choice) String() string { return fmt.Sprintf("method %s, because %s", c.Method, c.because()) }

@@ -27,6 +27,11 @@ func (p *plan) makeNative() {
 			if p.wantsHold(sidecar) {
 				p.addStartupProbe(sidecar)
 			}
+			if sidecar.spec.StartupProbe != nil {
+				p.recordHold(sidecar, byStartupProbe)
+			} else if podspec.PostStart(sidecar.spec) != nil {
+				p.recordHold(sidecar, byHook)
+			}
 			// An injector that runs again after us would otherwise add a second, ordinary sidecar.
 			if key := sidecar.Sidecar.Profile.NativeAnnotation; key != "" && p.pod.Annotations[key] != "true" {
 				p.annotate(key, "true")

@@ -57,13 +57,13 @@ func startNotes(pod *corev1.Pod) []Note {
 		return nil
 	}
 	var notes noteList
-	choice, native, injected := ChoiceOf(pod)
-	if injected {
+	r, _ := readRecord(pod)
+	if choice := r.Choice; choice.isMade() {
 		// The controller keeps this for each pod that has yet to start, and most of them share it.
-		notes.add(NoteMethodChosen, unique.Make(choice.String()+". Now "+strings.Join(changesIn(pod), "; ")).Value())
+		notes.add(NoteMethodChosen, unique.Make(choice.String()+". Now "+strings.Join(changesIn(pod, r), "; ")).Value())
 		notes.add(NoteNativeExitCode, choice.warnings()...)
 	}
-	for _, name := range native {
+	for _, name := range r.nativeIn(pod) {
 		if !podspec.IsNative(podspec.Find(pod.Spec.InitContainers, name)) {
 			notes.add(NoteNotWrapped, name+" blocks the pod, because another webhook removed its restartPolicy after our last pass; "+
 				"update that webhook, or set the chart value nativeSidecars to false")

@@ -13,8 +13,7 @@ import (
 type Preview struct {
 	Result
 	// Pod is as the webhook would leave it.
-	Pod   *corev1.Pod
-	Holds []Hold
+	Pod *corev1.Pod
 	// Order is that of spec.containers, if it changes.
 	Order []string
 }
@@ -22,9 +21,17 @@ type Preview struct {
 // Hold is a sidecar that other containers wait for.
 type Hold struct {
 	Sidecar string `json:"sidecar"`
-	// By is "wrapper", "hook" or "startupProbe".
+	// By is one of holdKinds.
 	By string `json:"by"`
 }
+
+const (
+	byWrapper      = "wrapper"
+	byHook         = "hook"
+	byStartupProbe = "startupProbe"
+)
+
+var holdKinds = []string{byWrapper, byHook, byStartupProbe}
 
 // Describe puts it in plain words.
 func (h Hold) Describe() string {
@@ -35,7 +42,6 @@ func (h Hold) Describe() string {
 func (in Injector) Preview(pod *corev1.Pod) Preview {
 	var preview Preview
 	preview.Pod, preview.Result = in.wanted(pod, nil)
-	preview.Holds = holdsIn(preview.Pod)
 	clean, _ := undo(pod, in.Profiles)
 	if order := podspec.Names(preview.Pod.Spec.Containers); !slices.Equal(order, podspec.Names(clean.Spec.Containers)) {
 		preview.Order = order
@@ -43,30 +49,8 @@ func (in Injector) Preview(pod *corev1.Pod) Preview {
 	return preview
 }
 
-func holdsIn(pod *corev1.Pod) (holds []Hold) {
-	add := func(hold Hold) {
-		if !slices.Contains(holds, hold) {
-			holds = append(holds, hold)
-		}
-	}
-	_, native, _ := ChoiceOf(pod)
-	for c := range podspec.AllContainers(pod) {
-		awaited, _ := WaitsFor(c)
-		for _, sidecar := range awaited {
-			add(Hold{sidecar, "wrapper"})
-		}
-		switch isNative := slices.Contains(native, c.Name); {
-		case isNative && c.StartupProbe != nil:
-			add(Hold{c.Name, "startupProbe"})
-		case isNative && podspec.PostStart(c) != nil, HoldsByHook(c):
-			add(Hold{c.Name, "hook"})
-		}
-	}
-	return holds
-}
-
 // changesIn says what an injection has done to a pod.
-func changesIn(pod *corev1.Pod) (changes []string) {
+func changesIn(pod *corev1.Pod, r record) (changes []string) {
 	list := func(what string, containers []string) {
 		if len(containers) > 0 {
 			changes = append(changes, what+" "+strings.Join(containers, ", "))
@@ -77,27 +61,29 @@ func changesIn(pod *corev1.Pod) (changes []string) {
 		if runsOurInitd(c.Command) {
 			wrapped = append(wrapped, c.Name)
 		}
-		if hook := podspec.PreStop(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
+		if _, ours := ourPreStop(c); ours {
 			hooked = append(hooked, c.Name)
 		}
 	}
-	_, native, _ := ChoiceOf(pod)
-	list("initContainers has the native sidecar", native)
+	list("initContainers has the native sidecar", r.nativeIn(pod))
 	if podspec.Find(pod.Spec.InitContainers, installerName) != nil {
 		changes = append(changes, "the init container "+installerName+" brings initd")
 	}
 	list("initd runs the command of", wrapped)
 	list("initd is the preStop hook of", hooked)
-	for _, hold := range holdsIn(pod) {
-		changes = append(changes, hold.Describe())
+	// Anyone can write a record, so only names that the pod itself has go into the Event.
+	for _, hold := range r.Holds {
+		exists := podspec.Find(pod.Spec.Containers, hold.Sidecar) != nil || podspec.Find(pod.Spec.InitContainers, hold.Sidecar) != nil
+		if exists && slices.Contains(holdKinds, hold.By) {
+			changes = append(changes, hold.Describe())
+		}
 	}
-	r, _ := readRecord(pod)
 	if len(r.Moves) > 0 {
 		list("spec.containers has the new order", podspec.Names(pod.Spec.Containers))
 	}
 	var annotations, initContainers []string
 	for _, change := range r.Edits {
-		if _, present := pod.Annotations[change.Annotation]; present { // anyone can write a record, but not just any key
+		if _, present := pod.Annotations[change.Annotation]; present {
 			annotations = append(annotations, change.Annotation)
 		} else if podspec.Find(pod.Spec.InitContainers, change.InitContainer) != nil {
 			initContainers = append(initContainers, change.InitContainer)

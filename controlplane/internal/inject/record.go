@@ -32,6 +32,8 @@ type record struct {
 	Lifecycles []string `json:"lifecycles,omitempty"`
 	Moves      []move   `json:"moves,omitempty"`
 	Edits      []edit   `json:"edits,omitempty"`
+	// Holds are only for telling people what the workload waits for.
+	Holds []Hold `json:"holds,omitempty"`
 	// Order is that of the containers, if a hook of ours depends on it.
 	Order []string `json:"order,omitempty"`
 }
@@ -64,8 +66,24 @@ func readRecord(pod *corev1.Pod) (r record, found bool) {
 }
 
 func (r record) length() int {
-	return len(r.Native) + len(r.Moves) + len(r.Edits) +
+	return len(r.Native) + len(r.Moves) + len(r.Edits) + len(r.Holds) +
 		len(r.StartupProbes) + len(r.PullSecrets) + len(r.Named) + len(r.Lifecycles) + len(r.Order)
+}
+
+// nativeIn names the sidecars that we made native, and that the pod still has.
+func (r record) nativeIn(pod *corev1.Pod) (native []string) {
+	for _, moved := range r.Native {
+		if podspec.Find(pod.Spec.InitContainers, moved.Container) != nil {
+			native = append(native, moved.Container)
+		}
+	}
+	return native
+}
+
+func (p *plan) recordHold(sidecar *container, by string) {
+	if hold := (Hold{sidecar.Name, by}); !slices.Contains(p.record.Holds, hold) {
+		p.record.Holds = append(p.record.Holds, hold)
+	}
 }
 
 func (p *plan) writeRecord() {
