@@ -86,17 +86,17 @@ lint: ## Lint the Go code, the API, the chart and the alert rules
 	helm lint --quiet --strict deploy/chart --kube-version 1.25.0
 	promtool test rules deploy/alerts_test.yaml
 
-generate: ## Regenerate the gRPC code, the annotations' schema and table, and the manifests
+generate: ## Regenerate the gRPC code, the annotations' schema, and the manifests
 	$(TOOLS) buf helm
 	buf generate
-	go run ./controlplane/mkreference
+	go run ./controlplane/mkschema
 	hack/render.sh deploy
 
 vulncheck: ## Look the dependencies up in Go's database of vulnerabilities
 	$(TOOLS) govulncheck
 	govulncheck ./initd ./exit ./controlplane/...
 
-GENERATED = proto/lastcall/*/*/*.go deploy/*.yaml deploy/chart/values.schema.json docs/configuration.md
+GENERATED = proto/lastcall/*/*/*.go deploy/*.yaml deploy/chart/values.schema.json
 
 verify: $(INITDS) ## Check that generated files are current, and that initd is at most 10 MiB
 	@before=$$(cksum $(GENERATED)); $(MAKE) -s generate && \

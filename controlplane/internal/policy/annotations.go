@@ -58,6 +58,32 @@ type Annotations struct {
 	Warnings []string
 }
 
+// Annotation is one that users set.
+type Annotation struct {
+	Key string
+	// Syntax names a definition in the chart's schema.
+	Syntax string
+	// read is nil for a key that holds a container's name.
+	read func(a *Annotations, text string) error
+}
+
+// Table defines each annotation. `make generate` writes the chart's schema from it, and a test holds the manual to it.
+var Table = []Annotation{
+	{names.Enabled, "flagValue", (*Annotations).readEnabled},
+	{names.Sidecars, "namesValue", func(a *Annotations, text string) error { return set(&a.Sidecars, readNames, text) }},
+	{names.Workload, "namesValue", func(a *Annotations, text string) error { return set(&a.Workload, readNames, text) }},
+	{names.CommandPrefix + "<container>", "commandValue", nil},
+	{names.Method, "methodValue", func(a *Annotations, text string) error { return set(&a.Method, readMethod, text) }},
+	{names.HoldWorkload, "flagValue", func(a *Annotations, text string) error { return set(&a.HoldWorkload, readOptionalBool, text) }},
+	{names.WrapWorkload, "flagValue", func(a *Annotations, text string) error { return set(&a.WrapWorkload, human.Bool, text) }},
+	{names.Grace, "timeValue", (*Annotations).readGrace},
+	{names.Linger, "timeValue", func(a *Annotations, text string) error { return set(&a.Linger, readLinger, text) }},
+	{names.KeepOnFailure, "flagValue", func(a *Annotations, text string) error { return set(&a.KeepOnFailure, human.Bool, text) }},
+	{names.RestartSidecars, "flagValue", func(a *Annotations, text string) error { return set(&a.RestartSidecars, human.Bool, text) }},
+	{names.OrderShutdown, "flagValue", func(a *Annotations, text string) error { return set(&a.OrderShutdown, human.Bool, text) }},
+	{names.Port, "portValue", func(a *Annotations, text string) error { return set(&a.Port, readPort, text) }},
+}
+
 // noAnnotations is what most pods have, so they share it.
 var noAnnotations = Annotations{Grace: names.DefaultGrace, RestartSidecars: true, OrderShutdown: true, Method: MethodAuto}
 

@@ -58,18 +58,6 @@ func TestWarningsNameTheCause(t *testing.T) {
 	}
 }
 
-func TestTheTableGivesTheTrueDefaults(t *testing.T) {
-	got, want := noAnnotations, noAnnotations
-	want.GraceGiven, want.Port = true, names.FirstPort // which is what their absence stands for
-	for _, known := range Table {
-		if known.Default != "" {
-			got.readAll("default", map[string]string{known.Key: known.Default})
-		}
-	}
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, want %+v", got, want)
-	}
-}
 
 func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
 	pages, _ := filepath.Glob("../../../docs/*.md")
@@ -96,6 +84,26 @@ func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
 		keys = append(keys, known.Key)
 	}
 	doctable.Same(t, shown, keys)
+}
+
+func TestEachAnnotationIsDocumentedWithItsDefault(t *testing.T) {
+	var keys []string
+	for _, known := range Table {
+		keys = append(keys, known.Key)
+	}
+	doctable.Check(t, "configuration.md", "Pod annotations", keys)
+
+	documented := Annotations{}
+	for _, row := range doctable.Rows(t, "configuration.md", "Pod annotations") {
+		if key, text := row[0].Names()[0], string(row[1]); text != "" && documented.read(key, text) != nil {
+			t.Errorf("%s cannot be %q", key, text)
+		}
+	}
+	want := noAnnotations
+	want.GraceGiven, want.Port = true, names.FirstPort // which is what their absence stands for
+	if !reflect.DeepEqual(documented, want) {
+		t.Errorf("the documented defaults are %+v, and the real ones %+v", documented, want)
+	}
 }
 
 func FuzzAnnotations(f *testing.F) {
