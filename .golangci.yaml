@@ -41,7 +41,7 @@ linters:
             - {pkg: k8s.io/cli-runtime, desc: what only the plugin uses goes under kubectl-lastcall/internal}
         pure:
           files: ["**/internal/policy/**", "**/internal/profile/**", "**/internal/inject/**",
-            "**/internal/installation/**", "**/internal/podspec/**", "**/internal/yamldoc/**"]
+            "**/internal/installation/**", "**/internal/reason/**", "**/internal/podspec/**", "**/internal/yamldoc/**"]
           deny:
             - {pkg: k8s.io/client-go, desc: pure packages import only API types}
   exclusions:

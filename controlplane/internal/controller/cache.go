@@ -16,6 +16,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/kubeapi"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // jobIndex holds only the pods whose restarts count against their Job.
@@ -32,7 +33,7 @@ func jobOf(object any) ([]string, error) {
 const pullIndex = "pull"
 
 func failsToPull(object any) ([]string, error) {
-	cannotPull := func(note inject.Note) bool { return note.Reason == inject.NoteCannotPullInitd }
+	cannotPull := func(note inject.Note) bool { return note.Reason == reason.CannotPullInitd }
 	if e, ok := object.(*entry); ok && !e.pod.Deleting && (slices.ContainsFunc(e.notes, cannotPull) || e.pod.CannotPullSignal()) {
 		return []string{e.pod.Namespace}, nil
 	}

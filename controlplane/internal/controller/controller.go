@@ -25,6 +25,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/panics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 const (
@@ -181,7 +182,7 @@ func (c *Controller) addTasks(e *entry) {
 		c.queue.Add(task{pod: name, kind: hangTask})
 	}
 	c.wakeNextInLine(pod)
-	if verdict.IsDue() || verdict.Reason == policy.Lingering {
+	if verdict.IsDue() || verdict.Reason == reason.Lingering {
 		for _, sidecar := range pod.Sidecars() {
 			c.queue.Add(task{pod: name, container: sidecar.Name})
 		}

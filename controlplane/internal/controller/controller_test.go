@@ -29,6 +29,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -38,7 +39,7 @@ type fixture struct {
 	*Controller
 	mu       sync.Mutex
 	calls    map[string]int
-	recorded []events.Reason
+	recorded []reason.Reason
 }
 
 func withController(t *testing.T, test func(*fixture)) {
@@ -77,9 +78,9 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, job *policy.Job, side
 		panic("a bug")
 	case strings.HasPrefix(pod.Name, "silent"):
 		time.Sleep(time.Second)
-		return false, &delivery.Failure{Reason: delivery.Unreachable}
+		return false, &delivery.Failure{Reason: reason.Unreachable}
 	case strings.HasPrefix(pod.Name, "bare"):
-		return false, &delivery.Failure{Reason: policy.NoInitd, NobodyThere: true}
+		return false, &delivery.Failure{Reason: reason.NoInitd, NobodyThere: true}
 	}
 	return pod.Name != "second", nil
 }
@@ -87,11 +88,11 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, job *policy.Job, side
 func (f *fixture) Probe(_ context.Context, pod *policy.Pod, _ policy.Container) *delivery.Failure {
 	switch {
 	case pod.Name == "bare":
-		return &delivery.Failure{Reason: policy.NoInitd}
+		return &delivery.Failure{Reason: reason.NoInitd}
 	case pod.Name == "distrustful":
-		return &delivery.Failure{Reason: delivery.Refused}
+		return &delivery.Failure{Reason: reason.Refused}
 	case strings.HasPrefix(pod.Name, "silent"):
-		return &delivery.Failure{Reason: delivery.Unreachable}
+		return &delivery.Failure{Reason: reason.Unreachable}
 	}
 	return nil
 }
@@ -101,7 +102,7 @@ func (f *fixture) TellEnded(_ context.Context, pod *policy.Pod, sidecar policy.C
 	defer f.mu.Unlock()
 	f.calls[sidecar.Name+" hears of "+ended]++
 	if pod.Name == "silent" {
-		return &delivery.Failure{Reason: delivery.Unreachable}
+		return &delivery.Failure{Reason: reason.Unreachable}
 	}
 	return nil
 }
@@ -157,7 +158,7 @@ func annotated(key, value string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
 }
 
-func (f *fixture) after(d time.Duration, pod string) (calls int, recorded []events.Reason) {
+func (f *fixture) after(d time.Duration, pod string) (calls int, recorded []reason.Reason) {
 	time.Sleep(d)
 	synctest.Wait()
 	f.mu.Lock()
@@ -165,7 +166,7 @@ func (f *fixture) after(d time.Duration, pod string) (calls int, recorded []even
 	return f.calls[pod], slices.Clone(f.recorded)
 }
 
-func (f *fixture) expect(d time.Duration, pod string, calls int, recorded ...events.Reason) {
+func (f *fixture) expect(d time.Duration, pod string, calls int, recorded ...reason.Reason) {
 	f.Helper()
 	if got, gotRecorded := f.after(d, pod); got != calls || !slices.Equal(gotRecorded, recorded) {
 		f.Errorf("%s was called %d times, with Events %q; want %d and %q", pod, got, gotRecorded, calls, recorded)
@@ -176,9 +177,9 @@ func TestEachRunOfASidecarIsStoppedOnce(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("job")
 		f.put("job", annotated("unrelated", "change"))
-		f.expect(time.Hour, "job", 1, events.WorkloadEnded)
+		f.expect(time.Hour, "job", 1, reason.WorkloadEnded)
 		f.put("job", func(pod *corev1.Pod) { pod.Status.ContainerStatuses[1].ContainerID = "second" })
-		f.expect(0, "job", 2, events.WorkloadEnded, events.WorkloadEnded)
+		f.expect(0, "job", 2, reason.WorkloadEnded, reason.WorkloadEnded)
 
 		_ = f.Client.CoreV1().Pods("jobs").Delete(f.Context(), "job", metav1.DeleteOptions{})
 		synctest.Wait()
@@ -199,7 +200,7 @@ func TestNoInitdGetsOneWarningAndNoHotLoop(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("bare")
 		calls, recorded := f.after(10*time.Minute, "bare")
-		if calls < 20 || calls > 32 || !slices.Equal(recorded, []events.Reason{"NoInitd"}) {
+		if calls < 20 || calls > 32 || !slices.Equal(recorded, []reason.Reason{"NoInitd"}) {
 			t.Errorf("%d calls in ten minutes, with Events %q", calls, recorded)
 		}
 		if overdue := f.Overdue(time.Now()); overdue.ByReason["NoInitd"] != 1 {
@@ -224,7 +225,7 @@ func TestSilentPodsHoldNobodyUp(t *testing.T) {
 			f.put(fmt.Sprint("silent-", i))
 		}
 		f.put("job")
-		f.expect(10*workerWait, "job", 1, events.WorkloadEnded) // before the first of them has timed out
+		f.expect(10*workerWait, "job", 1, reason.WorkloadEnded) // before the first of them has timed out
 	})
 }
 
@@ -232,7 +233,7 @@ func TestLingerEndsWithNoFurtherUpdate(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("job", annotated(names.Linger, "30"))
 		f.expect(30*time.Second, "job", 0)
-		f.expect(time.Second, "job", 1, events.WorkloadEnded)
+		f.expect(time.Second, "job", 1, reason.WorkloadEnded)
 	})
 }
 
@@ -244,7 +245,7 @@ func TestAPodWaitsUntilItsNamespaceIsKnown(t *testing.T) {
 		f.expect(time.Hour, "job", 0)
 		namespace.Labels = nil
 		_, _ = f.Client.CoreV1().Namespaces().Update(f.Context(), namespace, metav1.UpdateOptions{})
-		f.expect(0, "job", 1, events.WorkloadEnded)
+		f.expect(0, "job", 1, reason.WorkloadEnded)
 	})
 }
 
@@ -259,7 +260,7 @@ func TestANamespacesAnnotationReachesAPodThatIsStuckAlready(t *testing.T) {
 		f.put("job")
 		f.expect(time.Hour, "job", 0)
 		annotate(nil)
-		f.expect(0, "job", 1, events.WorkloadEnded)
+		f.expect(0, "job", 1, reason.WorkloadEnded)
 	})
 }
 
@@ -350,7 +351,7 @@ func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
 			t.Errorf("%d calls and %d annotations in ten hours", calls, annotations)
 		}
 		// Nothing says that it was stopped.
-		if !slices.Equal(recorded, []events.Reason{events.StopWritten, "Unreachable"}) {
+		if !slices.Equal(recorded, []reason.Reason{reason.StopWritten, "Unreachable"}) {
 			t.Errorf("the Events are %q", recorded)
 		}
 	})
@@ -359,9 +360,9 @@ func TestAPodThatNeverAnswersCostsLittle(t *testing.T) {
 func TestADryRunPromisesOnlyWhatItCouldDo(t *testing.T) {
 	withConfiguredController(t, func(c *Config) { c.DryRun = true }, func(f *fixture) {
 		f.put("bare")
-		f.expect(time.Minute, "bare", 0, events.DryRun, "NoInitd") // the first says what would follow
+		f.expect(time.Minute, "bare", 0, reason.DryRun, "NoInitd") // the first says what would follow
 		f.put("job")
-		f.expect(time.Minute, "job", 0, events.DryRun, "NoInitd", events.DryRun, events.DryRun)
+		f.expect(time.Minute, "job", 0, reason.DryRun, "NoInitd", reason.DryRun, reason.DryRun)
 	})
 }
 
@@ -370,16 +371,16 @@ func TestADryRunCountsOnTheAnnotationOnlyWhereItMustWork(t *testing.T) {
 	for _, tc := range []struct {
 		pod     string
 		command []string
-		want    events.Reason
+		want    reason.Reason
 	}{
-		{"silent", injected, events.DryRun},
+		{"silent", injected, reason.DryRun},
 		{"silent", nil, "Unreachable"},
 		{"silent-with-no-annotations", injected, "Unreachable"},
 		{"distrustful", injected, "Refused"},
 	} {
 		withConfiguredController(t, func(c *Config) { c.DryRun = true }, func(f *fixture) {
 			f.put(tc.pod, func(pod *corev1.Pod) { pod.Spec.Containers[1].Command = tc.command })
-			f.expect(time.Minute, "annotations", 0, events.DryRun, tc.want)
+			f.expect(time.Minute, "annotations", 0, reason.DryRun, tc.want)
 		})
 	}
 }
@@ -395,7 +396,7 @@ func TestAForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
 		})
 		withConfiguredController(t, func(c *Config) { c.Client, c.Namespaces = client, []string{"gone", "jobs"} }, func(f *fixture) {
 			f.put("job")
-			f.expect(0, "job", 1, events.WorkloadEnded)
+			f.expect(0, "job", 1, reason.WorkloadEnded)
 			if !f.PodsListed() || f.Unwatched() != 1 {
 				f.Errorf("with no %s, synced is %v, and %d namespaces are unwatched", resource, f.PodsListed(), f.Unwatched())
 			}
@@ -410,11 +411,11 @@ func TestAStopCarriesTheWorkloadsCodeUnlessItsJobCannotBeRead(t *testing.T) {
 	jobs.PrependReactor("get", "jobs", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("down") })
 	withConfiguredController(t, func(config *Config) { config.Jobs = jobs.BatchV1() }, func(f *fixture) {
 		f.put("alone", never, betweenRetries)
-		f.expect(0, "exit with 1", 1, events.WorkloadEnded)
+		f.expect(0, "exit with 1", 1, reason.WorkloadEnded)
 		f.put("owned", never, betweenRetries, func(pod *corev1.Pod) {
 			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "job", Controller: new(true)}}
 		})
-		f.expect(0, "exit with 0", 1, events.WorkloadEnded, events.WorkloadEnded)
+		f.expect(0, "exit with 0", 1, reason.WorkloadEnded, reason.WorkloadEnded)
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -84,8 +85,8 @@ func TestASuspectedPodGetsOneEventAndNoStop(t *testing.T) {
 		f.put("job", redis)
 		f.put("opted-out", redis, annotated(names.Enabled, "false"))
 		f.expect(5*time.Second, "job", 0)
-		f.expect(10*time.Second, "job", 0, events.MaybeSidecar)
+		f.expect(10*time.Second, "job", 0, reason.MaybeSidecar)
 		f.put("job", redis, annotated("unrelated", "change"))
-		f.expect(time.Hour, "job", 0, events.MaybeSidecar)
+		f.expect(time.Hour, "job", 0, reason.MaybeSidecar)
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/report"
 )
@@ -80,7 +81,7 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 // stoppedByAnnotation goes by initd's word. That we wrote a token does not show that it was the token that worked.
 func (c *Controller) stoppedByAnnotation(pod *policy.Pod, sidecar string, delay time.Duration) events.Event {
 	return events.Event{
-		Reason: events.WorkloadEnded, Message: sidecar + " was stopped through the annotation " + names.Stop,
+		Reason: reason.WorkloadEnded, Message: sidecar + " was stopped through the annotation " + names.Stop,
 		Count: func() {
 			c.countStop(pod, sidecar, metrics.RouteAnnotation)
 			c.Metrics.StopDelay.Observe(max(0, delay.Seconds()))
@@ -91,27 +92,26 @@ func (c *Controller) stoppedByAnnotation(pod *policy.Pod, sidecar string, delay 
 func (c *Controller) eventsFor(pod *policy.Pod, sidecar string, r report.Report) (list []events.Event) {
 	if r.FastPath {
 		list = append(list, events.Event{
-			Reason: events.WorkloadEnded, Message: sidecar + " stopped by itself, on the workload's tombstones",
+			Reason: reason.WorkloadEnded, Message: sidecar + " stopped by itself, on the workload's tombstones",
 			Count: func() { c.countStop(pod, sidecar, metrics.RouteTombstone) },
 		})
 	}
 	if r.Restarts > 0 {
 		list = append(list, events.Event{
-			Reason: events.SidecarRestarted, Warning: true,
-			Message: fmt.Sprintf("%s failed and was restarted by initd (restarts: %d, last failure: exit code %d)",
-				sidecar, r.Restarts, r.LastCrash),
-			Count: func() { c.Metrics.SidecarRestarts.Add(float64(r.Restarts)) },
+			Reason: reason.SidecarRestarted, Warning: true,
+			Message: reason.SidecarRestarted.Say(sidecar, fmt.Sprint(r.Restarts), fmt.Sprint(r.LastCrash)),
+			Count:   func() { c.Metrics.SidecarRestarts.Add(float64(r.Restarts)) },
 		})
 	}
 	if r.Killed {
 		list = append(list, events.Event{
-			Reason: events.SidecarKilled, Warning: true, Message: sidecar + " had not stopped when its grace was over, and was killed",
+			Reason: reason.SidecarKilled, Warning: true, Message: reason.SidecarKilled.Say(sidecar),
 			Count: c.Metrics.SidecarKills.Inc,
 		})
 	} else if r.ExitCode != 0 {
 		// Not a Warning, because many programs answer SIGTERM with 143.
 		list = append(list, events.Event{
-			Reason: events.SidecarExitCode, Message: fmt.Sprintf("%s itself exited %d, which initd did not pass on", sidecar, r.ExitCode),
+			Reason: reason.SidecarExitCode, Message: reason.SidecarExitCode.Say(sidecar, fmt.Sprint(r.ExitCode)),
 			Count: c.Metrics.SidecarFailures.Inc,
 		})
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -33,7 +34,7 @@ func (c *Controller) explainHang(ctx context.Context, t task, pod *policy.Pod) {
 	c.progress.put(t, progress{run: occasion})
 
 	if why, sidecars := pod.Suspicion(); why != "" {
-		c.Record(events.Event{Pod: pod, Reason: events.MaybeSidecar, Warning: true, Message: fmt.Sprintf(
+		c.Record(events.Event{Pod: pod, Reason: reason.MaybeSidecar, Warning: true, Message: fmt.Sprintf(
 			"%s. Only if it does none of the work, annotate this pod and its template with %s=%s, so that Lastcall may stop it",
 			why, names.Sidecars, sidecars)})
 	}
@@ -45,6 +46,6 @@ func (c *Controller) explainHang(ctx context.Context, t task, pod *policy.Pod) {
 		job, _ = c.jobOf(ctx, pod) // without it, the Event tells only of the work
 	}
 	if outcome := pod.Outcome(job); outcome.Work != "" {
-		c.Record(events.Event{Pod: pod, Reason: events.DryRun, Message: outcome.String()})
+		c.Record(events.Event{Pod: pod, Reason: reason.DryRun, Message: outcome.String()})
 	}
 }

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -52,7 +52,7 @@ func TestASidecarThatIsStoppedOrDoesNotWaitHearsNothing(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("job", outlives)
 		f.put("swapped", secondRuns)
-		f.expect(time.Hour, ofMain, 0, events.WorkloadEnded)
+		f.expect(time.Hour, ofMain, 0, reason.WorkloadEnded)
 	})
 }
 

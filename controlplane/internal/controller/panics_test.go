@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 func (f *fixture) expectPanics(want float64) {
@@ -22,7 +22,7 @@ func TestAPanicInAWorkerCostsOnlyThatPod(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("fatal")
 		f.put("job")
-		f.expect(time.Hour, "job", 1, events.WorkloadEnded)
+		f.expect(time.Hour, "job", 1, reason.WorkloadEnded)
 		f.expectPanics(1)
 	})
 }
@@ -31,7 +31,7 @@ func TestAPodWhoseNotesPanicIsEndedAllTheSame(t *testing.T) {
 	faultyNotes := func(c *Config) { c.Notes = func(*corev1.Pod) []inject.Note { panic("a bug") } }
 	withConfiguredController(t, faultyNotes, func(f *fixture) {
 		f.put("job")
-		f.expect(time.Hour, "job", 1, events.WorkloadEnded)
+		f.expect(time.Hour, "job", 1, reason.WorkloadEnded)
 		f.expectPanics(1)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Plans have a queue and workers of their own, so that a backlog of pods with no initd delays no call.
@@ -147,7 +148,7 @@ func (e *ending) fail(step policy.Step, err error) {
 	}
 	if time.Since(e.state.failingSince) >= warnAfter {
 		e.warn(policy.Cause{
-			Reason: policy.CannotReplace, Container: step.Sidecar.Name,
+			Reason: reason.CannotReplace, Container: step.Sidecar.Name,
 			Why: fmt.Sprintf("the controlplane cannot patch the pod: %.400q", err.Error()),
 			Fix: policy.Fix{Text: "run `kubectl lastcall check`"},
 		})
@@ -171,7 +172,7 @@ func (e *ending) wait(cause policy.Cause) {
 func (e *ending) warn(cause policy.Cause) {
 	e.state.problem = cause.Reason
 	e.once(events.Event{
-		Container: cause.Container, Reason: events.Reason(cause.Reason), Warning: true,
+		Container: cause.Container, Reason: cause.Reason, Warning: true,
 		Message: cause.String() + ". `kubectl lastcall status` says how to end this pod",
 		Count:   e.counter(metrics.RouteReplace, string(cause.Reason)),
 	})
@@ -179,14 +180,21 @@ func (e *ending) warn(cause policy.Cause) {
 
 // promise is the dry run's word on every sidecar, since no later one will become due.
 func (e *ending) promise(plan policy.Plan) {
-	for route, message := range map[policy.Route]func(string) string{
-		policy.BySignal: events.WouldSignal, policy.ByReplacing: events.WouldReplace,
-	} {
+	for _, route := range []policy.Route{policy.BySignal, policy.ByReplacing} {
 		for _, name := range policy.Names(plan.By(route)) {
-			e.once(events.Event{
-				Container: name, Reason: events.DryRun, Message: message(name), Count: e.counter(string(route), metrics.ResultDryRun),
-			})
+			e.once(dryRunEvent(route, name, e.counter(string(route), metrics.ResultDryRun)))
 		}
+	}
+}
+
+func dryRunEvent(route policy.Route, sidecar string, count func()) events.Event {
+	step := map[policy.Route]string{
+		policy.ByInitd:     "stop " + sidecar,
+		policy.BySignal:    "signal " + sidecar,
+		policy.ByReplacing: "give " + sidecar + " the exit image, if a rehearsal passes",
+	}[route]
+	return events.Event{
+		Container: sidecar, Reason: reason.DryRun, Route: route, Message: "would " + step + ": the workload has ended", Count: count,
 	}
 }
 
@@ -208,13 +216,14 @@ func (e *ending) recordSteps(steps []policy.Step) {
 		}
 		switch step.Action {
 		case policy.Signal:
-			event.Reason, event.Message = events.Signalled, "no initd answers in "+name+", so an ephemeral container signals it"
+			event.Reason = reason.Signalled
 		case policy.Replace:
-			event.Reason, event.Message = events.ImageReplaced, "gave "+name+" the exit image, so that the kubelet stops it"
+			event.Reason = reason.ImageReplaced
 		default:
 			e.counter(metrics.RouteReplace, metrics.ResultRehearsed)()
 			continue
 		}
+		event.Message = event.Reason.Say(name)
 		e.Record(event)
 	}
 }
@@ -222,12 +231,12 @@ func (e *ending) recordSteps(steps []policy.Step) {
 // recordEndings says how a signal or a replacement has ended, as soon as that shows.
 func (c *Controller) recordEndings(pod *policy.Pod, stoppedByInitd []string) {
 	for _, sidecar := range pod.Sidecars() {
-		event := events.Event{Pod: pod, Container: sidecar.Name, Reason: events.WorkloadEnded}
+		event := events.Event{Pod: pod, Container: sidecar.Name, Reason: reason.WorkloadEnded}
 		switch {
 		case sidecar.Replacement == policy.ExitImageFailed:
-			event.Reason, event.Warning = events.CannotPullExitImage, true
-			event.Message = fmt.Sprintf("%s was stopped, but the exit image did not run. Since the rehearsal, %s or something else "+
-				"that the container needs has gone, or the kubelet has restarted", sidecar.Name, c.Planner.ExitImage)
+			event.Reason, event.Warning = reason.CannotPullExitImage, true
+			event.Message = event.Reason.Say(sidecar.Name) + ". Since the rehearsal, " + c.Planner.ExitImage +
+				" or something else that the container needs has gone, or the kubelet has restarted"
 		case pod.Final && sidecar.Replacement == policy.ExitImageRan:
 			event.Message = sidecar.Name + " was ended by the exit image"
 			event.Count = func() { c.countStop(pod, sidecar.Name, metrics.RouteReplace) }

@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
-	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -86,8 +86,8 @@ func TestASignalDoesNotWaitForACallThatIsSwallowed(t *testing.T) {
 	withConfiguredController(t, byDefault, func(f *fixture) {
 		f.put("silent-mesh", meshed)
 		f.expectCount(policy.SignalPatience-time.Millisecond, signals, 0)
-		f.expect(10*time.Millisecond, signals, 1, events.Signalled)
-		f.expect(time.Hour, signals, 1, events.Signalled, "NoInitd")
+		f.expect(10*time.Millisecond, signals, 1, reason.Signalled)
+		f.expect(time.Hour, signals, 1, reason.Signalled, "NoInitd")
 	})
 }
 
@@ -124,7 +124,7 @@ func TestAnImageIsReplacedOnlyOnRequest(t *testing.T) {
 			t.Errorf("overdue: %v", overdue)
 		}
 		f.put("job", annotated(names.Method, "replace"))
-		f.expect(time.Second, "job", 0, "NoInitd", events.ImageReplaced)
+		f.expect(time.Second, "job", 0, "NoInitd", reason.ImageReplaced)
 	})
 }
 
@@ -218,9 +218,9 @@ func TestThePlanObeysWhatAStopObeys(t *testing.T) {
 	})
 	withConfiguredController(t, func(c *Config) { replacing(c); c.DryRun = true }, func(f *fixture) {
 		f.put("bare")
-		f.expect(time.Hour, rehearsals, 0, events.DryRun, events.DryRun) // the promise, and what would follow
+		f.expect(time.Hour, rehearsals, 0, reason.DryRun, reason.DryRun) // the promise, and what would follow
 		f.put("silent-mesh", meshed)
-		f.expect(time.Hour, signals, 0, events.DryRun, events.DryRun, events.DryRun, events.DryRun)
+		f.expect(time.Hour, signals, 0, reason.DryRun, reason.DryRun, reason.DryRun, reason.DryRun)
 	})
 	withConfiguredController(t, func(c *Config) { replacing(c); c.Planner.ExcludedNamespaces = []string{"jobs"} }, func(f *fixture) {
 		f.put("bare", meshed)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // progress only spares repeated work. A replica that starts without it does the same things again,
@@ -22,7 +23,7 @@ type progress struct {
 	askedEarly bool
 
 	failingSince time.Time
-	problem      policy.Reason
+	problem      reason.Reason
 	// firstAnnotation is when we first wrote one, or found it there.
 	firstAnnotation time.Time
 	// lastAnnotation is when we last tried to.

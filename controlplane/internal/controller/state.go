@@ -7,10 +7,10 @@ import (
 
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // What the readiness probe and the metrics ask of the controller.
@@ -41,10 +41,9 @@ func (c *Controller) QueueDepth() int { return c.queue.Len() }
 
 // Overdue counts the pods that should have ended by now.
 func (c *Controller) Overdue(now time.Time) metrics.Overdue {
-	total := metrics.Overdue{ByReason: map[string]int{
-		string(delivery.Unreachable): 0, string(delivery.Refused): 0,
-		string(policy.NoInitd): 0, string(policy.CannotReplace): 0, string(policy.LeftRunning): 0,
-		string(policy.WorkloadEnded): 0, string(policy.SidecarNotRunning): 0, string(policy.NoPodIP): 0, string(policy.SidecarsEnded): 0,
+	total := metrics.Overdue{ByReason: map[reason.Reason]int{
+		reason.Unreachable: 0, reason.Refused: 0, reason.NoInitd: 0, reason.CannotReplace: 0, reason.LeftRunning: 0,
+		reason.WorkloadEnded: 0, reason.SidecarNotRunning: 0, reason.NoPodIP: 0, reason.SidecarsEnded: 0,
 	}}
 	for _, one := range c.scopes {
 		if one.forbidden() {
@@ -77,10 +76,10 @@ func (c *Controller) addIfOverdue(total *metrics.Overdue, pod *policy.Pod, now t
 	}
 }
 
-func (c *Controller) whyOverdue(pod *policy.Pod, verdict policy.Verdict) string {
-	name, reason := cache.NewObjectName(pod.Namespace, pod.Name), verdict.Reason
+func (c *Controller) whyOverdue(pod *policy.Pod, verdict policy.Verdict) reason.Reason {
+	name, why := cache.NewObjectName(pod.Namespace, pod.Name), verdict.Reason
 	for _, sidecar := range verdict.ToEnd() {
-		reason = cmp.Or(c.progress.get(task{pod: name, container: sidecar.Name}).problem, reason)
+		why = cmp.Or(c.progress.get(task{pod: name, container: sidecar.Name}).problem, why)
 	}
-	return string(cmp.Or(c.progress.get(planOf(name)).problem, reason))
+	return cmp.Or(c.progress.get(planOf(name)).problem, why)
 }

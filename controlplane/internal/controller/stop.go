@@ -9,6 +9,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -73,7 +74,7 @@ func (s *stop) attempt(ctx context.Context) {
 		s.queue.AddAfter(s.task, time.Until(warnAt))
 	} else if !s.state.warned {
 		s.state.warned = true
-		s.record(events.Event{Reason: events.Reason(failure.Reason), Warning: true, Message: failure.Message})
+		s.record(events.Event{Reason: failure.Reason, Warning: true, Message: failure.Message})
 	}
 }
 
@@ -119,7 +120,7 @@ func (s *stop) call(ctx context.Context) *delivery.Failure {
 	if !s.verdict.Due.IsZero() {
 		s.Metrics.StopDelay.Observe(max(0, time.Since(s.verdict.Due).Seconds()))
 	}
-	s.record(events.Event{Reason: events.WorkloadEnded, Message: fmt.Sprintf("asked %s to stop, over gRPC", s.sidecar.Name)})
+	s.record(events.Event{Reason: reason.WorkloadEnded, Message: fmt.Sprintf("asked %s to stop, over gRPC", s.sidecar.Name)})
 	return nil
 }
 
@@ -133,14 +134,14 @@ func (s *stop) probe(ctx context.Context) *delivery.Failure {
 		}
 		route = metrics.RouteAnnotation
 	}
-	s.record(events.Event{Reason: events.DryRun, Message: events.WouldStop(s.sidecar.Name), Count: s.counter(route, metrics.ResultDryRun)})
+	s.record(dryRunEvent(policy.ByInitd, s.sidecar.Name, s.counter(route, metrics.ResultDryRun)))
 	return nil
 }
 
 // annotationWouldStop counts only on an initd that we injected: a silent port shows neither that there is one, nor whom it trusts.
 func (s *stop) annotationWouldStop(failure *delivery.Failure) bool {
 	injected := s.sidecar.Sidecar.Initd == policy.InjectedInitd
-	return injected && failure.Reason == delivery.Unreachable && s.Sender.CanAnnotate(s.pod, s.sidecar)
+	return injected && failure.Reason == reason.Unreachable && s.Sender.CanAnnotate(s.pod, s.sidecar)
 }
 
 func (s *stop) annotate(ctx context.Context) {
@@ -165,8 +166,8 @@ func (s *stop) annotate(ctx context.Context) {
 	if first {
 		s.state.firstAnnotation = time.Now()
 		s.record(events.Event{
-			Reason:  events.StopWritten,
-			Message: fmt.Sprintf("a call did not reach %s, so its stop is in the annotation %s", s.sidecar.Name, names.Stop),
+			Reason:  reason.StopWritten,
+			Message: reason.StopWritten.Say(s.sidecar.Name, names.Stop),
 			Count:   s.counter(metrics.RouteAnnotation, metrics.ResultWritten),
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // sync looks at the pod as it is now. It trusts nothing that was true when the task was queued.
@@ -34,7 +35,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 	}
 
 	verdict := policy.Decide(pod, time.Now())
-	if verdict.Reason == policy.Lingering {
+	if verdict.Reason == reason.Lingering {
 		c.queue.AddAfter(t, time.Until(verdict.Due))
 	}
 	left := pod.SidecarsLeft()
@@ -77,7 +78,7 @@ func (c *Controller) forget(t task) {
 func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject.Note) {
 	var notes []inject.Note
 	for _, warning := range pod.Annotations.Warnings {
-		notes = append(notes, inject.Note{Reason: inject.NoteBadAnnotation, Message: warning})
+		notes = append(notes, inject.Note{Reason: reason.BadAnnotation, Message: warning})
 	}
 	if pod.Annotations.OptOut == policy.NoOptOut { // or else they were copied with the pod, and the webhook never saw it
 		notes = append(notes, fromInjection...)
@@ -89,9 +90,9 @@ func (c *Controller) recordNotes(t task, pod *policy.Pod, fromInjection []inject
 	before := c.progress.get(t)
 	for _, note := range notes {
 		if before.run != string(pod.UID) || !slices.Contains(before.notes, note) {
-			warning := note.Reason != inject.NoteMethodChosen
+			warning := note.Reason != reason.MethodChosen
 			c.Record(events.Event{
-				Pod: pod, Reason: events.Reason(note.Reason), Occasion: note.Message, Warning: warning, Message: note.Message,
+				Pod: pod, Reason: note.Reason, Occasion: note.Message, Warning: warning, Message: note.Message,
 			})
 		}
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/kubeapi"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/internal/client"
 	"github.com/lastcall/lastcall/internal/names"
@@ -43,9 +44,9 @@ type Sender struct {
 }
 
 // KillRequest takes the pod's Job as policy's ExitCodeFor does.
-func KillRequest(pod *policy.Pod, job *policy.Job, sidecar policy.Container, reason string) *initdv1.KillRequest {
+func KillRequest(pod *policy.Pod, job *policy.Job, sidecar policy.Container, why string) *initdv1.KillRequest {
 	return &initdv1.KillRequest{
-		Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: reason, WorkloadExitCode: uint32(pod.ExitCodeFor(sidecar, job)),
+		Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: why, WorkloadExitCode: uint32(pod.ExitCodeFor(sidecar, job)),
 	}
 }
 
@@ -104,7 +105,7 @@ func (s *Sender) send(
 		if err == nil {
 			return nil
 		}
-		if next := s.explain(err, address, sidecar); failure == nil || next.Reason == Refused {
+		if next := s.explain(err, address, sidecar); failure == nil || next.Reason == reason.Refused {
 			failure = next
 		}
 		if ctx.Err() != nil {

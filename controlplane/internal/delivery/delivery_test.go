@@ -22,6 +22,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/token"
@@ -184,7 +185,7 @@ func TestAProbeStopsNothingAndOneCallIsTheFirst(t *testing.T) {
 		t.Errorf("an initd that is too old for news would be called again: %v", failure)
 	}
 	pod.UID = "another"
-	if failure := sender.Probe(t.Context(), pod, proxy); failure == nil || failure.Reason != Refused {
+	if failure := sender.Probe(t.Context(), pod, proxy); failure == nil || failure.Reason != reason.Refused {
 		t.Errorf("a probe with the wrong token: %v", failure)
 	}
 }
@@ -194,20 +195,20 @@ func TestAFailureNamesItsCauseAndAFixThatFits(t *testing.T) {
 		sender Sender
 		initd  policy.Initd
 		err    error
-		reason policy.Reason
+		reason reason.Reason
 		advice string
 	}{
-		{Sender{}, policy.UnknownInitd, syscall.ECONNREFUSED, policy.NoInitd, "turn on the webhook"},
-		{Sender{Webhook: true}, policy.UnknownInitd, syscall.ECONNREFUSED, policy.NoInitd, "the webhook missed it"},
-		{Sender{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, policy.NoInitd, "Outside a dry run"},
-		{Sender{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), policy.NoInitd, "or the mesh intercepts"},
-		{Sender{}, policy.UnknownInitd, context.DeadlineExceeded, Unreachable, "annotation route"},
+		{Sender{}, policy.UnknownInitd, syscall.ECONNREFUSED, reason.NoInitd, "turn on the webhook"},
+		{Sender{Webhook: true}, policy.UnknownInitd, syscall.ECONNREFUSED, reason.NoInitd, "the webhook missed it"},
+		{Sender{Webhook: true, DryRun: true}, policy.UnknownInitd, syscall.ECONNREFUSED, reason.NoInitd, "Outside a dry run"},
+		{Sender{}, policy.UnknownInitd, status.Error(codes.Unavailable, "EOF"), reason.NoInitd, "or the mesh intercepts"},
+		{Sender{}, policy.UnknownInitd, context.DeadlineExceeded, reason.Unreachable, "annotation route"},
 		{
-			Sender{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, Unreachable,
+			Sender{Pods: fake.NewSimpleClientset().CoreV1()}, policy.InjectedInitd, syscall.ECONNREFUSED, reason.Unreachable,
 			"that port; `kubectl lastcall stop`",
 		},
-		{Sender{}, policy.InjectedInitd, errors.New("\x1b[2J"), Unreachable, `"\x1b[2J"`},
-		{Sender{}, policy.InjectedInitd, status.Error(codes.Unauthenticated, "expired"), Refused, "expired"},
+		{Sender{}, policy.InjectedInitd, errors.New("\x1b[2J"), reason.Unreachable, `"\x1b[2J"`},
+		{Sender{}, policy.InjectedInitd, status.Error(codes.Unauthenticated, "expired"), reason.Refused, "expired"},
 	} {
 		_, proxy := podWith(policy.Sidecar{Initd: tc.initd})
 		if got := tc.sender.explain(tc.err, "127.0.0.1:4290", proxy); got.Reason != tc.reason || !strings.Contains(got.Message, tc.advice) {

@@ -9,17 +9,12 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
-)
-
-// Why a call did not get through, beside policy.NoInitd.
-const (
-	Unreachable policy.Reason = "Unreachable"
-	Refused     policy.Reason = "Refused"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Failure is a call that did not get through.
 type Failure struct {
-	Reason policy.Reason
+	Reason reason.Reason
 	// Message names the cause and the fix.
 	Message string
 	// NobodyThere is set if no initd listens for that sidecar, as opposed to one that we cannot reach.
@@ -47,16 +42,14 @@ func (s *Sender) explain(err error, address string, sidecar policy.Container) *F
 	nobodyAnswers := errors.Is(err, syscall.ECONNREFUSED) || code == codes.PermissionDenied || code == codes.Unimplemented
 	switch {
 	case code == codes.Unauthenticated:
-		return &Failure{Reason: Refused, Message: fmt.Sprintf(
-			"initd in %s refused the stop: %s. Run `kubectl lastcall stop` to end this pod, "+
-				"and check that its image holds a key from `kubectl lastcall keys`",
-			sidecar.Name, cause)}
+		return &Failure{Reason: reason.Refused, Message: reason.Refused.Say(sidecar.Name) + ": " + cause +
+			". Run `kubectl lastcall stop` to end this pod, and check that its image holds a key from `kubectl lastcall keys`"}
 	case mayLackInitd && nobodyAnswers:
-		return &Failure{Reason: policy.NoInitd, NobodyThere: true, Message: fmt.Sprintf(
+		return &Failure{Reason: reason.NoInitd, NobodyThere: true, Message: fmt.Sprintf(
 			"no initd in %s: none answers for it at %s. %s", sidecar.Name, address, s.adviceForNoInitd())}
 	case mayLackInitd && code == codes.Unavailable:
 		// A proxy takes the connection and drops it, whether or not there is an initd behind it.
-		return &Failure{Reason: policy.NoInitd, Message: fmt.Sprintf(
+		return &Failure{Reason: reason.NoInitd, Message: fmt.Sprintf(
 			"no initd in %s, or the mesh intercepts %s. If the image holds initd, add that port to the mesh's skip list. %s",
 			sidecar.Name, address, s.adviceForNoInitd())}
 	}
@@ -64,6 +57,6 @@ func (s *Sender) explain(err error, address string, sidecar policy.Container) *F
 	if s.Pods == nil {
 		fix += ", or turn on the annotation route"
 	}
-	return &Failure{Reason: Unreachable, Message: fmt.Sprintf(
+	return &Failure{Reason: reason.Unreachable, Message: fmt.Sprintf(
 		"cannot reach initd in %s at %s: %s. %s; `kubectl lastcall stop` ends this pod", sidecar.Name, address, cause, fix)}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 const (
@@ -33,46 +34,6 @@ const (
 	flushTime = 2 * time.Second
 )
 
-// Reason is that of an Event. A delivery's failure and an injection's note are recorded under their own.
-type Reason string
-
-// What became of a stop.
-const (
-	WorkloadEnded        = Reason(policy.WorkloadEnded)
-	StopWritten   Reason = "StopWritten"
-	DryRun        Reason = "DryRun"
-
-	Signalled           Reason = "Signalled"
-	ImageReplaced       Reason = "ImageReplaced"
-	CannotPullExitImage Reason = "CannotPullExitImage"
-)
-
-// MaybeSidecar is for a pod that may hang on a sidecar which nobody has named.
-const MaybeSidecar Reason = "MaybeSidecar"
-
-// WouldInject starts what the webhook says in a dry run, by which `check` knows that it has answered.
-const WouldInject = "would inject the pod, by "
-
-// WouldStop is the message of a DryRun Event, by which `status` knows that an initd would take the stop.
-func WouldStop(sidecar string) string { return "would stop " + sidecar + ": the workload has ended" }
-
-// WouldSignal is the message when none would, and a signal is safe.
-func WouldSignal(sidecar string) string {
-	return "would signal " + sidecar + ": the workload has ended"
-}
-
-// WouldReplace is the message when it is not.
-func WouldReplace(sidecar string) string {
-	return "would give " + sidecar + " the exit image, if a rehearsal passes: the workload has ended"
-}
-
-// What initd's exit code of 0 would hide.
-const (
-	SidecarRestarted Reason = "SidecarRestarted"
-	SidecarKilled    Reason = "SidecarKilled"
-	SidecarExitCode  Reason = "SidecarExitCode"
-)
-
 // Event is something that happened to a pod.
 type Event struct {
 	Pod *policy.Pod
@@ -80,7 +41,9 @@ type Event struct {
 	Owner *metav1.OwnerReference
 	// Container is empty for an Event about the whole pod.
 	Container string
-	Reason    Reason
+	Reason    reason.Reason
+	// Route is set in a dry run, to the one by which the container would end. The plugin reads it from the Event's action.
+	Route policy.Route
 	// Occasion tells apart Events with the same pod, container and reason.
 	Occasion string
 	Warning  bool
@@ -187,6 +150,7 @@ func (e *Event) object() *corev1.Event {
 		InvolvedObject: about,
 		Type:           corev1.EventTypeNormal,
 		Reason:         string(e.Reason),
+		Action:         string(e.Route),
 		Message:        strings.ToValidUTF8(e.Message[:min(len(e.Message), maxMessage)], ""),
 		Source:         corev1.EventSource{Component: installation.Component},
 		FirstTimestamp: metav1.NewTime(e.at),

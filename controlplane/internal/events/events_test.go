@@ -22,6 +22,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 var pod = &policy.Pod{Namespace: "jobs", Name: "job", UID: "uid"}
@@ -47,7 +48,7 @@ func TestReplicasRecordAndCountEachEventOnce(t *testing.T) {
 			go replica.Run(t.Context())
 			for _, occasion := range []string{"first run", "second run"} {
 				replica.Record(Event{
-					Pod: pod, Container: "proxy", Reason: StopWritten, Occasion: occasion, Count: func() { counted.Add(1) },
+					Pod: pod, Container: "proxy", Reason: reason.StopWritten, Occasion: occasion, Count: func() { counted.Add(1) },
 				})
 			}
 			time.Sleep(time.Second)
@@ -74,7 +75,7 @@ func TestOnlyAPassingFaultIsTriedAgain(t *testing.T) {
 			})
 			recorder := newRecorder(client)
 			go recorder.Run(t.Context())
-			recorder.Record(Event{Pod: pod, Reason: DryRun, Count: func() { counted++ }})
+			recorder.Record(Event{Pod: pod, Reason: reason.DryRun, Count: func() { counted++ }})
 			time.Sleep(time.Minute)
 			synctest.Wait()
 			dropped := int(testutil.ToFloat64(recorder.metrics.EventsDropped))
@@ -99,7 +100,7 @@ func TestWhatIsQueuedIsWrittenAtShutdown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewSimpleClientset()
 		recorder := newRecorder(client)
-		recorder.Record(Event{Pod: pod, Reason: WorkloadEnded})
+		recorder.Record(Event{Pod: pod, Reason: reason.WorkloadEnded})
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		recorder.Run(ctx)

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -142,11 +143,11 @@ func TestTheSidecarsProbesDecideWhenItIsReady(t *testing.T) {
 
 func TestAHookThatWasMovedBehindTheWorkloadIsReported(t *testing.T) {
 	pod, _ := injected("", "containers: [{name: main}, {name: istio-proxy, image: auto}]")
-	if warnings := NotesOn(pod); slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
+	if warnings := NotesOn(pod); slices.Contains(warnings, Note{reason.NotWrapped, lostHoldWarning}) {
 		t.Errorf("got %q before the move", warnings)
 	}
 	slices.Reverse(pod.Spec.Containers)
-	if warnings := NotesOn(pod); !slices.Contains(warnings, Note{NoteNotWrapped, lostHoldWarning}) {
+	if warnings := NotesOn(pod); !slices.Contains(warnings, Note{reason.NotWrapped, lostHoldWarning}) {
 		t.Errorf("got %q", warnings)
 	}
 }

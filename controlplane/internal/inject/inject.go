@@ -16,23 +16,9 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/token"
-)
-
-// Decision is what the webhook makes of a pod. It is a label of a metric too.
-type Decision string
-
-// A pod that policy exempts has that verdict's reason for its decision.
-const (
-	Injected        Decision = "Injected"
-	AlreadyInjected Decision = "AlreadyInjected"
-	NotWrapped      Decision = "NotWrapped"
-	LeftToReplace   Decision = "LeftToReplace"
-
-	LongRunning      = Decision(policy.LongRunning)
-	OptedOut         = Decision(policy.OptedOut)
-	ManagedElsewhere = Decision(policy.ManagedElsewhere)
 )
 
 // DefaultHoldTimeout is how long a workload waits for its proxy, unless the operator says otherwise.
@@ -69,7 +55,8 @@ type Injector struct {
 
 // Result is what to do with one pod.
 type Result struct {
-	Decision Decision
+	// Decision is Injected, or why the pod is not.
+	Decision reason.Reason
 	// Patch, under any decision but Injected, only takes an earlier injection out, or keeps the warnings.
 	Patch []Operation
 	// Choice and Holds are set if the pod is injected.
@@ -97,8 +84,8 @@ func (in Injector) Plan(pod *corev1.Pod, keys []token.PublicKey) Result {
 		wanted = withWarnings(wanted, result)
 	}
 	result.Patch = diff(pod, wanted)
-	if result.Decision == Injected && len(result.Patch) == 0 {
-		result.Decision = AlreadyInjected
+	if result.Decision == reason.Injected && len(result.Patch) == 0 {
+		result.Decision = reason.AlreadyInjected
 	}
 	return result
 }
@@ -107,28 +94,28 @@ func (in Injector) Plan(pod *corev1.Pod, keys []token.PublicKey) Result {
 func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod, Result) {
 	if policy.HasTooManyContainers(&pod.Spec) {
 		warning := fmt.Sprintf("left unchanged: the pod has more than the limit of %d containers", policy.MaxContainers)
-		return pod, Result{Decision: Decision(policy.TooLarge), NotWrapped: []string{warning}}
+		return pod, Result{Decision: reason.TooLarge, NotWrapped: []string{warning}}
 	}
 	clean, earlier := undo(pod, in.Profiles)
 	profiles := slices.Concat(in.Profiles, earlier.profiles)
 	summary := policy.Summarize(clean, profiles).WithDefaults(in.Defaults)
 	if summary.LongRunning {
-		return clean, Result{Decision: LongRunning}
+		return clean, Result{Decision: reason.LongRunning}
 	}
 	if in.Defaults.LeftOut() {
-		return clean, Result{Decision: OptedOut}
+		return clean, Result{Decision: reason.OptedOut}
 	}
 	result := Result{BadAnnotations: summary.Annotations.Warnings}
 	if verdict, exempt := policy.Exempt(summary); exempt {
-		result.Decision = Decision(verdict.Reason)
+		result.Decision = verdict.Reason
 		return clean, result
 	}
 	if summary.Manager != nil { // policy exempts such a pod only if it has no initd to stop
-		result.Decision = ManagedElsewhere
+		result.Decision = reason.ManagedElsewhere
 		return clean, result
 	}
 	if summary.Annotations.Method == policy.MethodReplace {
-		result.Decision = LeftToReplace
+		result.Decision = reason.LeftToReplace
 		return clean, result
 	}
 
@@ -136,16 +123,16 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 	edited := p.edit()
 	result.NotWrapped = p.warnings
 	if edited {
-		result.Decision, result.Choice, result.Holds, result.Guesses = Injected, p.choice, p.record.Holds, p.guesses
+		result.Decision, result.Choice, result.Holds, result.Guesses = reason.Injected, p.choice, p.record.Holds, p.guesses
 		return p.pod, result
 	}
 	switch {
 	case len(p.warnings) > 0:
-		result.Decision = NotWrapped
+		result.Decision = reason.NotWrapped
 	case len(p.sidecarsWithoutInitd()) > 0:
-		result.Decision = LeftToReplace
+		result.Decision = reason.LeftToReplace
 	default:
-		result.Decision = AlreadyInjected // by its author
+		result.Decision = reason.AlreadyInjected // by its author
 	}
 	return clean, result
 }

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/token"
 )
@@ -82,7 +82,7 @@ func TestFixtures(t *testing.T) {
 		if *update {
 			must(got, os.WriteFile(golden, got, 0o644))
 		}
-		if string(got) != string(must(os.ReadFile(golden))) || result.Decision != Injected || len(result.Warnings()) > 0 {
+		if string(got) != string(must(os.ReadFile(golden))) || result.Decision != reason.Injected || len(result.Warnings()) > 0 {
 			t.Errorf("%s: %s %q\n%s", file, result.Decision, result.Warnings(), got)
 		}
 	}
@@ -94,40 +94,40 @@ func TestFixtures(t *testing.T) {
 func TestWhatIsLeftAlone(t *testing.T) {
 	const finishes = "spec: {restartPolicy: Never, "
 	for text, want := range map[string]struct {
-		decision Decision
+		decision reason.Reason
 		warning  string
 	}{
-		"spec: {containers: [{name: main}, {name: istio-proxy, image: auto}]}": {decision: Decision(policy.LongRunning)},
-		finishes + "containers: [{name: main}]}":                               {decision: Decision(policy.NoSidecar)},
-		finishes + "containers: [{name: istio-proxy, image: auto}]}":           {decision: Decision(policy.NoWorkload)},
+		"spec: {containers: [{name: main}, {name: istio-proxy, image: auto}]}": {decision: reason.LongRunning},
+		finishes + "containers: [{name: main}]}":                               {decision: reason.NoSidecar},
+		finishes + "containers: [{name: istio-proxy, image: auto}]}":           {decision: reason.NoWorkload},
 		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}": {
-			decision: Decision(policy.NoSidecar),
+			decision: reason.NoSidecar,
 		},
-		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}": {decision: AlreadyInjected},
+		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}": {decision: reason.AlreadyInjected},
 		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {
-			decision: Decision(policy.OptedOut),
+			decision: reason.OptedOut,
 		},
 		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\n" +
 			"metadata: {annotations: {lastcall.dev/method: replace}}": {
-			decision: LeftToReplace,
+			decision: reason.LeftToReplace,
 		},
 		finishes + "containers: [{name: main}, {name: vault-agent}]}": {
-			NotWrapped, "lastcall.dev/command.vault-agent",
+			reason.NotWrapped, "lastcall.dev/command.vault-agent",
 		},
 		finishes +
-			"containers: [{name: main}, {name: daprd}]}": {NotWrapped, "cannot wrap daprd"},
+			"containers: [{name: main}, {name: daprd}]}": {reason.NotWrapped, "cannot wrap daprd"},
 		finishes + "os: {name: windows}, containers: [{name: main}, {name: " +
-			"daprd, args: [daprd]}]}": {NotWrapped, "only on Linux"},
+			"daprd, args: [daprd]}]}": {reason.NotWrapped, "only on Linux"},
 		finishes + meshed + "}\nmetadata: {labels: {tekton.dev/taskRun: build}}": {
-			decision: Decision(policy.ManagedElsewhere),
+			decision: reason.ManagedElsewhere,
 		},
-		finishes + meshed + "}\nmetadata: {annotations: {a: " + strings.Repeat("a", 256<<10-9) + "}}": {NotWrapped, "256 KiB"},
+		finishes + meshed + "}\nmetadata: {annotations: {a: " + strings.Repeat("a", 256<<10-9) + "}}": {reason.NotWrapped, "256 KiB"},
 		finishes + meshed +
-			", volumes: [{name: lastcall-bin}]}": {NotWrapped, "volume name"},
+			", volumes: [{name: lastcall-bin}]}": {reason.NotWrapped, "volume name"},
 		finishes + meshed +
-			", initContainers: [{name: lastcall-install}]}": {NotWrapped, "container name"},
+			", initContainers: [{name: lastcall-install}]}": {reason.NotWrapped, "container name"},
 		finishes + "containers: [{name: main, volumeMounts: [{mountPath: /.lastcall/}]}, {name: istio-proxy, image: auto}]}": {
-			NotWrapped, "/.lastcall",
+			reason.NotWrapped, "/.lastcall",
 		},
 	} {
 		result := injector.Plan(decode([]byte(text)), keys)

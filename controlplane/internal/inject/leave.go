@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -17,16 +18,16 @@ func (in Injector) Leave(pod *corev1.Pod) (result Result, asked bool) {
 		return Result{}, false
 	}
 	wanted, result := in.wanted(pod, nil)
-	if result.Decision != Injected {
-		return result, result.Decision == NotWrapped
+	if result.Decision != reason.Injected {
+		return result, result.Decision == reason.NotWrapped
 	}
 	objection := result.Choice
 	if objection.Method == policy.MethodNative && objection.Subject != "" {
 		// The webhook only warns of this, but nothing would warn of it again.
-		objection.Reason = failurePolicy
+		objection.Reason = reason.FailurePolicy
 	}
-	if objection.Reason != requested {
-		return Result{Decision: NotWrapped, NotWrapped: []string{"cannot use the method native, because " + objection.because()}}, true
+	if objection.Reason != reason.Requested {
+		return Result{Decision: reason.NotWrapped, NotWrapped: []string{"cannot use the method native, because " + objection.because()}}, true
 	}
 	isOurs := func(key, _ string) bool { return strings.HasPrefix(key, names.Prefix) }
 	maps.DeleteFunc(wanted.Annotations, isOurs)

@@ -1,12 +1,12 @@
 package inject
 
 import (
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/names"
 )
@@ -15,19 +15,13 @@ import (
 type Choice struct {
 	Method policy.Method `json:"name"`
 	// Reason is usually that of an objection to the other method.
-	Reason ChoiceReason `json:"reason"`
+	Reason reason.Reason `json:"reason"`
 	// Subject is the container, annotation, profile or pod that the reason is about.
 	Subject string `json:"subject,omitempty"`
 }
 
-// ChoiceReason is a label of a metric too.
-type ChoiceReason string
-
-// These two are no objections.
-const (
-	requested          ChoiceReason = "Requested"
-	entrypointsCertain ChoiceReason = "EntrypointsCertain"
-)
+// WouldInject starts what the webhook says in a dry run, by which `check` knows that it has answered.
+const WouldInject = "would inject the pod, by "
 
 // ChoiceOf returns the method that a pod was given, and the sidecars that were made native. It
 // reports false for a pod that was not injected, or only by a release that kept no such record.
@@ -40,16 +34,14 @@ func (c Choice) isMade() bool {
 	return c.Method == policy.MethodInitd || c.Method == policy.MethodNative
 }
 
-func (c Choice) String() string { return fmt.Sprintf("method %s, because %s", c.Method, c.because()) }
+func (c Choice) String() string { return reason.MethodChosen.Say(string(c.Method), c.because()) }
 
 func (c Choice) because() string {
 	switch i := slices.IndexFunc(objections, func(o objection) bool { return o.reason == c.Reason }); {
 	case i >= 0:
 		return finding{objections[i], c.Subject}.withAdvice()
-	case c.Reason == requested:
-		return names.Method + " says so"
-	case c.Reason == entrypointsCertain:
-		return "every sidecar's entrypoint is certain"
+	case c.Reason == reason.Requested, c.Reason == reason.EntrypointsCertain:
+		return c.Reason.Say(names.Method)
 	}
 	return "of " + human.Quote(string(c.Reason))
 }
@@ -59,11 +51,11 @@ func (c Choice) because() string {
 func (p *plan) chooseMethod() Choice {
 	asked, bare := p.summary.Annotations.Method, p.sidecarsWithoutInitd()
 	if asked == policy.MethodInitd {
-		return Choice{Method: policy.MethodInitd, Reason: requested}
+		return Choice{Method: policy.MethodInitd, Reason: reason.Requested}
 	}
 	againstInitd, objected := p.firstObjection(toInitd|toHook|toGuess, bare...)
 	if asked == policy.MethodAuto && !objected {
-		return Choice{Method: policy.MethodInitd, Reason: entrypointsCertain}
+		return Choice{Method: policy.MethodInitd, Reason: reason.EntrypointsCertain}
 	}
 	againstNative, objected := p.firstObjection(toNative, p.sidecars()...)
 	switch {
@@ -79,9 +71,9 @@ func (p *plan) chooseMethod() Choice {
 
 // nativeAsAsked warns of each objection that the pod overrules. That of its Job's policy has an Event of its own.
 func (p *plan) nativeAsAsked() Choice {
-	choice := Choice{Method: policy.MethodNative, Reason: requested}
+	choice := Choice{Method: policy.MethodNative, Reason: reason.Requested}
 	for found := range p.objectionsTo(toNative, p.sidecars()) {
-		if found.reason == failurePolicy {
+		if found.reason == reason.FailurePolicy {
 			choice.Subject = found.subject
 		} else {
 			p.warn("the sidecars are native as asked, although %s", found)
@@ -92,15 +84,15 @@ func (p *plan) nativeAsAsked() Choice {
 
 // warnings are for a pod that has asked for native sidecars, and has one that its Job's policy sees.
 func (c Choice) warnings() []string {
-	if c.Method != policy.MethodNative || c.Reason != requested || c.Subject == "" {
+	if c.Method != policy.MethodNative || c.Reason != reason.Requested || c.Subject == "" {
 		return nil
 	}
-	return []string{"the sidecars are native as asked, but " + Choice{Reason: failurePolicy, Subject: c.Subject}.because()}
+	return []string{reason.NativeExitCode.Say(Choice{Reason: reason.FailurePolicy, Subject: c.Subject}.because())}
 }
 
 // chooseSidecarsToWrap leaves each one as it is that has an objection to initd, unless the pod has asked for initd.
 func (p *plan) chooseSidecarsToWrap() {
-	asked := p.choice.Reason == requested
+	asked := p.choice.Reason == reason.Requested
 	for _, c := range p.sidecarsWithoutInitd() {
 		found, objected := p.firstObjection(toInitd, c)
 		c.wrapped = !objected || asked && !found.binding
@@ -111,14 +103,14 @@ func (p *plan) chooseSidecarsToWrap() {
 			p.warnOfOverruled(c)
 		case asked:
 			p.warn("cannot wrap %s, because %s.", c.Name, why)
-		case !endsAnyway || found.reason != entrypointUncertain:
+		case !endsAnyway || found.reason != reason.EntrypointUncertain:
 			p.warn("cannot wrap %s, because %s. It was not made native, because %s.", c.Name, why, p.choice.because())
 		}
 	}
 }
 
 func whyNotWrapped(c *container, found finding) string {
-	if found.reason == entrypointUncertain {
+	if found.reason == reason.EntrypointUncertain {
 		return "its entrypoint is not known. Unless its image holds initd, " + howToTell(c)
 	}
 	return found.withAdvice()
@@ -129,9 +121,8 @@ const WrappedAlthough = " has initd as asked, although "
 
 func (p *plan) warnOfOverruled(c *container) {
 	for found := range p.objectionsTo(toInitd|toGuess, []*container{c}) {
-		if found.reason == entrypointUncertain {
-			p.guesses = append(p.guesses, fmt.Sprintf("guessed the entrypoint of %s from its name and the profile %s. To be sure, %s.",
-				c.Name, c.Sidecar.Profile.Name, howToTell(c)))
+		if found.reason == reason.EntrypointUncertain {
+			p.guesses = append(p.guesses, reason.EntrypointGuessed.Say(c.Name, c.Sidecar.Profile.Name)+". To be sure, "+howToTell(c)+".")
 		} else {
 			p.warn("%s%s%s", c.Name, WrappedAlthough, found)
 		}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/hack/doctable"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -93,32 +93,32 @@ func TestTheChoiceOfMethod(t *testing.T) {
 	)
 	for _, tc := range []struct {
 		annotations, sidecar string
-		want                 ChoiceReason
+		want                 reason.Reason
 		native               bool
 	}{
-		{"", "name: db, command: [db]", entrypointsCertain, false},
-		{"", "name: db, command: [/initd, --, db]}, {name: logs, command: [ship]", entrypointsCertain, false},
-		{"", opaque, entrypointUncertain, true},
-		{"", "name: cloud-sql-proxy", entrypointUncertain, true},
-		{native, "name: db, command: [db]", requested, true},
-		{"lastcall.dev/method: initd", "name: cloud-sql-proxy", requested, false},
+		{"", "name: db, command: [db]", reason.EntrypointsCertain, false},
+		{"", "name: db, command: [/initd, --, db]}, {name: logs, command: [ship]", reason.EntrypointsCertain, false},
+		{"", opaque, reason.EntrypointUncertain, true},
+		{"", "name: cloud-sql-proxy", reason.EntrypointUncertain, true},
+		{native, "name: db, command: [db]", reason.Requested, true},
+		{"lastcall.dev/method: initd", "name: cloud-sql-proxy", reason.Requested, false},
 
 		{"lastcall.dev/linger: '5'", opaque, "NeedsInitd", false},
 		{"lastcall.dev/keep-on-failure: 'true'", opaque, "NeedsInitd", false},
 		{"lastcall.dev/restart-sidecars: 'false'", opaque, "NeedsInitd", false},
-		{"lastcall.dev/linger: '5', " + native, opaque, requested, true},
+		{"lastcall.dev/linger: '5', " + native, opaque, reason.Requested, true},
 		{native, opaque + ", restartPolicy: Never", "OwnRestartPolicy", false},
 		{"", opaque + "}, {name: gke-gcsfuse-sidecar", "MayNeedContainer", false},
-		{"", opaque + "}, {name: airflow-xcom-sidecar", entrypointUncertain, true},
+		{"", opaque + "}, {name: airflow-xcom-sidecar", reason.EntrypointUncertain, true},
 		{"dapr.io/enable-native-sidecar: 'No'", opaque + "}, {name: daprd", "DeclinedByPod", false},
 		{"consul.hashicorp.com/enable-consul-dataplane-as-sidecar: 'false'", opaque + "}, {name: consul-dataplane", "DeclinedByPod", false},
 		{"sidecar.istio.io/nativeSidecar: 'false'", opaque + "}, {name: istio-proxy", "DeclinedByPod", false},
-		{"sidecar.istio.io/nativeSidecar: 'false', " + native, "name: istio-proxy", requested, true},
+		{"sidecar.istio.io/nativeSidecar: 'false', " + native, "name: istio-proxy", reason.Requested, true},
 
 		{"", opaque + ", startupProbe: " + probe, "MayWaitForWorkload", false},
 		{"", opaque + ", " + hook, "MayWaitForWorkload", false},
-		{"lastcall.dev/hold-workload: 'true'", opaque + ", startupProbe: " + probe, entrypointUncertain, true},
-		{"", "name: istio-proxy, startupProbe: " + probe, entrypointUncertain, true},
+		{"lastcall.dev/hold-workload: 'true'", opaque + ", startupProbe: " + probe, reason.EntrypointUncertain, true},
+		{"", "name: istio-proxy, startupProbe: " + probe, reason.EntrypointUncertain, true},
 		{native, "name: daprd, startupProbe: " + probe, "MayWaitForWorkload", false},
 	} {
 		// The last sidecar can be wrapped, so that there is a choice to record.
@@ -234,11 +234,11 @@ func TestNotesOnAPodThatCannotStart(t *testing.T) {
 		},
 	}
 	for pod, want := range map[*corev1.Pod]Note{
-		stripped: {NoteNotWrapped, "removed its restartPolicy"}, unpulled: {NoteCannotPullInitd, `"ours"`},
+		stripped: {reason.NotWrapped, "removed its restartPolicy"}, unpulled: {reason.CannotPullInitd, `"ours"`},
 	} {
 		pod.Status.Phase = corev1.PodPending
 		notes := NotesOn(pod)
-		if len(notes) != 2 || notes[0].Reason != NoteMethodChosen || notes[1].Reason != want.Reason ||
+		if len(notes) != 2 || notes[0].Reason != reason.MethodChosen || notes[1].Reason != want.Reason ||
 			!strings.Contains(notes[1].Message, want.Message) {
 			t.Errorf("got %q, want %q", notes, want)
 		}
@@ -255,15 +255,6 @@ func TestDefaultsReachThePlan(t *testing.T) {
 		fmt.Sprint(pod.Spec.ImagePullSecrets) != "[{theirs} {ours}]" {
 		t.Errorf("%q: %s", result.Warnings(), must(json.Marshal(pod)))
 	}
-}
-
-func TestReasonsForAMethodAreDocumented(t *testing.T) {
-	reasons := []string{string(requested), string(entrypointsCertain)}
-	for _, o := range objections {
-		reasons = append(reasons, string(o.reason))
-	}
-	reasons = slices.Compact(slices.Sorted(slices.Values(reasons)))
-	doctable.Check(t, "methods.md", "Why a pod got its method", reasons)
 }
 
 func TestTheChoicesNoteSaysWhatWasChanged(t *testing.T) {

@@ -10,32 +10,20 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Note is something that a pod's author should be told. The webhook had no pod yet to put an Event on.
 type Note struct {
-	Reason  NoteReason `json:"reason"`
-	Message string     `json:"message"`
+	Reason  reason.Reason `json:"reason"`
+	Message string        `json:"message"`
 }
-
-// NoteReason is the reason of that Event.
-type NoteReason string
-
-// All but NoteMethodChosen are warnings.
-const (
-	NoteBadAnnotation     NoteReason = "BadAnnotation"
-	NoteNotWrapped        NoteReason = "NotWrapped"
-	NoteEntrypointGuessed NoteReason = "EntrypointGuessed"
-	NoteCannotPullInitd   NoteReason = "CannotPullInitd"
-	NoteNativeExitCode    NoteReason = "NativeExitCode"
-	NoteMethodChosen      NoteReason = "MethodChosen"
-)
 
 type noteList []Note
 
-func (l *noteList) add(reason NoteReason, messages ...string) {
+func (l *noteList) add(why reason.Reason, messages ...string) {
 	for _, message := range messages {
-		*l = append(*l, Note{reason, message})
+		*l = append(*l, Note{why, message})
 	}
 }
 
@@ -46,7 +34,7 @@ func NotesOn(pod *corev1.Pod) []Note {
 		return notes
 	}
 	if holdWasLost(pod) {
-		notes.add(NoteNotWrapped, lostHoldWarning)
+		notes.add(reason.NotWrapped, lostHoldWarning)
 	}
 	return append(notes, startNotes(pod)...)
 }
@@ -60,18 +48,18 @@ func startNotes(pod *corev1.Pod) []Note {
 	r, _ := readRecord(pod)
 	if choice := r.Choice; choice.isMade() {
 		// The controller keeps this for each pod that has yet to start, and most of them share it.
-		notes.add(NoteMethodChosen, unique.Make(choice.String()+". Now "+strings.Join(changesIn(pod, r), "; ")).Value())
-		notes.add(NoteNativeExitCode, choice.warnings()...)
+		notes.add(reason.MethodChosen, unique.Make(choice.String()+". Now "+strings.Join(changesIn(pod, r), "; ")).Value())
+		notes.add(reason.NativeExitCode, choice.warnings()...)
 	}
 	for _, name := range r.nativeIn(pod) {
 		if !podspec.IsNative(podspec.Find(pod.Spec.InitContainers, name)) {
-			notes.add(NoteNotWrapped, name+" blocks the pod, because another webhook removed its restartPolicy after our last pass; "+
+			notes.add(reason.NotWrapped, name+" blocks the pod, because another webhook removed its restartPolicy after our last pass; "+
 				"update that webhook, or set the chart value nativeSidecars to false")
 		}
 	}
 	if image, failed := CannotPullInitd(pod); failed {
-		notes.add(NoteCannotPullInitd, fmt.Sprintf("the pod cannot start, because its node cannot pull %.200q, which holds initd; "+
-			"let this namespace pull it, or name a pull Secret in the chart value webhook.imagePullSecrets", image))
+		notes.add(reason.CannotPullInitd, "the pod "+reason.CannotPullInitd.Say(fmt.Sprintf("%.200q", image))+
+			"; let this namespace pull it, or name a pull Secret in the chart value webhook.imagePullSecrets")
 	}
 	return notes
 }

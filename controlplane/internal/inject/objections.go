@@ -11,6 +11,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/names"
 )
@@ -18,11 +19,11 @@ import (
 // objection is a known cost that a method has for some pods.
 type objection struct {
 	to     target
-	reason ChoiceReason
+	reason reason.Reason
 	// find returns what the objection is about, or "" if it does not hold for this sidecar.
 	find func(*plan, *container) (subject string)
-	// because has %s for the subject.
-	because, advice string
+	// advice says how to take the objection away, if the pod's author can.
+	advice string
 	// binding is set if the pod cannot overrule it by asking for the method.
 	binding bool
 }
@@ -37,115 +38,51 @@ const (
 	toNative
 )
 
-const (
-	entrypointUncertain ChoiceReason = "EntrypointUncertain"
-	pullFails           ChoiceReason = "PullFails"
-	failurePolicy       ChoiceReason = "FailurePolicy"
-
-	// maxWrapped keeps the patch in proportion to the pod, since each initd is told the names of the other containers.
-	maxWrapped = 16
-)
+// maxWrapped keeps the patch in proportion to the pod, since each initd is told the names of the other containers.
+const maxWrapped = 16
 
 // tightMemory is a limit of which initd, which needs about 7 MiB, would take nearly half.
 var tightMemory = resource.MustParse("16Mi")
 
 // objections has the binding ones first, and last the one that must read the pod's Job.
 var objections = []objection{
+	{to: toInitd, reason: reason.TooManySidecars, find: (*plan).hasTooManySidecars, binding: true},
+	{to: toInitd, reason: reason.EntrypointUncertain, find: (*plan).hasUnknownEntrypoint, binding: true},
+	{to: toGuess, reason: reason.EntrypointUncertain, find: (*plan).hasGuessedEntrypoint},
+	{to: toInitd, reason: reason.OwnNativeSidecar, find: (*plan).nativeSidecarThatOutlives},
 	{
-		to: toInitd, reason: "TooManySidecars", find: (*plan).hasTooManySidecars, binding: true,
-		because: "the pod has more sidecars than the 16 that can have initd",
+		to: toInitd, reason: reason.NoPullSecret, find: (*plan).missingPullSecret,
+		advice: "put it in the namespace, and in the chart value webhook.imagePullSecrets",
 	},
 	{
-		to: toInitd, reason: entrypointUncertain, find: (*plan).hasUnknownEntrypoint, binding: true,
-		because: notCertain,
+		to: toInitd, reason: reason.PullFails, find: func(p *plan, _ *container) string { return p.FailingPod },
+		advice: "mend that, or delete that pod",
 	},
 	{
-		to: toGuess, reason: entrypointUncertain, find: (*plan).hasGuessedEntrypoint,
-		because: notCertain,
+		to: toInitd, reason: reason.FileCapabilities, find: (*plan).mayLoseFileCapabilities,
+		advice: "if it has none, drop ALL capabilities, or set " + names.Method + "=initd",
 	},
-	{
-		to: toInitd, reason: "OwnNativeSidecar", find: (*plan).nativeSidecarThatOutlives,
-		because: "the native sidecar %s would outlive an ordinary proxy",
-	},
-	{
-		to: toInitd, reason: "NoPullSecret", find: (*plan).missingPullSecret,
-		because: "Lastcall's image needs the pull Secret %s, which the pod does not name",
-		advice:  "put it in the namespace, and in the chart value webhook.imagePullSecrets",
-	},
-	{
-		to: toInitd, reason: pullFails, find: func(p *plan, _ *container) string { return p.FailingPod },
-		because: "the pod %s of this namespace cannot pull Lastcall's image",
-		advice:  "mend that, or delete that pod",
-	},
-	{
-		to: toInitd, reason: "FileCapabilities", find: (*plan).mayLoseFileCapabilities,
-		because: "%s forbids privilege escalation, so its program would lose any file capability under initd",
-		advice:  "if it has none, drop ALL capabilities, or set " + names.Method + "=initd",
-	},
-	{
-		to: toInitd, reason: "TightMemory", find: (*plan).hasTightMemory,
-		because: "the memory limit of %s leaves no room for initd", advice: "raise it above 16Mi",
-	},
-	{
-		to: toHook, reason: "OwnerReadsFirstContainer", find: (*plan).ownerThatAHookMisleads,
-		because: "a hold would move a sidecar to containers[0], where the profile %s says that the pod's owner looks for the work",
-	},
+	{to: toInitd, reason: reason.TightMemory, find: (*plan).hasTightMemory, advice: "raise it above 16Mi"},
+	{to: toHook, reason: reason.OwnerReadsFirstContainer, find: (*plan).ownerThatAHookMisleads},
 
+	{to: toNative, reason: reason.NativeUnavailable, find: (*plan).lacksNativeSidecars, binding: true},
+	{to: toNative, reason: reason.OwnRestartPolicy, find: (*plan).hasOwnRestartPolicy, binding: true},
+	{to: toNative, reason: reason.MayWaitForWorkload, find: (*plan).waitsForWorkload, binding: true, advice: ifItDoesNotWait},
+	{to: toNative, reason: reason.NeedsInitd, find: (*plan).settingThatNeedsInitd},
+	{to: toNative, reason: reason.OwnerNeedsContainers, find: (*plan).ownerAgainstNative},
 	{
-		to: toNative, reason: "NativeUnavailable", find: (*plan).lacksNativeSidecars, binding: true,
-		because: "the cluster has no native sidecars, or the chart value nativeSidecars is off",
+		to: toNative, reason: reason.MayNeedContainer, find: (*plan).ignoredContainer,
+		advice: "if they do not, set " + names.Method + "=native",
 	},
-	{
-		to: toNative, reason: "OwnRestartPolicy", find: (*plan).hasOwnRestartPolicy, binding: true,
-		because: "%s has a restart policy of its own",
-	},
-	{
-		to: toNative, reason: "MayWaitForWorkload", find: (*plan).waitsForWorkload, binding: true,
-		because: mayWait, advice: ifItDoesNotWait,
-	},
-	{
-		to: toNative, reason: "NeedsInitd", find: (*plan).settingThatNeedsInitd,
-		because: "only initd can honour %s",
-	},
-	{
-		to: toNative, reason: "OwnerNeedsContainers", find: (*plan).ownerAgainstNative,
-		because: "the profile %s says that the pod's owner needs its sidecars in spec.containers",
-	},
-	{
-		to: toNative, reason: "MayNeedContainer", find: (*plan).ignoredContainer,
-		because: "the sidecars may need %s, which would start after them", advice: "if they do not, set " + names.Method + "=native",
-	},
-	{
-		to: toNative, reason: "MustFollowInitContainer", find: (*plan).initContainerToFollow,
-		because: "the proxy must start after %s, and so after the pod's own native sidecar", advice: "list that sidecar after it",
-	},
-	{
-		to: toNative, reason: "DeclinedByPod", find: (*plan).annotationAgainstNative,
-		because: "the pod sets %s to false",
-	},
-	{
-		to: toNative, reason: "MayWaitForWorkload", find: (*plan).wouldBlockWorkload,
-		because: mayWait, advice: ifItDoesNotWait,
-	},
-	{
-		to: toNative, reason: "OldCNIPlugin", find: (*plan).pluginOverlooksNative,
-		because: "the CNI plugin of this version of the mesh would not see %s among the init containers",
-	},
-	{
-		to: toNative, reason: "MeshServesProbes", find: (*plan).wouldLoseProbes,
-		because: "the mesh serves the HTTP probes of %s only while it is in spec.containers",
-	},
-	{
-		to: toNative, reason: failurePolicy, find: (*plan).isSeenByFailurePolicy,
-		because: "the Job's podFailurePolicy could match the exit code of %s", advice: "give each of its rules a containerName",
-	},
+	{to: toNative, reason: reason.MustFollowInitContainer, find: (*plan).initContainerToFollow, advice: "list that sidecar after it"},
+	{to: toNative, reason: reason.DeclinedByPod, find: (*plan).annotationAgainstNative},
+	{to: toNative, reason: reason.MayWaitForWorkload, find: (*plan).wouldBlockWorkload, advice: ifItDoesNotWait},
+	{to: toNative, reason: reason.OldCNIPlugin, find: (*plan).pluginOverlooksNative},
+	{to: toNative, reason: reason.MeshServesProbes, find: (*plan).wouldLoseProbes},
+	{to: toNative, reason: reason.FailurePolicy, find: (*plan).isSeenByFailurePolicy, advice: "give each of its rules a containerName"},
 }
 
-const (
-	notCertain      = "the entrypoint of %s is not certain"
-	mayWait         = "the startup probe or postStart hook of %s may wait for the workload"
-	ifItDoesNotWait = "if it does not, set " + names.HoldWorkload + "=true"
-)
+const ifItDoesNotWait = "if it does not, set " + names.HoldWorkload + "=true"
 
 // finding is an objection that holds.
 type finding struct {
@@ -154,7 +91,7 @@ type finding struct {
 }
 
 // String quotes the subject, since anyone can write a record.
-func (f finding) String() string { return strings.Replace(f.because, "%s", human.Quote(f.subject), 1) }
+func (f finding) String() string { return f.reason.Say(human.Quote(f.subject)) }
 
 func (f finding) withAdvice() string { return strings.TrimSuffix(f.String()+"; "+f.advice, "; ") }
 

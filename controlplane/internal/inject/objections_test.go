@@ -10,6 +10,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 const (
@@ -27,7 +28,7 @@ func TestObjectionsToInitd(t *testing.T) {
 	for name, tc := range map[string]struct {
 		spec      string
 		configure func(*Injector)
-		want      ChoiceReason
+		want      reason.Reason
 	}{
 		"a private image":        {meshed + ", imagePullSecrets: [{name: another}]", private, "NoPullSecret"},
 		"whose Secret it names":  {meshed + ", imagePullSecrets: [{name: pull}]", private, ""},
@@ -66,7 +67,7 @@ func TestObjectionsToInitd(t *testing.T) {
 			t.Errorf("%s, under the method initd: %+v", name, asked)
 		}
 		if tc.want == "" {
-			if onNew.Choice.Reason != entrypointsCertain || onOld.Choice.Reason != entrypointsCertain {
+			if onNew.Choice.Reason != reason.EntrypointsCertain || onOld.Choice.Reason != reason.EntrypointsCertain {
 				t.Errorf("%s: got %s, and %s", name, onNew.Choice, onOld.Choice)
 			}
 			continue
@@ -113,23 +114,23 @@ func TestMeshesThatCannotServeANativeSidecar(t *testing.T) {
 	)
 	for _, tc := range []struct {
 		annotations, proxy, db, init string
-		want                         ChoiceReason
+		want                         reason.Reason
 	}{
 		{proxy: linkerd + "stable-2.14.10'", init: "linkerd-network-validator", want: "OldCNIPlugin"},
 		{proxy: linkerd + "edge-24.3.2'", want: "OldCNIPlugin"},
 		{annotations: "linkerd.io/proxy-version: stable-2.13.1", proxy: linkerd + "x@sha256:0'", want: "OldCNIPlugin"},
-		{proxy: linkerd + "stable-2.14.10'", init: "linkerd-init", want: entrypointUncertain},
-		{proxy: linkerd + "edge-24.11.8'", init: "linkerd-network-validator", want: entrypointUncertain},
+		{proxy: linkerd + "stable-2.14.10'", init: "linkerd-init", want: reason.EntrypointUncertain},
+		{proxy: linkerd + "edge-24.11.8'", init: "linkerd-network-validator", want: reason.EntrypointUncertain},
 		{proxy: istio + "1.18.7-distroless'", init: "istio-validation", want: "OldCNIPlugin"},
-		{proxy: istio + "1.18.7'", init: "istio-init", want: entrypointUncertain},
-		{proxy: istio + "1.19.0'", init: "istio-validation", want: entrypointUncertain},
+		{proxy: istio + "1.18.7'", init: "istio-init", want: reason.EntrypointUncertain},
+		{proxy: istio + "1.19.0'", init: "istio-validation", want: reason.EntrypointUncertain},
 		{annotations: transparent, proxy: consul, db: probed, want: "MeshServesProbes"},
-		{annotations: transparent, proxy: consul, want: entrypointUncertain},
-		{proxy: consul, db: probed, want: entrypointUncertain},
+		{annotations: transparent, proxy: consul, want: reason.EntrypointUncertain},
+		{proxy: consul, db: probed, want: reason.EntrypointUncertain},
 	} {
 		spec := withSidecar(tc.proxy+"}, {name: db"+tc.db) + ", initContainers: [{name: '" + tc.init + "'}]"
 		pod, result := onNewCluster.inject(onlyMainWorks+", "+tc.annotations, spec)
-		if stayed := len(pod.Spec.Containers) == 3; result.Choice.Reason != tc.want || stayed == (tc.want == entrypointUncertain) {
+		if stayed := len(pod.Spec.Containers) == 3; result.Choice.Reason != tc.want || stayed == (tc.want == reason.EntrypointUncertain) {
 			t.Errorf("%+v: got %s", tc, result.Choice)
 		}
 	}
@@ -214,7 +215,7 @@ func TestAStoredManifestKeepsItsInitd(t *testing.T) {
 		delete(stored.Annotations, "lastcall.dev/method")
 		newer := injector
 		newer.Image = "lastcall:newer"
-		if _, result := newer.reinject(stored); result.Choice.Reason != entrypointsCertain {
+		if _, result := newer.reinject(stored); result.Choice.Reason != reason.EntrypointsCertain {
 			t.Errorf("%s: got %s", fields, result.Choice)
 		}
 		// On our second pass over a new pod, the field may have come from another webhook.

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Preview is what an injection would do to a pod, for a person to review.
@@ -35,7 +36,7 @@ var holdKinds = []string{byWrapper, byHook, byStartupProbe}
 
 // Describe puts it in plain words.
 func (h Hold) Describe() string {
-	return "the workload is held until " + h.Sidecar + " is ready, by a " + h.By
+	return reason.WorkloadHeld.Say(h.Sidecar) + ", by a " + h.By
 }
 
 // Preview plans with no keys, which change nothing that it shows.
@@ -97,5 +98,5 @@ func changesIn(pod *corev1.Pod, r record) (changes []string) {
 // FailingPodOf returns the FailingPod that the webhook knew of when it admitted a pod, as far as its record shows.
 func FailingPodOf(admitted *corev1.Pod) string {
 	choice, _, _ := ChoiceOf(admitted)
-	return when(choice.Reason == pullFails, choice.Subject)
+	return when(choice.Reason == reason.PullFails, choice.Subject)
 }

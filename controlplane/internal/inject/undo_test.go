@@ -16,6 +16,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -31,7 +32,7 @@ func TestPodsFromTheFirstRelease(t *testing.T) {
 	for _, file := range files {
 		patched, result := newer.apply(must(os.ReadFile(file)))
 		pod := decode(patched)
-		if result.Decision != Injected || len(result.NotWrapped) > 0 || len(newer.Plan(pod, keys).Patch) > 0 {
+		if result.Decision != reason.Injected || len(result.NotWrapped) > 0 || len(newer.Plan(pod, keys).Patch) > 0 {
 			t.Errorf("%s: %s %q, or it is not stable", file, result.Decision, result.NotWrapped)
 		}
 		if text := string(patched); strings.Contains(text, "lastcall:test") || strings.Contains(text, "--failure-file") {
@@ -65,7 +66,7 @@ func TestAProxyThatWasMadeNativeIsUnwrapped(t *testing.T) {
 metadata: {annotations: {lastcall.dev/wrap-workload: "true"}}
 spec: {restartPolicy: Never, containers: [{name: main, command: [run]}],
   initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}`))
-	if result.Decision != Decision(policy.NoSidecar) || !equality.Semantic.DeepEqual(pod, want) {
+	if result.Decision != reason.NoSidecar || !equality.Semantic.DeepEqual(pod, want) {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(pod)))
 	}
 }
@@ -87,7 +88,7 @@ func TestASidecarFromAnotherProfileFileStaysOne(t *testing.T) {
    readyURL: "http://localhost:1/$", quitURL: "http://localhost:2/$"}`))
 	manifest, _ := offline.apply(
 		[]byte("metadata: {}\nspec: {restartPolicy: Never, containers: [{name: main, command: [run]}, {name: edge, image: edge}]}"))
-	if result := injector.Plan(decode(manifest), keys); result.Decision != AlreadyInjected {
+	if result := injector.Plan(decode(manifest), keys); result.Decision != reason.AlreadyInjected {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(result.Patch)))
 	}
 }
@@ -96,7 +97,7 @@ func TestWorkThatAReleaseTookForASidecarIsWorkAgain(t *testing.T) {
 	byName := injector
 	byName.Profiles, _ = profile.Load(strings.NewReader("- {name: like-a-release, containers: [dump]}"))
 	pod, _ := byName.inject("", "containers: [{name: main}, {name: dump, image: cloudsql-docker/gce-proxy, command: [sh, -c, dump]}]")
-	if pod, result := injector.reinject(pod); result.Decision != Decision(policy.NoSidecar) || pod.Spec.Containers[1].Command[0] != "sh" {
+	if pod, result := injector.reinject(pod); result.Decision != reason.NoSidecar || pod.Spec.Containers[1].Command[0] != "sh" {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(pod)))
 	}
 }
@@ -122,7 +123,7 @@ func TestASecondPassKeepsWhatOtherWebhooksDidToOurAdditions(t *testing.T) {
 		c.Env, c.VolumeMounts = append(c.Env, corev1.EnvVar{Name: "REGION"}), append(c.VolumeMounts,
 			corev1.VolumeMount{Name: "token", MountPath: "/token"})
 	}
-	if result := injector.Plan(pod, keys); result.Decision != AlreadyInjected {
+	if result := injector.Plan(pod, keys); result.Decision != reason.AlreadyInjected {
 		t.Errorf("%s: %s", result.Decision, must(json.Marshal(result.Patch)))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -24,8 +25,8 @@ const (
 // withWarnings returns pod itself if there is nothing to change, or no room.
 func withWarnings(pod *corev1.Pod, result Result) *corev1.Pod {
 	var notes noteList
-	notes.add(NoteNotWrapped, result.NotWrapped...)
-	notes.add(NoteEntrypointGuessed, result.Guesses...)
+	notes.add(reason.NotWrapped, result.NotWrapped...)
+	notes.add(reason.EntrypointGuessed, result.Guesses...)
 	if _, stale := pod.Annotations[names.Warnings]; !stale && len(notes) == 0 {
 		return pod
 	}
@@ -47,7 +48,7 @@ func keptWarnings(pod *corev1.Pod) (notes []Note) {
 		return nil
 	}
 	return slices.DeleteFunc(notes[:min(len(notes), maxKeptWarnings)], func(note Note) bool {
-		ours := note.Reason == NoteNotWrapped || note.Reason == NoteEntrypointGuessed
+		ours := note.Reason == reason.NotWrapped || note.Reason == reason.EntrypointGuessed
 		return !ours || len(note.Message) > longestWarning || strings.ContainsFunc(note.Message, unicode.IsControl)
 	})
 }

@@ -6,13 +6,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
 func TestWarningsAreKeptOnThePodUntilTheyNoLongerHold(t *testing.T) {
 	pod := &corev1.Pod{}
 	warned := withWarnings(pod, Result{NotWrapped: []string{"one"}, Guesses: []string{"two"}})
-	if notes := NotesOn(warned); len(notes) != 2 || notes[1] != (Note{NoteEntrypointGuessed, "two"}) || pod.Annotations != nil {
+	if notes := NotesOn(warned); len(notes) != 2 || notes[1] != (Note{reason.EntrypointGuessed, "two"}) || pod.Annotations != nil {
 		t.Errorf("got %q, and the original has %q", notes, pod.Annotations)
 	}
 	if looksInjected(warned) {

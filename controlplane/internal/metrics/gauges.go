@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Controller is asked for its state at each scrape.
@@ -17,7 +19,7 @@ type Controller interface {
 // Overdue totals the pods that should have ended by now.
 type Overdue struct {
 	// ByReason has a count for every reason, even if it is 0.
-	ByReason         map[string]int
+	ByReason         map[reason.Reason]int
 	MilliCPU, Memory int64
 	LongestWait      time.Duration
 	// These are counted apart, and are in none of the above.
@@ -41,8 +43,8 @@ func (m *Metrics) Observe(controller Controller) {
 
 		overdue := controller.Overdue(time.Now())
 		byReason := prometheus.NewDesc("lastcall_pods_overdue", "Pods that should have ended by now.", []string{"reason"}, nil)
-		for reason, count := range overdue.ByReason {
-			out <- prometheus.MustNewConstMetric(byReason, prometheus.GaugeValue, float64(count), reason)
+		for why, count := range overdue.ByReason {
+			out <- prometheus.MustNewConstMetric(byReason, prometheus.GaugeValue, float64(count), string(why))
 		}
 		gauge("lastcall_overdue_cpu_cores", "CPU that the overdue pods request.", float64(overdue.MilliCPU)/1000)
 		gauge("lastcall_overdue_memory_bytes", "Memory that the overdue pods request.", float64(overdue.Memory))

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// The routes and results of a stop. A call that fails has its policy.Reason as the result.
+// The routes and results of a stop. A call that fails has its reason as the result.
 const (
 	RouteCall       = "grpc"
 	RouteAnnotation = "annotation"

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/hack/doctable"
 )
 
@@ -17,7 +18,7 @@ type idle struct{}
 func (idle) PodsListed() bool          { return true }
 func (idle) Unwatched() int            { return 0 }
 func (idle) QueueDepth() int           { return 0 }
-func (idle) Overdue(time.Time) Overdue { return Overdue{ByReason: map[string]int{"NoInitd": 0}} }
+func (idle) Overdue(time.Time) Overdue { return Overdue{ByReason: map[reason.Reason]int{"NoInitd": 0}} }
 
 // exported maps each metric of ours to its labels.
 func exported(t *testing.T) map[string][]string {

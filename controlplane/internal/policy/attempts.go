@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -152,7 +153,7 @@ func (x *planning) whyNoContainer(sidecar Container, action Action) string {
 
 func (x *planning) awaitKubelet(sidecar Container, a attempt) {
 	if !a.passed {
-		x.leave(Cause{Reason: NoInitd, Container: sidecar.Name, Passing: true, Why: "the kubelet has yet to run " + a.name})
+		x.leave(Cause{Reason: reason.NoInitd, Container: sidecar.Name, Passing: true, Why: "the kubelet has yet to run " + a.name})
 	}
 }
 

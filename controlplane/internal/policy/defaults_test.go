@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -97,7 +98,7 @@ func TestAnIgnoredContainerIsNeitherWaitedForNorStopped(t *testing.T) {
 	if stop := Names(Decide(layers{}.summarize(done, fuse, proxy), now).Stop()); fmt.Sprint(stop) != "[istio-proxy]" {
 		t.Errorf("it stops %q", stop)
 	}
-	if verdict := Decide(layers{}.summarize(fuse, proxy), now); verdict.Reason != NoWorkload {
+	if verdict := Decide(layers{}.summarize(fuse, proxy), now); verdict.Reason != reason.NoWorkload {
 		t.Errorf("with nothing else, the verdict is %s", verdict)
 	}
 }

@@ -7,6 +7,8 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // defaultBackoffLimit is for a CronJob's template, in which the API server fills in none.
@@ -48,7 +50,7 @@ func (x *planning) job() *Job {
 	name := x.pod.Job()
 	if name != "" && x.Job == nil {
 		x.plan.NeedsJob = true
-		x.leave(Cause{Reason: NoInitd, Passing: !x.ByHand, Why: "job/" + name + " cannot be read, and decides how the pod may end"})
+		x.leave(Cause{Reason: reason.NoInitd, Passing: !x.ByHand, Why: "job/" + name + " cannot be read, and decides how the pod may end"})
 	}
 	if name == "" {
 		return nil
@@ -93,7 +95,7 @@ func (x *planning) countRestarts() Cause {
 		return Cause{}
 	}
 	return Cause{
-		Reason: CannotReplace,
+		Reason: reason.CannotReplace,
 		Why:    fmt.Sprintf("that counts as a restart, and job/%s would reach its backoffLimit of %d", x.pod.Job(), job.BackoffLimit),
 		Fix:    Fix{Text: fmt.Sprintf("raise that to %d", restarts+1), BackoffLimit: restarts + 1},
 	}
@@ -106,7 +108,7 @@ func (x *planning) checkTurn() {
 		return
 	}
 	job := x.Job
-	cause := Cause{Reason: CannotReplace, Container: toReplace[0].Name}
+	cause := Cause{Reason: reason.CannotReplace, Container: toReplace[0].Name}
 	wait := func(why string) {
 		cause.Why = fmt.Sprintf("to replace the image of %s counts as a restart against job/%s, %s", cause.Container, x.pod.Job(), why)
 		x.leave(cause)

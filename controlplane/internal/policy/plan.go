@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -90,7 +91,7 @@ type Step struct {
 
 // Cause is why a pod is left as it is.
 type Cause struct {
-	Reason Reason
+	Reason reason.Reason
 	// Container is the one that it is about.
 	Container string
 	Why       string
@@ -214,7 +215,7 @@ type planning struct {
 // leave keeps the first cause. But one that lasts wins over one that passes, and harm to the whole pod wins over any other.
 func (x *planning) leave(cause Cause) {
 	before := x.plan.Cause
-	if before.Why == "" || cause.Lasts() && (!before.Lasts() || cause.Reason == LeftRunning && before.Reason != LeftRunning) {
+	if before.Why == "" || cause.Lasts() && (!before.Lasts() || cause.Reason == reason.LeftRunning && before.Reason != reason.LeftRunning) {
 		x.plan.Cause = cause
 	}
 }
@@ -243,7 +244,7 @@ func (x *planning) hasInitd(sidecar Container) bool {
 func (x *planning) chooseRoute(sidecar Container) Step {
 	switch {
 	case sidecar.Replacement == ExitImageFailed:
-		x.leave(Cause{Reason: CannotReplace, Container: sidecar.Name, Why: sidecar.Name + " has the exit image, which does not run"})
+		x.leave(Cause{Reason: reason.CannotReplace, Container: sidecar.Name, Why: sidecar.Name + " has the exit image, which does not run"})
 		return Step{Sidecar: sidecar, Route: ByReplacing}
 	case sidecar.Replacement != NotReplaced:
 		return Step{Sidecar: sidecar, Route: ByReplacing}
@@ -291,7 +292,7 @@ func (x *planning) force(sidecar Container, noSignal, noReplacement Cause) (Step
 
 // checkManualStop finds what keeps a person, but not the controller, from an initd.
 func (x *planning) checkManualStop(sidecar Container) {
-	cause := Cause{Reason: LeftRunning, Container: sidecar.Name}
+	cause := Cause{Reason: reason.LeftRunning, Container: sidecar.Name}
 	switch {
 	case !x.ByHand:
 		return
@@ -311,7 +312,7 @@ func (x *planning) checkHarm() {
 	next, facts := x.plan.Steps[0].Sidecar.Name, x.pod.shared.Value()
 	if crashed, found := x.pod.crashedSidecar(); found {
 		x.leaveUnlessForced(Cause{
-			Reason: LeftRunning, Container: next,
+			Reason: reason.LeftRunning, Container: next,
 			Why: fmt.Sprintf("the work has succeeded, but %s has exited %d. So if the other sidecars stopped, %s",
 				crashed.Name, crashed.ExitCode, x.pod.ifASidecarFails()),
 			// The kubelet may show a sidecar's own code just before it starts the exit image.
@@ -321,7 +322,7 @@ func (x *planning) checkHarm() {
 	for _, step := range x.plan.Steps {
 		if x.pod.strandsNativeSidecar(step.Sidecar) {
 			x.leaveUnlessForced(Cause{
-				Reason: LeftRunning, Container: step.Sidecar.Name,
+				Reason: reason.LeftRunning, Container: step.Sidecar.Name,
 				Why: fmt.Sprintf("the kubelet stops the native sidecar %s only after the proxy %s, "+
 					"so what it sends as it stops would be lost", facts.nativeSidecar, step.Sidecar.Name),
 				Fix: Fix{Text: "if it sends nothing then, annotate the pod with " + names.Method + "=initd", Method: MethodInitd},
@@ -339,7 +340,7 @@ func (x *planning) checkHarm() {
 	if x.ByHand {
 		x.plan.Risks = append(x.plan.Risks, why)
 	} else {
-		x.leave(Cause{Reason: LeftRunning, Container: next, Why: why})
+		x.leave(Cause{Reason: reason.LeftRunning, Container: next, Why: why})
 	}
 }
 
@@ -352,7 +353,7 @@ func (x *planning) chooseActions() {
 			steps[i].Action = Call
 		case step.Route != ByInitd && x.silence(step.Sidecar) < patienceFor(step):
 			x.leave(Cause{
-				Reason: NoInitd, Container: step.Sidecar.Name, Passing: true, Why: "an initd may yet answer in " + step.Sidecar.Name,
+				Reason: reason.NoInitd, Container: step.Sidecar.Name, Passing: true, Why: "an initd may yet answer in " + step.Sidecar.Name,
 			})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -267,7 +268,7 @@ func TestNothingIsStoppedUntilEveryRehearsalHasPassed(t *testing.T) {
 func TestAFailedRehearsalIsRepeatedEverMoreSlowly(t *testing.T) {
 	w := newWorld(replacing, done, agent())
 	for range 24 * 60 {
-		if w.take(exited(128).State); w.plan().Cause.Reason != CannotReplace {
+		if w.take(exited(128).State); w.plan().Cause.Reason != reason.CannotReplace {
 			t.Fatalf("after a failure: %s", w.outline())
 		}
 		w.later(time.Minute)
@@ -483,7 +484,7 @@ func TestAReplacedContainerIsStillTheSameSidecar(t *testing.T) {
 	if mesh.Sidecar == nil || !mesh.Sidecar.Profile.CarriesTraffic || mesh.Replacement != ReplacePending {
 		t.Fatalf("got %+v", mesh)
 	}
-	if verdict := Decide(summary, now); verdict.Reason != WorkloadEnded || len(verdict.ToEnd()) > 0 {
+	if verdict := Decide(summary, now); verdict.Reason != reason.WorkloadEnded || len(verdict.ToEnd()) > 0 {
 		t.Errorf("%s, with %v to end", verdict, verdict.ToEnd())
 	}
 	w.pod.UID = "a copy"

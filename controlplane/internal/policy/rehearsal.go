@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -18,10 +19,10 @@ const rehearsalLifetime = 30 * time.Second
 
 // whyNoReplacement returns a zero Cause if the sidecar may have the exit image, once a rehearsal has passed.
 func (x *planning) whyNoReplacement(sidecar Container) Cause {
-	cannot := func(why string) Cause { return Cause{Reason: CannotReplace, Why: why} }
+	cannot := func(why string) Cause { return Cause{Reason: reason.CannotReplace, Why: why} }
 	switch owner := x.pod.shared.Value().againstReplacing; {
 	case !x.Covers(x.pod) || x.ExitImage == "":
-		return Cause{Reason: NoInitd, Why: "that is turned off for this pod"}
+		return Cause{Reason: reason.NoInitd, Why: "that is turned off for this pod"}
 	case owner != "":
 		return cannot("the profile " + owner + " says that the pod's owner compares images or counts restarts")
 	case x.pod.CanRestartAll:
@@ -36,7 +37,7 @@ func (x *planning) whyNoReplacement(sidecar Container) Cause {
 	}
 	if !x.ReplacesAny && x.pod.Annotations.Method != MethodReplace {
 		return Cause{
-			Reason: NoInitd, Why: "that loses its log, and nobody has asked for it",
+			Reason: reason.NoInitd, Why: "that loses its log, and nobody has asked for it",
 			Fix: Fix{Text: "`kubectl lastcall rescue` saves the log first, and the annotation " + names.Method + "=replace gives it up"},
 		}
 	}

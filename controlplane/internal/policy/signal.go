@@ -12,6 +12,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
@@ -78,7 +79,7 @@ func (x *planning) signal(step Step) Action {
 		x.awaitKubelet(step.Sidecar, last)
 	case !step.Forced && !x.hasStarted(step.Sidecar):
 		x.leave(Cause{
-			Reason: NoInitd, Container: step.Sidecar.Name, Passing: true, Why: step.Sidecar.Name + " is signalled once it has started",
+			Reason: reason.NoInitd, Container: step.Sidecar.Name, Passing: true, Why: step.Sidecar.Name + " is signalled once it has started",
 		})
 	default:
 		return Signal

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // written adds the API server's note that somebody has written those fields of containers.
@@ -35,7 +37,7 @@ func TestEvidenceForASuggestionIsNoneForAStop(t *testing.T) {
 		if why, sidecars := pod.Suspicion(); !strings.Contains(why, tc.want) || (sidecars == "other") != (tc.want != "") {
 			t.Errorf("%s: got %q and %q, want %q", name, why, sidecars, tc.want)
 		}
-		if verdict := Decide(pod, now); verdict.Reason != WorkloadRunning {
+		if verdict := Decide(pod, now); verdict.Reason != reason.WorkloadRunning {
 			t.Errorf("%s: %s", name, verdict)
 		}
 	}

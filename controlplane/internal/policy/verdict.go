@@ -3,12 +3,16 @@ package policy
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"time"
+
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Verdict is what to do about a pod now.
 type Verdict struct {
-	Reason Reason
+	Reason reason.Reason
 	// Containers are those that the reason is about. Under WorkloadEnded they are the ones to stop.
 	Containers []Container
 	// Due is when the sidecars should stop. It is zero until the workload has ended.
@@ -19,8 +23,36 @@ type Verdict struct {
 	OptOut OptOut
 }
 
+// String puts the verdict in plain words.
+func (v Verdict) String() string {
+	subject := strings.Join(Names(v.Containers), ", ")
+	switch v.Reason {
+	case reason.OptedOut:
+		subject = v.OptOut.String()
+	case reason.ManagedElsewhere:
+		subject = v.Manager
+	case reason.TooLarge:
+		subject = strconv.Itoa(MaxContainers)
+	case reason.Lingering:
+		subject = v.Due.UTC().Format(time.RFC3339)
+	case reason.KeptOnFailure, reason.WorkloadRunning, reason.WorkloadRetrying:
+		noun := "container "
+		if len(v.Containers) > 1 {
+			noun = "containers "
+		}
+		subject = noun + subject
+	case reason.SidecarsEnded:
+		if subject != "" {
+			return "the sidecars have stopped; " + subject + " must end without Lastcall"
+		}
+	}
+	return v.Reason.Say(subject)
+}
+
 // IsDue reports whether any sidecar should be stopping now.
-func (v Verdict) IsDue() bool { return v.Reason == WorkloadEnded || v.Reason == SidecarNotRunning }
+func (v Verdict) IsDue() bool {
+	return v.Reason == reason.WorkloadEnded || v.Reason == reason.SidecarNotRunning
+}
 
 // Stop returns the sidecars to stop now.
 func (v Verdict) Stop() []Container {
@@ -37,7 +69,7 @@ func (v Verdict) ToEnd() []Container {
 
 // WorkloadHasEnded reports whether no workload container runs or can run again.
 func (v Verdict) WorkloadHasEnded() bool {
-	return slices.Contains([]Reason{KeptOnFailure, Lingering, SidecarsEnded, SidecarNotRunning, NoPodIP, WorkloadEnded}, v.Reason)
+	return slices.Contains([]reason.Reason{reason.KeptOnFailure, reason.Lingering, reason.SidecarsEnded, reason.SidecarNotRunning, reason.NoPodIP, reason.WorkloadEnded}, v.Reason)
 }
 
 // Exempt returns a verdict if the pod is none of our business, whatever its containers do.
@@ -48,19 +80,19 @@ func Exempt(pod *Pod) (Verdict, bool) {
 	hasInitd := func(c Container) bool { return c.Sidecar.Initd != UnknownInitd }
 	switch {
 	case pod.LongRunning:
-		return Verdict{Reason: LongRunning}, true
+		return Verdict{Reason: reason.LongRunning}, true
 	case pod.Annotations.OptOut != NoOptOut:
-		return Verdict{Reason: OptedOut, OptOut: pod.Annotations.OptOut}, true
+		return Verdict{Reason: reason.OptedOut, OptOut: pod.Annotations.OptOut}, true
 	case pod.TooLarge:
-		return Verdict{Reason: TooLarge}, true
+		return Verdict{Reason: reason.TooLarge}, true
 	case len(sidecars) == 0:
-		return Verdict{Reason: NoSidecar}, true
+		return Verdict{Reason: reason.NoSidecar}, true
 	case !slices.ContainsFunc(pod.Containers, Container.IsWorkload):
-		return Verdict{Reason: NoWorkload}, true
+		return Verdict{Reason: reason.NoWorkload}, true
 	case pod.Manager != nil && !slices.ContainsFunc(sidecars, hasInitd):
-		return Verdict{Reason: ManagedElsewhere, Manager: pod.Manager.Name}, true
+		return Verdict{Reason: reason.ManagedElsewhere, Manager: pod.Manager.Name}, true
 	case len(comeBack) > 0:
-		return Verdict{Reason: SidecarRestarts, Containers: comeBack}, true
+		return Verdict{Reason: reason.SidecarRestarts, Containers: comeBack}, true
 	}
 	return Verdict{}, false
 }
@@ -69,9 +101,9 @@ func Exempt(pod *Pod) (Verdict, bool) {
 func Decide(pod *Pod, now time.Time) Verdict {
 	switch {
 	case pod.Final:
-		return Verdict{Reason: Finished}
+		return Verdict{Reason: reason.Finished}
 	case pod.Deleting:
-		return Verdict{Reason: Deleting}
+		return Verdict{Reason: reason.Deleting}
 	}
 	if verdict, exempt := Exempt(pod); exempt {
 		return verdict
@@ -79,31 +111,31 @@ func Decide(pod *Pod, now time.Time) Verdict {
 
 	workload := pod.Workload()
 	if busy := Filter(workload, func(c Container) bool { return c.State == Running || c.State == NotStarted }); len(busy) > 0 {
-		return Verdict{Reason: WorkloadRunning, Containers: busy}
+		return Verdict{Reason: reason.WorkloadRunning, Containers: busy}
 	}
 	if retried := Filter(workload, func(c Container) bool { return !c.Ended() || pod.RestartingAll }); len(retried) > 0 {
-		return Verdict{Reason: WorkloadRetrying, Containers: retried}
+		return Verdict{Reason: reason.WorkloadRetrying, Containers: retried}
 	}
 	if failed := Filter(workload, func(c Container) bool { return c.ExitCode != 0 }); len(failed) > 0 && pod.Annotations.KeepOnFailure {
-		return Verdict{Reason: KeptOnFailure, Containers: failed}
+		return Verdict{Reason: reason.KeptOnFailure, Containers: failed}
 	}
 
 	due := pod.Due()
 	if pod.Annotations.Linger > 0 && now.Before(due) {
-		return Verdict{Reason: Lingering, Due: due}
+		return Verdict{Reason: reason.Lingering, Due: due}
 	}
 	next := pod.nextToStop()
 	running := Filter(next, func(c Container) bool { return c.State == Running })
 	switch {
 	case len(next) == 0:
 		left := Filter(pod.Containers, func(c Container) bool { return c.Ignored && !c.Ended() })
-		return Verdict{Reason: SidecarsEnded, Containers: left, Due: due}
+		return Verdict{Reason: reason.SidecarsEnded, Containers: left, Due: due}
 	case len(running) == 0:
-		return Verdict{Reason: SidecarNotRunning, Containers: next, Due: due}
+		return Verdict{Reason: reason.SidecarNotRunning, Containers: next, Due: due}
 	case pod.IP == "":
-		return Verdict{Reason: NoPodIP, Due: due}
+		return Verdict{Reason: reason.NoPodIP, Due: due}
 	}
-	return Verdict{Reason: WorkloadEnded, Containers: running, Due: due}
+	return Verdict{Reason: reason.WorkloadEnded, Containers: running, Due: due}
 }
 
 // Due is when the sidecars should stop, given that the workload has ended.

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -86,102 +87,102 @@ func newPod(edits ...edit) *corev1.Pod {
 func TestDecide(t *testing.T) {
 	for name, tc := range map[string]struct {
 		pod    *corev1.Pod
-		reason Reason
+		reason reason.Reason
 		about  string
 	}{
-		"succeeded":            {newPod(done, proxy), WorkloadEnded, "istio-proxy"},
-		"failed for good":      {newPod(container("main", exited(137)), proxy), WorkloadEnded, "istio-proxy"},
-		"running":              {newPod(container("main", running), proxy), WorkloadRunning, "main"},
-		"not yet started":      {newPod(container("main", creating), proxy), WorkloadRunning, "main"},
-		"no status":            {newPod(container("main", nil), proxy), WorkloadRunning, "main"},
-		"Argo's wait":          {newPod(done, container("wait", running), proxy), WorkloadRunning, "wait"},
-		"between retries":      {newPod(onFailure, container("main", exited(1)), proxy), WorkloadRetrying, "main"},
-		"backing off":          {newPod(onFailure, container("main", backingOff), proxy), WorkloadRetrying, "main"},
-		"succeeded on a retry": {newPod(onFailure, done, proxy), WorkloadEnded, "istio-proxy"},
-		"own OnFailure":        {newPod(container("main", exited(1), own("OnFailure")), proxy), WorkloadRetrying, "main"},
-		"own Never":            {newPod(onFailure, container("main", exited(1), own("Never")), proxy), WorkloadEnded, "istio-proxy"},
-		"own Always":           {newPod(container("main", exited(0), own("Always")), proxy), WorkloadRetrying, "main"},
-		"own unknown policy":   {newPod(container("main", exited(0), own("Sometimes")), proxy), WorkloadRetrying, "main"},
+		"succeeded":            {newPod(done, proxy), reason.WorkloadEnded, "istio-proxy"},
+		"failed for good":      {newPod(container("main", exited(137)), proxy), reason.WorkloadEnded, "istio-proxy"},
+		"running":              {newPod(container("main", running), proxy), reason.WorkloadRunning, "main"},
+		"not yet started":      {newPod(container("main", creating), proxy), reason.WorkloadRunning, "main"},
+		"no status":            {newPod(container("main", nil), proxy), reason.WorkloadRunning, "main"},
+		"Argo's wait":          {newPod(done, container("wait", running), proxy), reason.WorkloadRunning, "wait"},
+		"between retries":      {newPod(onFailure, container("main", exited(1)), proxy), reason.WorkloadRetrying, "main"},
+		"backing off":          {newPod(onFailure, container("main", backingOff), proxy), reason.WorkloadRetrying, "main"},
+		"succeeded on a retry": {newPod(onFailure, done, proxy), reason.WorkloadEnded, "istio-proxy"},
+		"own OnFailure":        {newPod(container("main", exited(1), own("OnFailure")), proxy), reason.WorkloadRetrying, "main"},
+		"own Never":            {newPod(onFailure, container("main", exited(1), own("Never")), proxy), reason.WorkloadEnded, "istio-proxy"},
+		"own Always":           {newPod(container("main", exited(0), own("Always")), proxy), reason.WorkloadRetrying, "main"},
+		"own unknown policy":   {newPod(container("main", exited(0), own("Sometimes")), proxy), reason.WorkloadRetrying, "main"},
 		"rule In matches": {
-			newPod(container("main", exited(42), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main",
+			newPod(container("main", exited(42), own("Never"), rule("Restart", "In", 42)), proxy), reason.WorkloadRetrying, "main",
 		},
 		"rule In misses": {
-			newPod(container("main", exited(1), own("Never"), rule("Restart", "In", 42)), proxy), WorkloadEnded, "istio-proxy",
+			newPod(container("main", exited(1), own("Never"), rule("Restart", "In", 42)), proxy), reason.WorkloadEnded, "istio-proxy",
 		},
 		"rule NotIn matches": {
-			newPod(container("main", exited(0), own("Never"), rule("Restart", "NotIn", 1)), proxy), WorkloadRetrying, "main",
+			newPod(container("main", exited(0), own("Never"), rule("Restart", "NotIn", 1)), proxy), reason.WorkloadRetrying, "main",
 		},
 		"rule misses, own retry": {
-			newPod(container("main", exited(1), own("OnFailure"), rule("Restart", "In", 42)), proxy), WorkloadRetrying, "main",
+			newPod(container("main", exited(1), own("OnFailure"), rule("Restart", "In", 42)), proxy), reason.WorkloadRetrying, "main",
 		},
 		"rule of a new kind": {
-			newPod(container("main", exited(0), own("Never"), rule("Restart", "Between", 5)), proxy), WorkloadRetrying, "main",
+			newPod(container("main", exited(0), own("Never"), rule("Restart", "Between", 5)), proxy), reason.WorkloadRetrying, "main",
 		},
 		"a sidecar restarts all": {
 			newPod(done, proxy, container("daprd", exited(9), own("Never"), rule("RestartAllContainers", "In", 9))),
-			WorkloadRetrying, "main",
+			reason.WorkloadRetrying, "main",
 		},
 		"all are restarting": {newPod(done, proxy, func(pod *corev1.Pod) {
 			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.AllContainersRestarting, Status: corev1.ConditionTrue}}
-		}), WorkloadRetrying, "main"},
+		}), reason.WorkloadRetrying, "main"},
 
 		"proxy last": {
-			newPod(done, proxy, container("vault-agent", running), container("daprd", running)), WorkloadEnded, "vault-agent daprd",
+			newPod(done, proxy, container("vault-agent", running), container("daprd", running)), reason.WorkloadEnded, "vault-agent daprd",
 		},
-		"then the proxy":        {newPod(done, proxy, container("vault-agent", exited(0))), WorkloadEnded, "istio-proxy"},
-		"an agent will be back": {newPod(onFailure, done, proxy, container("vault-agent", exited(1))), SidecarNotRunning, "vault-agent"},
-		"proxy not started":     {newPod(done, container("istio-proxy", creating)), SidecarNotRunning, "istio-proxy"},
-		"proxy gone":            {newPod(done, container("istio-proxy", exited(0))), SidecarsEnded, ""},
-		"proxy always restarts": {newPod(done, container("istio-proxy", running, own("Always"))), SidecarRestarts, "istio-proxy"},
+		"then the proxy":        {newPod(done, proxy, container("vault-agent", exited(0))), reason.WorkloadEnded, "istio-proxy"},
+		"an agent will be back": {newPod(onFailure, done, proxy, container("vault-agent", exited(1))), reason.SidecarNotRunning, "vault-agent"},
+		"proxy not started":     {newPod(done, container("istio-proxy", creating)), reason.SidecarNotRunning, "istio-proxy"},
+		"proxy gone":            {newPod(done, container("istio-proxy", exited(0))), reason.SidecarsEnded, ""},
+		"proxy always restarts": {newPod(done, container("istio-proxy", running, own("Always"))), reason.SidecarRestarts, "istio-proxy"},
 		"known by its image": {
 			newPod(done, container("db", running, func(c *corev1.Container) {
 				c.Image = "r.example/cloud-sql-connectors/cloud-sql-proxy:2"
-			})), WorkloadEnded, "db",
+			})), reason.WorkloadEnded, "db",
 		},
-		"named by annotation": {newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), WorkloadEnded, "logs"},
+		"named by annotation": {newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), reason.WorkloadEnded, "logs"},
 		"misspelt in annotation": {
-			newPod(done, proxy, container("logs", running), annotated(names.Sidecars, "Logs")), WorkloadRunning, "logs",
+			newPod(done, proxy, container("logs", running), annotated(names.Sidecars, "Logs")), reason.WorkloadRunning, "logs",
 		},
 		"wrapped workload": {newPod(proxy, container("main", running, func(c *corev1.Container) {
 			c.Command = []string{InjectedPath, "await", "--", "job"}
-		})), WorkloadRunning, "main"},
+		})), reason.WorkloadRunning, "main"},
 
-		"only sidecars": {newPod(done, proxy, annotated(names.Sidecars, "main")), NoWorkload, ""},
+		"only sidecars": {newPod(done, proxy, annotated(names.Sidecars, "main")), reason.NoWorkload, ""},
 		"native sidecar": {newPod(done, func(pod *corev1.Pod) {
 			pod.Spec.InitContainers = []corev1.Container{{Name: "istio-proxy", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
-		}), NoSidecar, ""},
+		}), reason.NoSidecar, ""},
 		"ephemeral container": {newPod(done, proxy, func(pod *corev1.Pod) {
 			pod.Status.EphemeralContainerStatuses = []corev1.ContainerStatus{*running}
-		}), WorkloadEnded, "istio-proxy"},
+		}), reason.WorkloadEnded, "istio-proxy"},
 		"long-running": {
-			newPod(done, proxy, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways }), LongRunning, "",
+			newPod(done, proxy, func(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyAlways }), reason.LongRunning, "",
 		},
-		"being deleted": {newPod(done, proxy, func(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{} }), Deleting, ""},
-		"final":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed }), Finished, ""},
-		"no IP":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.PodIP = "" }), NoPodIP, ""},
-		"opted out":     {newPod(done, proxy, annotated(names.Enabled, "False")), OptedOut, ""},
-		"Tekton's":      {newPod(done, proxy, tektons), ManagedElsewhere, ""},
+		"being deleted": {newPod(done, proxy, func(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{} }), reason.Deleting, ""},
+		"final":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed }), reason.Finished, ""},
+		"no IP":         {newPod(done, proxy, func(pod *corev1.Pod) { pod.Status.PodIP = "" }), reason.NoPodIP, ""},
+		"opted out":     {newPod(done, proxy, annotated(names.Enabled, "False")), reason.OptedOut, ""},
+		"Tekton's":      {newPod(done, proxy, tektons), reason.ManagedElsewhere, ""},
 		"Tekton's, injected earlier": {newPod(done, tektons, container("istio-proxy", running, func(c *corev1.Container) {
 			c.Command = []string{InjectedPath, "--", "proxy"}
-		})), WorkloadEnded, "istio-proxy"},
-		"unclear opt-out": {newPod(done, proxy, annotated(names.Enabled, "flase")), OptedOut, ""},
-		"kept":            {newPod(container("main", exited(3)), proxy, annotated(names.KeepOnFailure, "true")), KeptOnFailure, "main"},
-		"not kept":        {newPod(done, proxy, annotated(names.KeepOnFailure, "true")), WorkloadEnded, "istio-proxy"},
-		"lingering":       {newPod(done, proxy, annotated(names.Linger, "10")), Lingering, ""},
-		"lingered":        {newPod(done, proxy, annotated(names.Linger, "9s")), WorkloadEnded, "istio-proxy"},
+		})), reason.WorkloadEnded, "istio-proxy"},
+		"unclear opt-out": {newPod(done, proxy, annotated(names.Enabled, "flase")), reason.OptedOut, ""},
+		"kept":            {newPod(container("main", exited(3)), proxy, annotated(names.KeepOnFailure, "true")), reason.KeptOnFailure, "main"},
+		"not kept":        {newPod(done, proxy, annotated(names.KeepOnFailure, "true")), reason.WorkloadEnded, "istio-proxy"},
+		"lingering":       {newPod(done, proxy, annotated(names.Linger, "10")), reason.Lingering, ""},
+		"lingered":        {newPod(done, proxy, annotated(names.Linger, "9s")), reason.WorkloadEnded, "istio-proxy"},
 	} {
 		got := Decide(Summarize(tc.pod, profiles), now)
 		if about := strings.Join(Names(got.Containers), " "); got.Reason != tc.reason || about != tc.about {
 			t.Errorf("%s: got %s about %q, want %s about %q", name, got.Reason, about, tc.reason, tc.about)
 		}
-		if (len(got.Stop()) > 0) != (tc.reason == WorkloadEnded) || got.String() == string(got.Reason) {
+		if (len(got.Stop()) > 0) != (tc.reason == reason.WorkloadEnded) || got.String() == string(got.Reason) {
 			t.Errorf("%s: stops %q, and reads %q", name, Names(got.Stop()), got)
 		}
 	}
 }
 
 func TestANodeWhoseClockIsAheadDelaysNothing(t *testing.T) {
-	if got := Decide(Summarize(newPod(done, proxy), profiles), now.Add(-time.Hour)); got.Reason != WorkloadEnded {
+	if got := Decide(Summarize(newPod(done, proxy), profiles), now.Add(-time.Hour)); got.Reason != reason.WorkloadEnded {
 		t.Errorf("got %s", got.Reason)
 	}
 }

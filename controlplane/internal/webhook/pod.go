@@ -17,15 +17,11 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
-const (
-	// maxObjects bounds decoding, where three bytes of JSON can become a 400-byte container.
-	maxObjects = 20_000
-
-	unreadable inject.Decision = "Unreadable"
-	dryRun     inject.Decision = "DryRun"
-)
+// maxObjects bounds decoding, where three bytes of JSON can become a 400-byte container.
+const maxObjects = 20_000
 
 func (h *Handler) reviewPod(ctx context.Context, request *admissionv1.AdmissionRequest, start time.Time) *admissionv1.AdmissionResponse {
 	var pod corev1.Pod
@@ -38,13 +34,13 @@ func (h *Handler) reviewPod(ctx context.Context, request *admissionv1.AdmissionR
 	}
 	if h.dryRun && len(result.Patch) > 0 {
 		action := "would undo an earlier injection of the pod"
-		if result.Decision == inject.Injected {
-			action = events.WouldInject + result.Choice.String()
+		if result.Decision == reason.Injected {
+			action = inject.WouldInject + result.Choice.String()
 		}
 		if !isTrial {
 			h.announce(request.Namespace, &pod, action)
 		}
-		result.Decision, result.Patch = dryRun, nil
+		result.Decision, result.Patch = reason.DryRun, nil
 		result.NotWrapped = append(result.NotWrapped, "dry run: "+action)
 	}
 
@@ -64,7 +60,7 @@ func (h *Handler) announce(namespace string, pod *corev1.Pod, action string) {
 	name := cmp.Or(pod.Name, pod.GenerateName)
 	if owner := metav1.GetControllerOf(pod); owner != nil {
 		about := &policy.Pod{Namespace: namespace, Name: name}
-		h.record(events.Event{Pod: about, Owner: owner, Reason: events.DryRun, Occasion: action, Message: action})
+		h.record(events.Event{Pod: about, Owner: owner, Reason: reason.DryRun, Occasion: action, Message: action})
 	} else {
 		h.log.Info().Str("pod", namespace+"/"+name).Msg(action)
 	}
@@ -73,7 +69,7 @@ func (h *Handler) announce(namespace string, pod *corev1.Pod, action string) {
 func (h *Handler) count(result inject.Result, took time.Duration) {
 	h.metrics.AdmissionDuration.Observe(took.Seconds())
 	h.metrics.Admissions.WithLabelValues(string(result.Decision)).Inc()
-	if result.Decision == inject.Injected {
+	if result.Decision == reason.Injected {
 		h.metrics.Methods.WithLabelValues(string(result.Choice.Method), string(result.Choice.Reason)).Inc()
 	}
 }
@@ -81,7 +77,7 @@ func (h *Handler) count(result inject.Result, took time.Duration) {
 // decide reads the request into pod.
 func (h *Handler) decide(ctx context.Context, request *admissionv1.AdmissionRequest, pod *corev1.Pod) (result inject.Result) {
 	leaveAlone := func(cause string) inject.Result {
-		return inject.Result{Decision: unreadable, NotWrapped: []string{"left unchanged: " + cause}}
+		return inject.Result{Decision: reason.Unreadable, NotWrapped: []string{"left unchanged: " + cause}}
 	}
 	switch {
 	case request.Kind.Kind != "Pod" || request.Operation != admissionv1.Create || request.SubResource != "":

@@ -14,6 +14,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manifest"
@@ -125,7 +126,7 @@ func (i *injectCommand) plan(ctx context.Context, template manifest.Template, ke
 	}
 	result := injector.Plan(template.Pod, keys)
 	warnings := result.Warnings()
-	if result.Decision != inject.LongRunning {
+	if result.Decision != reason.LongRunning {
 		warnings = append(warnings, policy.Misplaced(template.Kind, &template.Enclosing, &template.Pod.ObjectMeta)...)
 	}
 	for _, warning := range warnings {
@@ -134,12 +135,12 @@ func (i *injectCommand) plan(ctx context.Context, template manifest.Template, ke
 
 	say := func(outcome string) { fmt.Fprintln(i.ErrOut, printable(template.Object+": "+outcome)) }
 	switch {
-	case result.Decision == inject.Injected:
+	case result.Decision == reason.Injected:
 		i.wrapped = i.wrapped || result.Choice.Method == policy.MethodInitd
 		say(fmt.Sprintf("%s, by %s", result.Decision, result.Choice))
 	case len(result.Patch) > 0:
 		say(fmt.Sprintf("%s, so an earlier injection is undone", result.Decision))
-	case result.Decision != inject.LongRunning:
+	case result.Decision != reason.LongRunning:
 		say(string(result.Decision))
 	}
 	return result.Patch

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 )
@@ -138,7 +138,7 @@ func changes(shown map[types.UID]diagnose.PodReport, rows []diagnose.PodReport) 
 		delete(gone, row.UID)
 	}
 	for uid, row := range gone {
-		row.Diagnosis = diagnose.Diagnosis{Reason: diagnose.Reason(policy.Finished), Message: "finished or deleted"}
+		row.Diagnosis = diagnose.Diagnosis{Reason: reason.Finished, Message: "finished or deleted"}
 		changed = append(changed, row)
 		delete(shown, uid)
 	}

@@ -29,12 +29,12 @@ func (c *Cluster) AskInitd(ctx context.Context, pod *policy.Pod, sidecar policy.
 }
 
 // KillInitd asks it to stop its sidecar.
-func (c *Cluster) KillInitd(ctx context.Context, pod *policy.Pod, sidecar policy.Container, reason string) error {
+func (c *Cluster) KillInitd(ctx context.Context, pod *policy.Pod, sidecar policy.Container, why string) error {
 	job := &policy.Job{}
 	if pod.WorkHasFailed() && pod.Job() != "" {
 		job, _ = c.ReadJob(ctx, pod.Namespace, pod.Job(), false) // without it, initd exits 0
 	}
-	_, err := c.reachInitd(ctx, pod, sidecar, delivery.KillRequest(pod, job, sidecar, reason))
+	_, err := c.reachInitd(ctx, pod, sidecar, delivery.KillRequest(pod, job, sidecar, why))
 	return err
 }
 

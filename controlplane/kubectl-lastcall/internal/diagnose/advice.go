@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	"github.com/lastcall/lastcall/internal/human"
 	"github.com/lastcall/lastcall/internal/names"
@@ -47,7 +48,7 @@ func (f Facts) withRemedy(d Diagnosis) Diagnosis {
 func (f Facts) remedy(mayStop bool) (r remedy) {
 	for range maxChanges {
 		verdict, plan := policy.Decide(f.Summary, f.Now), f.rescuePlan()
-		onlyInitd := len(f.bare()) == 0 && !plan.Cause.Lasts() && verdict.Reason != policy.SidecarRestarts
+		onlyInitd := len(f.bare()) == 0 && !plan.Cause.Lasts() && verdict.Reason != reason.SidecarRestarts
 		if mayStop && onlyInitd && f.Summary.WorkIsDone() {
 			r.commands = append(r.commands, f.ends("", "stop", f.Pod.Name, ""))
 			break
@@ -77,13 +78,13 @@ func (f Facts) nextChange(verdict policy.Verdict, plan policy.Plan) (_ Command, 
 		})
 		note := why + ". Run this only if it does none of the work, and annotate the pod template too"
 		return f.set(note, "annotate", names.Sidecars, sidecars)
-	case verdict.Reason == policy.KeptOnFailure:
+	case verdict.Reason == reason.KeptOnFailure:
 		return f.set("", "annotate", names.KeepOnFailure, "false")
-	case verdict.Reason == policy.Lingering:
+	case verdict.Reason == reason.Lingering:
 		return f.set("", "annotate", names.Linger, "0")
 	case verdict.OptOut == policy.TurnedOff:
 		return f.set("somebody has opted out, so ask before you overrule that", f.verbOfOptOut(), names.Enabled, "true")
-	case verdict.Reason == policy.OptedOut:
+	case verdict.Reason == reason.OptedOut:
 		f.Defaults.OptOut = policy.NoOptOut
 		return newCommand("this lets Lastcall act on every pod of the namespace",
 			"kubectl label namespace", f.Pod.Namespace, "--overwrite "+names.Enabled+"=true"), f.with(new(*f.Pod)), true

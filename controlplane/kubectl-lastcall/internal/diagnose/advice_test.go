@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/names"
 )
@@ -40,13 +39,13 @@ func TestEachHungPodIsInOneCount(t *testing.T) {
 		"a crash": {
 			[]step{injected, with("vault-agent"), exited("vault-agent", 7)}, "stuck", "vault-agent has exited 7", policy.NoRoute,
 		},
-		"swapped": {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd},
+		"swapped": {[]step{bare, under(DryRun), dryRunWould(policy.ByInitd)}, "stuck", "dry run", policy.ByInitd},
 		"but not trusted": {
-			[]step{bare, meshed, holding(false), under(DryRun), dryRunSays(events.WouldSignal(proxy))}, "stuck", "", policy.BySignal,
+			[]step{bare, meshed, holding(false), under(DryRun), dryRunWould(policy.BySignal)}, "stuck", "", policy.BySignal,
 		},
 		"walled in": {[]step{injected, under(DryRun), unreachable}, "stuck", "cannot reach", policy.NoRoute},
 		"and then not": {
-			[]step{injected, under(DryRun), unreachable, dryRunSays(events.WouldStop(proxy))}, "stuck", "dry run", policy.ByInitd,
+			[]step{injected, under(DryRun), unreachable, dryRunWould(policy.ByInitd)}, "stuck", "dry run", policy.ByInitd,
 		},
 		"refused":      {[]step{with(proxy, "/odd")}, "stuck", "lacks its command", policy.NoRoute},
 		"unnamed":      {[]step{with("log-sidecar")}, "suspected", "Is that a sidecar?", policy.NoRoute},

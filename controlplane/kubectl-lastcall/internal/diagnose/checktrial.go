@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/net"
 
-	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
@@ -87,7 +86,7 @@ func (c *checker) checkInjection(ctx context.Context) CheckResult {
 		return failure(err, reachWebhook).mayBeTransient()
 	}
 	if c.Config.DryRun {
-		if !slices.ContainsFunc(warnings, func(w net.WarningHeader) bool { return strings.Contains(w.Text, events.WouldInject) }) {
+		if !slices.ContainsFunc(warnings, func(w net.WarningHeader) bool { return strings.Contains(w.Text, inject.WouldInject) }) {
 			return fail("the webhook said nothing of a trial pod in namespace "+namespace, reachWebhook).mayBeTransient()
 		}
 		return pass("a trial pod in namespace " + namespace + " would get initd, were this not a dry run")

@@ -8,14 +8,12 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
 	held := func(sidecar string) Diagnosis {
-		return Diagnosis{
-			Reason: WorkloadHeld, Message: "the workload is held until " + sidecar + " is ready",
-			Fix: "if this lasts, " + f.readLog(sidecar),
-		}
+		return Diagnosis{Reason: reason.WorkloadHeld, Message: reason.WorkloadHeld.Say(sidecar), Fix: "if this lasts, " + f.readLog(sidecar)}
 	}
 	if blocker := f.unfinishedInitContainer(); blocker != nil {
 		if podspec.IsNative(blocker) {

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Ending is what would become of a pod that hangs, once the controlplane runs with no dry run.
@@ -43,8 +43,8 @@ func (f Facts) rescuePlan() policy.Plan { return f.Rescue.Plan(f.Summary, f.evid
 func (f Facts) plan() policy.Plan {
 	bare := policy.Names(f.bare())
 	return f.Planner.Plan(f.Summary, f.evidence(policy.Filter(f.Summary.SidecarsLeft(), func(c policy.Container) bool {
-		wouldGoWithout := f.said(events.WouldSignal(c.Name)) || f.said(events.WouldReplace(c.Name))
-		return !f.said(events.WouldStop(c.Name)) && (wouldGoWithout || slices.Contains(bare, c.Name))
+		wouldGoWithout := f.dryRunWould(policy.BySignal, c) || f.dryRunWould(policy.ByReplacing, c)
+		return !f.dryRunWould(policy.ByInitd, c) && (wouldGoWithout || slices.Contains(bare, c.Name))
 	})), f.Now)
 }
 
@@ -58,18 +58,18 @@ func (f Facts) explainPlan(d Diagnosis) (Diagnosis, bool) {
 	switch i := slices.IndexFunc(pending, func(c policy.Container) bool { return c.Replacement == policy.ExitImageFailed }); {
 	case i >= 0:
 		return Diagnosis{
-			Reason: Reason(events.CannotPullExitImage), Stuck: true, Message: plan.Cause.Why, Fix: "see why: " + f.command("describe pod"),
+			Reason: reason.CannotPullExitImage, Stuck: true, Message: plan.Cause.Why, Fix: "see why: " + f.command("describe pod"),
 		}, true
 	case len(pending) > 0:
-		d.Reason, d.Message, d.Fix = Reason(events.ImageReplaced), "the kubelet is stopping "+list(pending)+", to run the exit image", ""
-	case f.Controller != Working || !settled || !f.Planner.Covers(f.Summary) && plan.Cause.Reason != policy.LeftRunning:
+		d.Reason, d.Message, d.Fix = reason.ImageReplaced, "the kubelet is stopping "+list(pending)+", to run the exit image", ""
+	case f.Controller != Working || !settled || !f.Planner.Covers(f.Summary) && plan.Cause.Reason != reason.LeftRunning:
 		return d, false
 	case plan.Cause.Lasts() || plan.Cause.Passing && warning != nil && !plan.NeedsJob:
-		return f.withRemedy(Diagnosis{Reason: Reason(plan.Cause.Reason), Stuck: true, Message: plan.Cause.Why}), true
+		return f.withRemedy(Diagnosis{Reason: plan.Cause.Reason, Stuck: true, Message: plan.Cause.Why}), true
 	case plan.NeedsOnlyInitd():
 		return d, false
 	case warning != nil && (len(plan.Next()) > 0 || plan.NeedsJob): // only the controlplane knows of a patch that was refused
-		return f.withRemedy(Diagnosis{Reason: Reason(warning.Reason), Stuck: true, Message: warning.Message}), true
+		return f.withRemedy(Diagnosis{Reason: reason.Reason(warning.Reason), Stuck: true, Message: warning.Message}), true
 	case plan.Cause.Passing:
 		d.Message, d.Fix = plan.Cause.Why, ""
 	default:
@@ -84,7 +84,7 @@ func (f Facts) explainPlan(d Diagnosis) (Diagnosis, bool) {
 // lastWarning returns the latest Event in which the controlplane says why it leaves the pod, or nil.
 func (f Facts) lastWarning() (last *corev1.Event) {
 	for i, event := range f.Events {
-		leaves := slices.Contains([]policy.Reason{policy.NoInitd, policy.CannotReplace, policy.LeftRunning}, policy.Reason(event.Reason))
+		leaves := slices.Contains([]reason.Reason{reason.NoInitd, reason.CannotReplace, reason.LeftRunning}, reason.Reason(event.Reason))
 		if leaves && (last == nil || !event.LastTimestamp.Before(&last.LastTimestamp)) {
 			last = &f.Events[i]
 		}

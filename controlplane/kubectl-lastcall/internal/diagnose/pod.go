@@ -12,19 +12,9 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
-)
-
-// Reason is a verdict's, a failed delivery's, or one of these.
-type Reason string
-
-// The causes that only the CLI looks for.
-const (
-	NoController   Reason = "NoController"
-	NativeSidecars Reason = "NativeSidecars"
-	WorkloadHeld   Reason = "WorkloadHeld"
-	SidecarDown    Reason = "SidecarDown"
 )
 
 // Controller is what the controlplane does in a pod's namespace.
@@ -63,8 +53,8 @@ type Facts struct {
 
 // Diagnosis is why a pod has not ended.
 type Diagnosis struct {
-	Reason  Reason `json:"reason"`
-	Message string `json:"message"`
+	Reason  reason.Reason `json:"reason"`
+	Message string        `json:"message"`
 	// Remedy ends a pod that hangs. Fix is advice that needs a person's judgement.
 	Remedy []Command `json:"remedy,omitempty"`
 	Fix    string    `json:"fix,omitempty"`
@@ -85,23 +75,23 @@ func (d Diagnosis) Hangs() bool { return d.Stuck || d.Suspected || d.OutOfScope 
 // Pod is a pure function, like the verdict that it explains.
 func Pod(f Facts) Diagnosis {
 	verdict := policy.Decide(f.Summary, f.Now)
-	d := Diagnosis{Reason: Reason(verdict.Reason), Message: verdict.String(), Stuck: verdict.Overdue(f.Summary, f.Now)}
+	d := Diagnosis{Reason: verdict.Reason, Message: verdict.String(), Stuck: verdict.Overdue(f.Summary, f.Now)}
 	switch verdict.Reason {
-	case policy.Finished:
+	case reason.Finished:
 		d.Message = "finished: " + howItEnded(f.Pod)
-	case policy.WorkloadRunning, policy.WorkloadRetrying:
+	case reason.WorkloadRunning, reason.WorkloadRetrying:
 		d = f.explainWait(d)
-	case policy.NoSidecar:
+	case reason.NoSidecar:
 		d = f.explainNoSidecar(d)
-	case policy.WorkloadEnded:
+	case reason.WorkloadEnded:
 		if planned, found := f.explainPlan(d); found {
 			d = planned
 		} else {
 			d = f.explainDelay(d, verdict.Stop())
 		}
-	case policy.KeptOnFailure:
+	case reason.KeptOnFailure:
 		d.Fix = "when you have finished with it: " + f.remedy(true).String()
-	case policy.SidecarNotRunning:
+	case reason.SidecarNotRunning:
 		d.Fix = "see why it does not start: " + f.command("describe pod")
 		d, _ = f.explainPlan(d)
 	}
@@ -137,7 +127,7 @@ func (f Facts) explainNoSidecar(d Diagnosis) Diagnosis {
 		return question
 	}
 	if _, native, _ := inject.ChoiceOf(f.Pod); len(native) > 0 {
-		d.Reason, d.Message = NativeSidecars, "the kubelet stops the sidecars once the workload has ended"
+		d.Reason, d.Message = reason.NativeSidecars, reason.NativeSidecars.Say()
 		return f.explainWait(d)
 	}
 	d, _ = f.workGoesOn(d)

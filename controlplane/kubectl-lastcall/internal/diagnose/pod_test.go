@@ -12,6 +12,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/events"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/internal/names"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 )
@@ -91,8 +92,9 @@ func event(reason, container string) step {
 	}
 }
 
-func dryRunSays(message string) step {
-	return func(f *Facts) { f.Events = append(f.Events, corev1.Event{Reason: "DryRun", Message: message}) }
+func dryRunWould(route policy.Route) step {
+	event := corev1.Event{Reason: "DryRun", Action: string(route), InvolvedObject: corev1.ObjectReference{FieldPath: events.FieldPath(proxy)}}
+	return func(f *Facts) { f.Events = append(f.Events, event) }
 }
 
 func proxyAnswers(response *initdv1.StatusResponse) step {
@@ -151,7 +153,7 @@ func unscheduled(f *Facts) {
 
 type expectation struct {
 	steps        []step
-	reason       Reason
+	reason       reason.Reason
 	message, fix string
 }
 
@@ -185,19 +187,19 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 			[]step{injected, initContainer(corev1.Container{Name: "lastcall-install"}, "ImagePullBackOff")}, "CannotPullInitd",
 			"our/image", "check -n jobs --pull",
 		},
-		"the hold":            {[]step{injected, awaits, notReady}, WorkloadHeld, "held until istio-proxy is ready", log},
+		"the hold":            {[]step{injected, awaits, notReady}, reason.WorkloadHeld, "held until istio-proxy is ready", log},
 		"a hold that is over": {[]step{injected, awaits, notReady, later}, "WorkloadRunning", "istio-proxy is not ready", log},
 		"the hook": {
-			[]step{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, WorkloadHeld,
+			[]step{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, reason.WorkloadHeld,
 			"istio-proxy", "holdTimeout",
 		},
-		"a native sidecar":      {[]step{native, initContainer(db, "")}, WorkloadHeld, "held until db is ready", "-c db"},
-		"a dead sidecar":        {[]step{injected, exited(proxy, 137)}, SidecarDown, "istio-proxy has exited 137 for good", log},
-		"the kubelet's restart": {[]step{injected, onFailure, exited(proxy, 137)}, SidecarDown, "for the kubelet to restart it", log},
-		"initd's restart":       {[]step{injected, awaits, notReady, proxyAnswers(restarting)}, SidecarDown, "exit code 7", log},
+		"a native sidecar":      {[]step{native, initContainer(db, "")}, reason.WorkloadHeld, "held until db is ready", "-c db"},
+		"a dead sidecar":        {[]step{injected, exited(proxy, 137)}, reason.SidecarDown, "istio-proxy has exited 137 for good", log},
+		"the kubelet's restart": {[]step{injected, onFailure, exited(proxy, 137)}, reason.SidecarDown, "for the kubelet to restart it", log},
+		"initd's restart":       {[]step{injected, awaits, notReady, proxyAnswers(restarting)}, reason.SidecarDown, "exit code 7", log},
 
 		"a proxy with no probe":  {[]step{injected, awaits}, "WorkloadRunning", "may still be held until istio-proxy is ready", log},
-		"whose initd holds":      {[]step{injected, awaits, holding(true)}, WorkloadHeld, "held until istio-proxy is ready", log},
+		"whose initd holds":      {[]step{injected, awaits, holding(true)}, reason.WorkloadHeld, "held until istio-proxy is ready", log},
 		"whose initd has let go": {[]step{injected, awaits, holding(false)}, "WorkloadRunning", "waiting for container app", ""},
 
 		"an unnamed sidecar": {
@@ -244,18 +246,18 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"an initd that has just gone": {[]step{bare, none}, "WorkloadEnded", "stopping istio-proxy", ""},
 		"too long":                    {[]step{injected, later}, "WorkloadEnded", "stopping", stop},
 		"an uninstall": {
-			[]step{injected, under(NotInstalled), event("WorkloadEnded", "other")}, NoController, "not installed", stop,
+			[]step{injected, under(NotInstalled), event("WorkloadEnded", "other")}, reason.NoController, "not installed", stop,
 		},
-		"an uninstall, when swapped": {[]step{bare, swapped, under(NotInstalled)}, NoController, "not installed", stop},
+		"an uninstall, when swapped": {[]step{bare, swapped, under(NotInstalled)}, reason.NoController, "not installed", stop},
 		"no installation yet": {
 			[]step{bare, none, under(NotInstalled)}, "NoInitd", "no initd in istio-proxy, and Lastcall is not installed",
 			rescue + ` --image "$IMAGE"`,
 		},
-		"no replicas":                {[]step{injected, under(NoReplicas)}, NoController, "is running", stop},
-		"no ready replicas":          {[]step{injected, under(NotReady)}, NoController, "is ready", stop},
+		"no replicas":                {[]step{injected, under(NoReplicas)}, reason.NoController, "is running", stop},
+		"no ready replicas":          {[]step{injected, under(NotReady)}, reason.NoController, "is ready", stop},
 		"a replica that still works": {[]step{injected, under(NotReady), event("Refused", proxy)}, "Refused", "refused", stop},
-		"another namespace":          {[]step{bare, none, under(NotWatching)}, NoController, "does not watch", rescue},
-		"a dry run": {[]step{bare, under(DryRun), dryRunSays(events.WouldStop(proxy)), swapped}, "DryRun",
+		"another namespace":          {[]step{bare, none, under(NotWatching)}, reason.NoController, "does not watch", rescue},
+		"a dry run": {[]step{bare, under(DryRun), dryRunWould(policy.ByInitd), swapped}, "DryRun",
 			"would be stopping", stop},
 		"a dry run that could not": {[]step{bare, none, under(DryRun)}, "NoInitd", "no initd", rescue},
 		"a firewall":               {[]step{injected, event("Unreachable", proxy)}, "Unreachable", "cannot reach", stop},
@@ -266,7 +268,7 @@ func TestWhyAFinishedPodRunsOn(t *testing.T) {
 		"one or the other":          {[]step{bare, noInitd}, "NoInitd", "there is none, or the mesh intercepts", rescue},
 		"an Event that has expired": {[]step{bare, later}, "NoInitd", "there is none, or", rescue},
 		"a later stage with none": {
-			[]step{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, NoController, "", rescue,
+			[]step{bare, with("vault-agent", policy.InjectedPath, "--"), under(NoReplicas)}, reason.NoController, "", rescue,
 		},
 		"a rescue that would fail": {[]step{with(sql, "/odd"), event("NoInitd", sql)}, "NoInitd", sql, setPhase},
 	} {

@@ -6,8 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Report is the output of `status`.
@@ -40,9 +40,9 @@ type PodReport struct {
 
 // MethodReport is the webhook's choice for a pod.
 type MethodReport struct {
-	Name    policy.Method       `json:"name"`
-	Reason  inject.ChoiceReason `json:"reason"`
-	Message string              `json:"message"`
+	Name    policy.Method `json:"name"`
+	Reason  reason.Reason `json:"reason"`
+	Message string        `json:"message"`
 }
 
 // Requests are what a pod keeps reserved on its node, although some of its containers have exited.

@@ -17,6 +17,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
@@ -119,7 +120,7 @@ func (s *survey) gather(ctx context.Context, pod *corev1.Pod, summary *policy.Po
 		if !verdict.IsDue() || Pod(facts).Hangs() { // an initd that is stopping would pass for none
 			facts.Initds = s.findInitds(ctx, facts)
 		}
-	case verdict.Reason == policy.WorkloadRunning || verdict.Reason == policy.WorkloadRetrying:
+	case verdict.Reason == reason.WorkloadRunning || verdict.Reason == reason.WorkloadRetrying:
 		toAsk := facts.mayHold()
 		if s.selection.Named() { // only initd knows that it is restarting its child
 			toAsk = policy.Filter(summary.RunningSidecars(), func(c policy.Container) bool { return !facts.mayLackInitd(c) })

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // Dependence is whether a template's pods need Lastcall in order to end.
@@ -23,15 +24,15 @@ const (
 
 // TemplateReport is about the pods that a Job or a CronJob has yet to make.
 type TemplateReport struct {
-	Namespace string              `json:"namespace"`
-	Kind      string              `json:"kind"`
-	Name      string              `json:"name"`
-	Sidecars  []string            `json:"sidecars"`
-	Depends   Dependence          `json:"dependsOnLastcall"`
-	Method    policy.Method       `json:"method,omitempty"`
-	Reason    inject.ChoiceReason `json:"reason,omitempty"`
-	Message   string              `json:"message"`
-	Holds     []inject.Hold       `json:"holds,omitempty"`
+	Namespace string        `json:"namespace"`
+	Kind      string        `json:"kind"`
+	Name      string        `json:"name"`
+	Sidecars  []string      `json:"sidecars"`
+	Depends   Dependence    `json:"dependsOnLastcall"`
+	Method    policy.Method `json:"method,omitempty"`
+	Reason    reason.Reason `json:"reason,omitempty"`
+	Message   string        `json:"message"`
+	Holds     []inject.Hold `json:"holds,omitempty"`
 	// Order is that of spec.containers, if Lastcall changes it.
 	Order    []string `json:"containerOrder,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`

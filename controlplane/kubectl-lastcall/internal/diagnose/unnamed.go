@@ -3,7 +3,7 @@ package diagnose
 import (
 	"fmt"
 
-	"github.com/lastcall/lastcall/controlplane/internal/events"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 // askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named.
@@ -13,8 +13,7 @@ func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
 		return d, false
 	}
 	ended, _ := f.Summary.PartlyEnded()
-	d.Reason = Reason(events.MaybeSidecar)
-	d.Message = fmt.Sprintf("waiting for %s, although %s has ended. Is that a sidecar?", list(suspects), list(ended))
+	d.Reason, d.Message = reason.MaybeSidecar, reason.MaybeSidecar.Say(list(suspects), list(ended))
 	return f.withRemedy(d), true
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	initdv1 "github.com/lastcall/lastcall/proto/lastcall/initd/v1"
 )
 
@@ -27,8 +28,8 @@ func (f Facts) explainWait(d Diagnosis) Diagnosis {
 func (f Facts) cannotPullInitd(Diagnosis) (Diagnosis, bool) {
 	image, failed := inject.CannotPullInitd(f.Pod)
 	d := Diagnosis{
-		Reason: Reason(inject.NoteCannotPullInitd), Stuck: true,
-		Message: fmt.Sprintf("cannot start: the node cannot pull %.200q, which holds initd", image),
+		Reason: reason.CannotPullInitd, Stuck: true,
+		Message: reason.CannotPullInitd.Say(fmt.Sprintf("%.200q", image)),
 		Fix:     "find out why with `kubectl lastcall check -n " + f.Pod.Namespace + " --pull`, mend that, and delete the pod",
 	}
 	if f.Image != "" && image != f.Image {
@@ -40,9 +41,7 @@ func (f Facts) cannotPullInitd(Diagnosis) (Diagnosis, bool) {
 func (f Facts) sidecarIsDown(Diagnosis) (Diagnosis, bool) {
 	for _, sidecar := range f.Summary.Sidecars() {
 		if how := f.howItIsDown(sidecar); how != "" {
-			return Diagnosis{
-				Reason: SidecarDown, Message: sidecar.Name + " " + how + ", and the workload has not ended", Fix: f.readLog(sidecar.Name),
-			}, true
+			return Diagnosis{Reason: reason.SidecarDown, Message: reason.SidecarDown.Say(sidecar.Name, how), Fix: f.readLog(sidecar.Name)}, true
 		}
 	}
 	return Diagnosis{}, false

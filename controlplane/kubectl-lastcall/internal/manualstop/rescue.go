@@ -11,6 +11,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
 
@@ -53,7 +54,7 @@ func (r *Rescuer) FindStuck(ctx context.Context, pods cluster.Selection) (stuck 
 		verdict := policy.Decide(summary, time.Now())
 		if verdict.IsDue() {
 			stuck = append(stuck, &Rescue{Pod: pod, Summary: summary})
-		} else if pods.Named() && verdict.Reason != policy.Finished {
+		} else if pods.Named() && verdict.Reason != reason.Finished {
 			refusals = append(refusals, refuse("pod/%s is not stuck: %s", pod.Name, verdict))
 		}
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
 const (
@@ -157,7 +158,7 @@ func (r *run) reportExits(pod *corev1.Pod, summary *policy.Pod) (err error) {
 		now := summary.Containers[policy.IndexOf(summary.Containers, before.Name)]
 		switch {
 		case now.Replacement == policy.ExitImageFailed:
-			err = fmt.Errorf("%s was stopped, but the exit image did not run", now.Name)
+			err = errors.New(reason.CannotPullExitImage.Say(now.Name))
 		case now.Replacement == policy.ExitImageRan:
 			r.say(now.Name + " stopped with exit code 0, by the exit image")
 		case now.Replacement == policy.ReplacePending && !summary.Final:

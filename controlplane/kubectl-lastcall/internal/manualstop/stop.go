@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 	"github.com/lastcall/lastcall/internal/names"
 )
@@ -33,15 +34,15 @@ func MayStop(pod policy.Pod, force bool) error {
 	asked.OptOut, asked.KeepOnFailure, asked.Linger = policy.NoOptOut, false, 0
 	pod.Annotations, pod.Deleting, pod.Manager = &asked, false, nil
 	verdict := policy.Decide(&pod, time.Now())
-	if force || verdict.WorkloadHasEnded() || verdict.Reason == policy.Finished {
+	if force || verdict.WorkloadHasEnded() || verdict.Reason == reason.Finished {
 		return nil
 	}
 	return refuse("pod/%s may still need its sidecars (%s); use --force to stop them anyway", pod.Name, verdict)
 }
 
 // Stop ends a sidecar through its initd, and says how it ended.
-func Stop(ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, reason string) (string, error) {
-	err := c.KillInitd(ctx, pod, sidecar, reason)
+func Stop(ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, why string) (string, error) {
+	err := c.KillInitd(ctx, pod, sidecar, why)
 	if err == nil {
 		return awaitExit(ctx, c, pod, sidecar, pod.GraceFor(sidecar)+exitTimeout)
 	}
