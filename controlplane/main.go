@@ -26,9 +26,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/keysecret"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
-	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/controlplane/internal/webhook"
-	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
 	"github.com/lastcall/lastcall/internal/version"
 )
 
@@ -68,7 +66,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 
 	m := metrics.New()
 	recorder := events.NewRecorder(client.events, m, log)
-	keys := &signing.Keys{Core: client.core, Namespace: settings.Namespace, Metrics: m, Log: log}
+	keys := &keysecret.Keys{Core: client.core, Namespace: settings.Namespace, Metrics: m, Log: log}
 	secret := &keysecret.Syncer{Core: client.core, Namespace: settings.Namespace, Keys: keys, Log: log}
 	sender := &delivery.Sender{Keys: keys.Ring, Webhook: settings.Webhook, DryRun: settings.DryRun}
 	if settings.Injector.AnnotationRoute {
@@ -80,7 +78,7 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 		Sender: sender, Record: recorder.Record, Metrics: m, Log: log,
 	})
 	if settings.Webhook {
-		secret.Certificate = &webhookcert.Certificate{
+		secret.Certificate = &keysecret.Certificate{
 			Admission: client.admission, Namespace: settings.Namespace, Dir: settings.CertificateDir,
 			Lifetime: settings.CertificateLifetime, Metrics: m,
 		}

@@ -11,8 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
+	"github.com/lastcall/lastcall/controlplane/internal/keysecret"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
-	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
 )
 
 func healthServer(address string, ready func() bool, m *metrics.Metrics, log zerolog.Logger) *http.Server {
@@ -27,7 +27,7 @@ func healthServer(address string, ready func() bool, m *metrics.Metrics, log zer
 	return newServer(address, mux, log)
 }
 
-func webhookServer(address string, handler http.Handler, certificate *webhookcert.Certificate, log zerolog.Logger) *http.Server {
+func webhookServer(address string, handler http.Handler, certificate *keysecret.Certificate, log zerolog.Logger) *http.Server {
 	mux := http.NewServeMux()
 	mux.Handle("POST /inject", handler)
 	mux.Handle("POST /warn", handler)

@@ -22,7 +22,6 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
-	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
 )
 
 const (
@@ -35,9 +34,9 @@ const (
 type Syncer struct {
 	Core      coreclient.CoreV1Interface
 	Namespace string
-	Keys      *signing.Keys
+	Keys      *Keys
 	// Certificate is nil if the webhook is off.
-	Certificate *webhookcert.Certificate
+	Certificate *Certificate
 	Log         zerolog.Logger
 
 	// remembered is the last sound content of the Secret, with which to restore it.
@@ -50,7 +49,7 @@ func (s *Syncer) Run(ctx context.Context) {
 	for {
 		next := time.Minute
 		if s.Certificate != nil {
-			next = s.Certificate.Period()
+			next = s.Certificate.period()
 		}
 		if err := s.sync(ctx); err != nil && ctx.Err() == nil {
 			next = min(next, retryDelay)
@@ -86,7 +85,7 @@ func (s *Syncer) watch(ctx context.Context) <-chan struct{} {
 		go informer.RunWithContext(ctx)
 	}
 	watchOne(s.Core.RESTClient(), "secrets", s.Namespace, installation.KeysSecret, &corev1.Secret{})
-	if s.Certificate != nil && s.Certificate.SelfIssued() {
+	if s.Certificate != nil && s.Certificate.selfIssued() {
 		watchOne(s.Certificate.Admission.RESTClient(), "mutatingwebhookconfigurations", "",
 			installation.WebhookConfiguration, &admissionv1.MutatingWebhookConfiguration{})
 	}
@@ -107,9 +106,9 @@ func (s *Syncer) sync(ctx context.Context) error {
 	if _, damage := signing.DecodeRing(data[signing.Field]); damage == nil {
 		s.remembered = data
 	}
-	err = errors.Join(err, s.Keys.Load(ctx, data))
+	err = errors.Join(err, s.Keys.load(ctx, data))
 	if s.Certificate != nil {
-		err = errors.Join(err, s.Certificate.Load(ctx, data))
+		err = errors.Join(err, s.Certificate.load(ctx, data))
 	}
 	return err
 }
@@ -127,11 +126,11 @@ func (s *Syncer) fillSecret(ctx context.Context) (map[string][]byte, error) {
 	} else {
 		maps.Copy(data, secret.Data)
 	}
-	if err := signing.Fill(data); err != nil {
+	if err := fillKeys(data); err != nil {
 		return nil, err
 	}
 	if s.Certificate != nil {
-		if err := s.Certificate.Fill(data); err != nil { // the keys must load all the same
+		if err := s.Certificate.fill(data); err != nil { // the keys must load all the same
 			s.Log.Error().Err(err).Msg("cannot issue a certificate")
 		}
 	}

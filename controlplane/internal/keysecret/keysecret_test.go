@@ -17,7 +17,6 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/signing"
-	"github.com/lastcall/lastcall/controlplane/internal/webhookcert"
 	"github.com/lastcall/lastcall/internal/token"
 )
 
@@ -31,7 +30,7 @@ type cluster struct {
 func newCluster(t *testing.T) cluster { return cluster{t, fake.NewClientset()} }
 
 func (c cluster) replica() *Syncer {
-	keys := &signing.Keys{Core: c.CoreV1(), Namespace: namespace, Metrics: metrics.New()}
+	keys := &Keys{Core: c.CoreV1(), Namespace: namespace, Metrics: metrics.New()}
 	return &Syncer{Core: c.CoreV1(), Namespace: namespace, Keys: keys}
 }
 
@@ -137,7 +136,7 @@ func TestTheKeysLoadAlthoughACertificateCannotBeStored(t *testing.T) {
 	c.started()
 	c.refuseUpdates(errors.New("over quota"))
 	s := c.replica()
-	s.Certificate = &webhookcert.Certificate{
+	s.Certificate = &Certificate{
 		Admission: c.AdmissionregistrationV1(), Namespace: namespace, Lifetime: time.Hour, Metrics: metrics.New(),
 	}
 	if err := s.sync(t.Context()); err == nil || !strings.Contains(err.Error(), "over quota") || s.Certificate.Loaded() {

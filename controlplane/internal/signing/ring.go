@@ -1,3 +1,4 @@
+// Package signing is the format of the keys that sign each stop, which the controlplane and the plugin share.
 package signing
 
 import (

@@ -1,4 +1,4 @@
-package webhookcert
+package keysecret
 
 import (
 	"crypto/ecdsa"

@@ -1,5 +1,4 @@
-// Package signing holds the keys that sign each stop, and publishes their public halves.
-package signing
+package keysecret
 
 import (
 	"context"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/signing"
 	"github.com/lastcall/lastcall/internal/token"
 )
 
@@ -24,38 +24,38 @@ type Keys struct {
 	Metrics   *metrics.Metrics
 	Log       zerolog.Logger
 
-	ring atomic.Pointer[Ring]
+	ring atomic.Pointer[signing.Ring]
 }
 
-// Ring returns nil until Load has succeeded.
-func (k *Keys) Ring() Ring {
+// Ring returns nil until the keys have been read from the Secret.
+func (k *Keys) Ring() signing.Ring {
 	if ring := k.ring.Load(); ring != nil {
 		return *ring
 	}
 	return nil
 }
 
-// Fill gives the Secret's data its first key, if it has none.
-func Fill(data map[string][]byte) error {
-	if len(data[Field]) > 0 {
+// fillKeys gives the Secret's data its first key, if it has none.
+func fillKeys(data map[string][]byte) error {
+	if len(data[signing.Field]) > 0 {
 		return nil
 	}
-	ring, err := Ring{}.Rotate()
+	ring, err := signing.Ring{}.Rotate()
 	if err != nil {
 		return err
 	}
-	data[Field] = ring.Encode()
+	data[signing.Field] = ring.Encode()
 	return nil
 }
 
-// Load takes the ring from the Secret's data. If that is damaged, the replica keeps the ring that it has.
-func (k *Keys) Load(ctx context.Context, data map[string][]byte) error {
-	ring, err := DecodeRing(data[Field])
+// load takes the ring from the Secret's data. If that is damaged, the replica keeps the ring that it has.
+func (k *Keys) load(ctx context.Context, data map[string][]byte) error {
+	ring, err := signing.DecodeRing(data[signing.Field])
 	if err != nil {
 		k.Metrics.KeysDamaged.Set(1)
 		return fmt.Errorf("%s in Secret %s/%s is damaged: %w. Restore it from a backup, or delete the Secret: "+
 			"a replica that still holds the keys will write them back, and otherwise a new key is made",
-			Field, k.Namespace, installation.KeysSecret, err)
+			signing.Field, k.Namespace, installation.KeysSecret, err)
 	}
 	k.Metrics.KeysDamaged.Set(0)
 	// Publishing is tried first, so that a ready replica has published. If it fails, the keys still sign.
@@ -65,7 +65,7 @@ func (k *Keys) Load(ctx context.Context, data map[string][]byte) error {
 }
 
 // publish lets people wrap images without being able to read the Secret.
-func (k *Keys) publish(ctx context.Context, ring Ring) error {
+func (k *Keys) publish(ctx context.Context, ring signing.Ring) error {
 	configMaps := k.Core.ConfigMaps(k.Namespace)
 	want := token.FormatKeys(ring.Public())
 	if current, err := configMaps.Get(ctx, installation.PublicKeysConfigMap, metav1.GetOptions{}); err == nil {
