@@ -15,7 +15,8 @@ import (
 )
 
 // FromJSON converts JSON to YAML, with the key order and the comments of original, which may be empty.
-// kustomize's library does that in time that is quadratic in a list's length.
+// kustomize's library for that pairs the elements of a list by position, so it would put the comments of a container
+// that we have moved on another. Its time is also quadratic in the number of keys.
 func FromJSON(text, original []byte) ([]byte, error) {
 	var value any
 	decoder := json.NewDecoder(bytes.NewReader(text))

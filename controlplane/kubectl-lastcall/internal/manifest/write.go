@@ -3,10 +3,14 @@ package manifest
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
+	"maps"
 	"slices"
-	"strings"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
 )
@@ -58,63 +62,44 @@ func asYAML(d yamldoc.Document) ([]byte, error) {
 	return d.Text, nil
 }
 
-// WriteJSON writes one object, or a List of several, as kubectl does.
+// WriteJSON writes one object, or a List of several, as kubectl does. It streams, where encoding/json would hold
+// the whole output in memory.
 func WriteJSON(out io.Writer, manifests []Manifest) error {
+	buffered := bufio.NewWriter(out)
+	encoder := jsontext.NewEncoder(buffered, jsontext.WithIndent("  "),
+		jsontext.PreserveRawStrings(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	manifests = slices.DeleteFunc(slices.Clone(manifests), Manifest.isEmpty)
-	w := jsonWriter{bufio.NewWriter(out)}
 	if len(manifests) == 1 {
-		w.manifest(manifests[0], "")
-	} else {
-		w.list([]byte(`{"apiVersion": "v1", "items": [], "kind": "List"}`), manifests, "")
+		return cmp.Or(manifests[0].MarshalJSONTo(encoder), buffered.Flush())
 	}
-	w.text("\n")
-	return w.out.Flush()
+	return cmp.Or(encodeList(encoder, []byte(`{"apiVersion": "v1", "items": [], "kind": "List"}`), manifests), buffered.Flush())
 }
 
-// jsonWriter indents one object at a time, since encoding/json would hold the whole output in memory.
-type jsonWriter struct{ out *bufio.Writer }
-
-const jsonIndent = "  "
-
-func (w jsonWriter) manifest(m Manifest, indent string) {
+// MarshalJSONTo writes the document, with a list's items put back into it.
+func (m Manifest) MarshalJSONTo(encoder *jsontext.Encoder) error {
 	if m.list == nil {
-		w.text(indentJSON(m.document.JSON, indent))
-		return
+		return encoder.WriteValue(m.document.JSON)
 	}
 	items := make([]Manifest, len(m.list.items))
 	for i, item := range m.list.items {
-		items[i].document.JSON = bytes.TrimSpace(item.JSON[1 : len(item.JSON)-1])
+		items[i].document.JSON = item.JSON[1 : len(item.JSON)-1] // without the brackets around it
 	}
 	if m.list.envelope == nil {
-		w.array(items, indent)
-	} else {
-		w.list(m.list.envelope, items, indent)
+		return jsonv2.MarshalEncode(encoder, items)
 	}
+	return encodeList(encoder, m.list.envelope, items)
 }
 
-func (w jsonWriter) list(envelope []byte, items []Manifest, indent string) {
-	key := "\n" + indent + jsonIndent + `"items": `
-	before, after, _ := strings.Cut(indentJSON(envelope, indent), key+"[]")
-	w.text(before + key)
-	w.array(items, indent+jsonIndent)
-	w.text(after)
-}
-
-func (w jsonWriter) array(items []Manifest, indent string) {
-	separator := "["
-	for _, item := range items {
-		w.text(separator + "\n" + indent + jsonIndent)
-		w.manifest(item, indent+jsonIndent)
-		separator = ","
+func encodeList(encoder *jsontext.Encoder, envelope []byte, items []Manifest) error {
+	var fields map[string]json.RawMessage
+	err := cmp.Or(json.Unmarshal(envelope, &fields), encoder.WriteToken(jsontext.BeginObject))
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		err = cmp.Or(err, encoder.WriteToken(jsontext.String(name)))
+		if name == "items" {
+			err = cmp.Or(err, jsonv2.MarshalEncode(encoder, items))
+		} else {
+			err = cmp.Or(err, encoder.WriteValue(jsontext.Value(fields[name])))
+		}
 	}
-	w.text("\n" + indent + "]")
-}
-
-// text leaves any error for Flush to report.
-func (w jsonWriter) text(text string) { _, _ = w.out.WriteString(text) }
-
-func indentJSON(value []byte, indent string) string {
-	var result bytes.Buffer
-	_ = json.Indent(&result, value, indent, jsonIndent) // it was valid when it was read
-	return result.String()
+	return cmp.Or(err, encoder.WriteToken(jsontext.EndObject))
 }
