@@ -118,10 +118,11 @@ GATE := TestDefaultInstall|TestControllerOnly|TestUpgrade/from_$(lastword $(RELE
 e2e-gate: node released ## Run those of the default install, the replace route and the last upgrade, as CI does (root)
 	$(SUITE) -v=false -timeout 30m -parallel 12 -run '$(GATE)' ./e2e
 
-test-full: ## Run all that CI runs, every other scenario, and 60 Jobs under faults (root)
+test-full: ## Run all that CI runs, every other scenario, the gate's on 1.25.3, and Jobs under faults (root)
 	$(MAKE) verify lint test
 	$(MAKE) demo IN_MEMORY=1
 	$(MAKE) e2e
+	$(MAKE) e2e K8S=1.25.3 RUN='$(GATE)'
 	$(MAKE) robustness JOBS=60 BACKLOG=40
 
 e2e-own: standins released servers ## Run the scenarios on the cluster of $KUBECONFIG (E2E_LOAD_IMAGE='kind load image-archive')

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"context"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -14,17 +17,17 @@ const (
 	minHeadroom = 4 << 20
 )
 
-// paceGC keeps the garbage collector's setting in step with the size of the heap. It never returns.
-func paceGC() {
+// paceGC keeps the garbage collector's setting in step with the size of the heap, until ctx ends.
+func paceGC(ctx context.Context) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	current := goGCPercent
-	for range time.Tick(100 * time.Millisecond) {
+	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(live)
 		if percent := gcPercentFor(live[0].Value.Uint64()); percent != current {
 			debug.SetGCPercent(percent)
 			current = percent
 		}
-	}
+	}, 100*time.Millisecond)
 }
 
 // gcPercentFor returns how far a heap may grow before it is collected again.

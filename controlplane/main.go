@@ -46,7 +46,7 @@ func main() {
 		log := zerolog.New(os.Stderr).Level(level).With().Timestamp().Logger()
 		klog.SetLogger(zerologr.New(&log))
 		if os.Getenv("GOGC") == "" {
-			go paceGC()
+			go paceGC(context.Background())
 		}
 		if err := run(settings, log); err != nil {
 			log.Fatal().Msg(err.Error())

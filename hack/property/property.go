@@ -6,6 +6,7 @@ import (
 	"flag"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -29,4 +30,18 @@ func defaultSeed() string {
 		return "1"
 	}
 	return strconv.Itoa(1 + rand.IntN(1_000_000))
+}
+
+// SoundSeeds gives a fuzzer inputs that its reader must accept. A fuzzer lets the reader refuse any other, and so would
+// pass with one that always fails. It must therefore tell the returned function whether each input was accepted.
+func SoundSeeds(f *testing.F, seeds ...string) func(t *testing.T, input string, accepted bool) {
+	for _, seed := range seeds {
+		f.Add(seed)
+	}
+	return func(t *testing.T, input string, accepted bool) {
+		t.Helper()
+		if !accepted && slices.Contains(seeds, input) {
+			t.Fatalf("a sound input was refused: %q", input)
+		}
+	}
 }

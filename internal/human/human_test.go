@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lastcall/lastcall/hack/property"
 )
 
 func TestBool(t *testing.T) {
@@ -48,10 +50,11 @@ func TestList(t *testing.T) {
 }
 
 func FuzzDuration(f *testing.F) {
-	f.Add("1m 30s")
+	checkSeed := property.SoundSeeds(f, "1m 30s", "30")
 	f.Add("3d")
 	f.Fuzz(func(t *testing.T, text string) {
 		d, err := Duration(text, time.Hour)
+		checkSeed(t, text, err == nil)
 		if d < 0 || d > time.Hour {
 			t.Fatalf("%v is out of range", d)
 		}

@@ -137,8 +137,8 @@ func TestSignalsAreReadAsRuntimesReadThem(t *testing.T) {
 
 // Each line of the input is a word of the command line. The last is also the value of every variable.
 func FuzzCommandLine(f *testing.F) {
-	f.Add("--grace=5s\n--port\n4290\n--stop-signal=QUIT\n--quit-url=http://localhost:1/q\n--\nproxy\n")
-	f.Add("--tombstone=/a/main\n--ready-url=tcp://pod-ip:2\n--\nwork\n1")
+	checkSeed := property.SoundSeeds(f, "--grace=5s\n--port\n4290\n--stop-signal=QUIT\n--quit-url=http://localhost:1/q\n--\nproxy\n")
+	f.Add("--tombstone=/a/main\n--url=tcp://pod-ip:2\n--\nwork\n1")
 	f.Add("--shutdown\n-b\n1s\n--timeout=2m\nwork\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		args := strings.Split(text, "\n")
@@ -151,6 +151,7 @@ func FuzzCommandLine(f *testing.F) {
 		ReadSidecar(args, getenv)
 
 		parsed, _, err := ParseSidecar(args, getenv)
+		checkSeed(t, text, err == nil)
 		if err != nil {
 			return
 		}

@@ -1,6 +1,10 @@
 package report
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/lastcall/lastcall/hack/property"
+)
 
 func TestFind(t *testing.T) {
 	full := Report{Restarts: 2, LastCrash: 7, ExitCode: 137, Killed: true, FastPath: true}
@@ -21,9 +25,11 @@ func TestFind(t *testing.T) {
 }
 
 func FuzzFind(f *testing.F) {
-	f.Add("own\n" + Report{Restarts: 1, Killed: true}.String())
+	checkSeed := property.SoundSeeds(f, "own\n"+Report{Restarts: 1, Killed: true}.String())
 	f.Fuzz(func(t *testing.T, message string) {
-		if found := Find(message); Find(message+"\n"+found.String()) != found {
+		found := Find(message)
+		checkSeed(t, message, found != Report{})
+		if Find(message+"\n"+found.String()) != found {
 			t.Errorf("%+v does not survive being written", found)
 		}
 	})

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lastcall/lastcall/hack/property"
 )
 
 var (
@@ -72,14 +74,16 @@ func TestParseKeysKeepsTheGoodOnes(t *testing.T) {
 func FuzzVerify(f *testing.F) {
 	valid := sign(proxy, later, oldKey)
 	claims := valid[:strings.LastIndex(valid, ".")+1]
-	f.Add(valid)
+	checkSeed := property.SoundSeeds(f, valid)
 	f.Add(sign(proxy, now, newKey, oldKey))
 	f.Fuzz(func(t *testing.T, text string) {
 		keys, _ := ParseKeys(text)
 		if again, err := ParseKeys(FormatKeys(keys)); err != nil || !slices.Equal(again, keys) {
 			t.Fatalf("keys do not survive a round trip: %v", err)
 		}
-		if Verify(text, []PublicKey{Public(oldKey)}, proxy, now) == nil && !strings.HasPrefix(text, claims) {
+		accepted := Verify(text, []PublicKey{Public(oldKey)}, proxy, now) == nil
+		checkSeed(t, text, accepted)
+		if accepted && !strings.HasPrefix(text, claims) {
 			t.Fatalf("accepted claims that were never signed: %q", text)
 		}
 	})

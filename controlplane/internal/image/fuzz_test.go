@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -40,9 +41,18 @@ func FuzzArchive(f *testing.F) {
 		entry = `{"mediaType": "application/vnd.oci.image.manifest.v1+json", "digest": "sha256:MANIFEST",
 			"platform": {"os": "linux", "architecture": "amd64"}}`
 	)
-	f.Add(false, `{"manifests": [`+entry+`]}`, manifest, config)
-	f.Add(false, `{"manifests": [`+entry+`, `+strings.Replace(entry, "amd64", "arm64", 1)+`]}`, manifest, config)
-	f.Add(true, `[{"Config": "blobs/sha256/CONFIG", "RepoTags": ["a:b"], "Layers": ["blobs/sha256/LAYER"]}]`, "", config)
+	type archive struct {
+		docker                  bool
+		index, manifest, config string
+	}
+	seeds := []archive{
+		{false, `{"manifests": [` + entry + `]}`, manifest, config},
+		{false, `{"manifests": [` + entry + `, ` + strings.Replace(entry, "amd64", "arm64", 1) + `]}`, manifest, config},
+		{true, `[{"Config": "blobs/sha256/CONFIG", "RepoTags": ["a:b"], "Layers": ["blobs/sha256/LAYER"]}]`, "", config},
+	}
+	for _, seed := range seeds {
+		f.Add(seed.docker, seed.index, seed.manifest, seed.config)
+	}
 	f.Fuzz(func(t *testing.T, docker bool, index, manifest, config string) {
 		dir := t.TempDir()
 		store, in, out := Store{Scratch: dir, Progress: io.Discard}, filepath.Join(dir, "in.tar"), filepath.Join(dir, "out.tar")
@@ -53,16 +63,18 @@ func FuzzArchive(f *testing.F) {
 		must(0, os.WriteFile(in, archiveOf(indexName, index, manifest, config), 0o600))
 
 		artifact, err := store.Read(t.Context(), in)
-		if err != nil {
-			t.Skip(err)
+		if err == nil {
+			artifact, err = wrapper.Wrap(artifact)
 		}
-		artifact, err = wrapper.Wrap(artifact)
-		if err != nil {
-			t.Skip(err)
+		if err == nil {
+			artifact.Name = "proxy:wrapped"
+			_, err = store.Write(t.Context(), out, artifact)
 		}
-		artifact.Name = "proxy:wrapped"
-		if _, err := store.Write(t.Context(), out, artifact); err != nil {
-			t.Skip(err)
+		if err != nil {
+			if slices.Contains(seeds, archive{docker, index, manifest, config}) {
+				t.Fatalf("a sound archive was refused: %v", err)
+			}
+			return
 		}
 		if _, err := store.Read(t.Context(), out); err != nil {
 			t.Fatalf("it wrote an archive that it cannot read: %v", err)

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall/lastcall/hack/doctable"
+	"github.com/lastcall/lastcall/hack/property"
 )
 
 func example(t testing.TB) string {
@@ -192,9 +193,10 @@ func TestFieldsAreDocumented(t *testing.T) {
 }
 
 func FuzzLoad(f *testing.F) {
-	f.Add(example(f))
+	checkSeed := property.SoundSeeds(f, example(f))
 	f.Fuzz(func(t *testing.T, text string) {
 		set, _ := Load(strings.NewReader(text))
+		checkSeed(t, text, len(set) > 0)
 		for _, p := range set {
 			if err := p.validate(); err != nil || p.Disabled || set.Named(p.Name) != p {
 				t.Fatalf("loaded %+v: %v", p, err)

@@ -1,10 +1,11 @@
 package signing
 
 import (
-	"bytes"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/internal/token"
 )
 
@@ -37,15 +38,16 @@ func TestRing(t *testing.T) {
 
 func FuzzDecodeRing(f *testing.F) {
 	ring, _ := Ring{}.Rotate()
-	f.Add(ring.Encode())
-	f.Add(slices.Concat(ring.Encode(), []byte("a comment\r\n"), ring.Encode()))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		ring, err := DecodeRing(data)
+	one := string(ring.Encode())
+	checkSeed := property.SoundSeeds(f, one, one+"a comment\r\n"+one)
+	f.Fuzz(func(t *testing.T, text string) {
+		ring, err := DecodeRing([]byte(text))
+		checkSeed(t, text, err == nil)
 		if err != nil {
 			return
 		}
 		again, err := DecodeRing(ring.Encode())
-		if err != nil || !slices.Equal(again.Public(), ring.Public()) || len(ring) < bytes.Count(data, []byte("-----BEGIN")) {
+		if err != nil || !slices.Equal(again.Public(), ring.Public()) || len(ring) < strings.Count(text, "-----BEGIN") {
 			t.Fatalf("a key was lost: %v", err)
 		}
 	})

@@ -21,6 +21,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
+	"github.com/lastcall/lastcall/hack/property"
 )
 
 const meshedPod = `{"metadata": {}, "spec": {"restartPolicy": "Never",
@@ -173,8 +174,7 @@ func TestGarbageIsRefused(t *testing.T) {
 
 // The API server decodes a pod before it asks us, so the fuzzer's pods take that route too.
 func FuzzReview(f *testing.F) {
-	f.Add(meshedPod)
-	f.Add(`{"metadata": {"annotations": {"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "db"}},
+	checkSeed := property.SoundSeeds(f, meshedPod, `{"metadata": {"annotations": {"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "db"}},
 		"spec": {"restartPolicy": "OnFailure", "initContainers": [{"name": "istio-init", "args": ["-d", "22"]}],
 		"containers": [{"name": "main", "command": ["a"]},
 			{"name": "istio-proxy", "image": "auto", "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}},
@@ -183,13 +183,15 @@ func FuzzReview(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		var pod corev1.Pod
 		if json.Unmarshal([]byte(text), &pod) != nil || pod.Name == "trips-a-bug" {
-			t.Skip("no pod")
+			checkSeed(t, text, false)
+			return
 		}
 		encoded, _ := json.Marshal(pod)
 		response := admit(t, handler, "default", string(encoded))
 		if strings.Contains(strings.Join(response.Warnings, ""), "internal error") {
 			t.Fatal("planning panicked")
 		}
+		checkSeed(t, text, response.Patch != nil)
 		if response.Patch == nil {
 			return
 		}

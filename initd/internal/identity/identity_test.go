@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/internal/token"
 )
 
@@ -38,9 +39,10 @@ func TestFromMountinfo(t *testing.T) {
 }
 
 func FuzzFromMountinfo(f *testing.F) {
-	f.Add(mount("/pods/u/containers/c/1", "/dev/termination-log"))
+	checkSeed := property.SoundSeeds(f, mount("/pods/u/containers/c/1", "/dev/termination-log"))
 	f.Fuzz(func(t *testing.T, mountinfo string) {
 		got := fromMountinfo(strings.NewReader(mountinfo))
+		checkSeed(t, mountinfo, got != token.Target{})
 		if got != (token.Target{}) && !strings.Contains(mountinfo, "/"+got.PodUID+"/containers/"+got.Container+"/") {
 			t.Fatalf("made up %+v", got)
 		}

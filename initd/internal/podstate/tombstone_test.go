@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 
+	"github.com/lastcall/lastcall/hack/property"
 	"github.com/lastcall/lastcall/internal/restart"
 )
 
@@ -46,9 +47,10 @@ func TestOnlyAWholeRegularFileCounts(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	f.Add("137\n")
+	checkSeed := property.SoundSeeds(f, "137\n")
 	f.Fuzz(func(t *testing.T, content string) {
 		code, ok := parse(content)
+		checkSeed(t, content, ok)
 		if ok && (code < 0 || code > 255 || !strings.HasSuffix(content, strconv.Itoa(int(code))+"\n")) {
 			t.Fatalf("read %q as %d", content, code)
 		}

@@ -9,6 +9,8 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"sigs.k8s.io/yaml"
+
+	"github.com/lastcall/lastcall/hack/property"
 )
 
 const (
@@ -227,12 +229,14 @@ func TestInjectMakesNoSidecarNativeForGoodThatAFailurePolicySees(t *testing.T) {
 
 func FuzzInject(f *testing.F) {
 	asJSON, _ := yaml.YAMLToJSON([]byte(job))
-	f.Add(job + "---\n" + service)
-	f.Add("kind: List\nitems:\n" + item("", job) + item("", service))
-	f.Add("kind: List\nitems:\n- &a {kind: Pod, spec: " + podSpec + "}\n- *a\n")
-	f.Add(`{"kind": "List", "items": [` + string(asJSON) + "]}")
+	checkSeed := property.SoundSeeds(f,
+		job+"---\n"+service,
+		"kind: List\nitems:\n"+item("", job)+item("", service),
+		"kind: List\nitems:\n- &a {kind: Pod, spec: "+podSpec+"}\n- *a\n",
+		`{"kind": "List", "items": [`+string(asJSON)+"]}")
 	f.Fuzz(func(t *testing.T, input string) {
 		code, once, stderr := runInject(t, input)
+		checkSeed(t, input, code == 0 && strings.Contains(once, "lastcall-install"))
 		if code != 0 {
 			if once != "" || stderr == "" {
 				t.Fatalf("a failure printed %q, and %q as its cause", once, stderr)
