@@ -6,8 +6,8 @@ package policy
 // Listeners returns the running containers whose initd would wait so, whatever role they have now.
 func (p *Pod) Listeners() (listeners []Container) {
 	for _, c := range p.Containers {
-		if c.State == Running && c.asSidecar.Value().Outlives && p.IP != "" {
-			c.Sidecar = new(c.asSidecar.Value())
+		if c.State == Running && c.asSidecar.Outlives && p.IP != "" {
+			c.Sidecar = c.asSidecar
 			listeners = append(listeners, c)
 		}
 	}

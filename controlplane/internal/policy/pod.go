@@ -67,10 +67,10 @@ type Container struct {
 	Name string
 	// Restart may be shared with other containers.
 	Restart *restart.Policy
-	// Sidecar is nil for the workload, and for a container that is Ignored: neither waited for nor stopped.
+	// Sidecar is nil for the workload, and for a container that is Ignored: neither waited for nor stopped. It is shared too.
 	Sidecar *Sidecar
 	// asSidecar is what Sidecar is if the settings make the container one.
-	asSidecar unique.Handle[Sidecar]
+	asSidecar *Sidecar
 
 	// Run changes with each run of the container.
 	Run RunID
@@ -135,7 +135,7 @@ func (c Container) Ended() bool {
 func (c Container) changed() time.Time { return time.Unix(c.changedAt, 0) }
 
 // EndedByOwner reports whether the container is Ignored for that reason, and so serves no other container.
-func (c Container) EndedByOwner() bool { return c.Ignored && c.asSidecar.Value().Profile.EndedByOwner }
+func (c Container) EndedByOwner() bool { return c.Ignored && c.asSidecar.Profile.EndedByOwner }
 
 // IsWorkload reports whether the sidecars wait for the container.
 func (c Container) IsWorkload() bool { return c.Sidecar == nil && !c.Ignored }
@@ -194,7 +194,7 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 			sidecar.sign = signInSpec(spec, profiles, original())
 		}
 		c.looks = looksOf(pod, spec, profiles)
-		c.asSidecar = unique.Make(sidecar) // nearly every container is like many others
+		c.asSidecar = share(sidecar)
 		summary.Containers[i] = c
 	}
 	summary.assignRoles(Defaults{})

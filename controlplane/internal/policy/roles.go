@@ -58,19 +58,19 @@ func lists(sorted []string, name string) bool {
 }
 
 func (c *Container) assignRole(asked *Annotations) {
-	known := c.asSidecar.Value()
+	known := c.asSidecar
 	named := lists(asked.Sidecars, c.Name)
 	c.Sidecar, c.Ignored = nil, false
 	switch {
 	case c.Replacement != NotReplaced: // it is too late for it to be anything else
-		c.Sidecar = new(known)
+		c.Sidecar = known
 	case known.Selected && known.Profile.EndedByOwner:
 		c.Ignored = true
 	case lists(asked.Workload, c.Name):
 	case known.Selected && known.Profile.Ignore && !named:
 		c.Ignored = true
 	case named || len(asked.Workload) > 0 || known.Selected || known.Initd == InjectedInitd:
-		c.Sidecar = new(known)
+		c.Sidecar = known
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/lru"
 
 	"github.com/lastcall/lastcall/controlplane/internal/exitimage"
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
@@ -50,6 +51,17 @@ type Sidecar struct {
 	Port, FirstPort int
 	// sign says why a container that nobody has named may be a sidecar. It is known only once another has exited.
 	sign string
+}
+
+// recentSidecars lets pods share a Sidecar, since nearly every container is like many others.
+var recentSidecars = lru.New(1024)
+
+func share(sidecar Sidecar) *Sidecar {
+	if known, found := recentSidecars.Get(sidecar); found {
+		return known.(*Sidecar)
+	}
+	recentSidecars.Add(sidecar, &sidecar)
+	return &sidecar
 }
 
 // Ports lists where the sidecar's initd may be listening.

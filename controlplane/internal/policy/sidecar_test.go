@@ -47,3 +47,12 @@ func TestASidecarReadsAnnotationsOnlyIfItMountsThem(t *testing.T) {
 		}
 	}
 }
+
+func TestPodsThatAreAlikeShareWhatTheirSidecarIs(t *testing.T) {
+	sidecarOfAPod := func() *Sidecar {
+		return Summarize(newPod(container("main", running), proxy), profiles).Sidecars()[0].Sidecar
+	}
+	if first, second := sidecarOfAPod(), sidecarOfAPod(); first != second {
+		t.Error("each pod in the cache has a copy of its own")
+	}
+}

@@ -49,7 +49,7 @@ func (p *Pod) Suspicion() (why, sidecars string) {
 func (p *Pod) signOf(c Container) string {
 	// Work may serve its metrics too. So serving counts only if what has ended looks like the work, and went well.
 	first := p.Containers[slices.IndexFunc(p.Containers, Container.IsWorkload)]
-	switch inSpec := c.asSidecar.Value().sign; {
+	switch inSpec := c.asSidecar.sign; {
 	case inSpec != "":
 		return inSpec
 	case c.looks&namedByDefault != 0:
