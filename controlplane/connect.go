@@ -29,7 +29,7 @@ type clients struct {
 	admission admissionclient.AdmissionregistrationV1Interface
 	// events has a rate limit of its own, so that a backlog of Events delays no stop.
 	events coreclient.EventsGetter
-	// So has patcher, for a backlog of pods with no initd.
+	// patcher has one too, so that a backlog of pods with no initd delays no stop.
 	patcher delivery.Patcher
 }
 

@@ -68,13 +68,13 @@ func newInformer(client Client, source cache.ListWatch, kind runtime.Object, ind
 	return i
 }
 
-// forbidden is also what becomes of a namespace that is deleted, since our Role goes with it.
+// forbidden reports whether we may not read the namespace. That includes a deleted one, since our Role goes with it.
 func (s scope) forbidden() bool { return s.pods.forbidden.Load() || s.namespaces.forbidden.Load() }
 
 func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entry) scope {
 	pods := newInformer(client, cache.ListWatch{
-		// For API servers that cannot stream a list. client-go's own would hold every pod whole
-		// before it trimmed the first.
+		// This is for API servers that cannot stream a list. It summarizes each page as it comes,
+		// where client-go's own list would first hold every pod in full.
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
 			list := &metainternal.List{}
 			list.ResourceVersion, err = kubeapi.EachPod(ctx, client.CoreV1().Pods(namespace), "", func(pod *corev1.Pod) {

@@ -64,7 +64,7 @@ type Config struct {
 	Namespaces []string
 	Profiles   profile.Set
 	Cluster    policy.Cluster
-	// Notes reads what the webhook had to say, which had no pod yet to put an Event on.
+	// Notes reads the webhook's messages from a pod. The webhook cannot record Events, because the pod does not exist yet.
 	Notes   func(*corev1.Pod) []inject.Note
 	DryRun  bool
 	Planner policy.Planner
@@ -91,20 +91,24 @@ type Controller struct {
 	jobs  *utilcache.Expiring
 }
 
-// task is one sidecar of a pod or, with no container, the pod's plan, its hang or the notes on its spec.
+// task is about one sidecar of a pod or, with no container, about the whole pod.
 type task struct {
 	pod       cache.ObjectName
 	container string
 	kind      taskKind
 }
 
-// taskKind is what is to be done for a sidecar.
+// taskKind is what is to be done.
 type taskKind uint8
 
 const (
+	// stopTask calls a sidecar's initd. With no container, it records the webhook's notes.
 	stopTask taskKind = iota
-	newsTask
+	// notifyTask tells an initd of a deletion, or of another container's end.
+	notifyTask
+	// planTask ends the sidecars that have no initd.
 	planTask
+	// hangTask explains a hang that no other task does.
 	hangTask
 )
 
@@ -181,7 +185,7 @@ func (c *Controller) addTasks(e *entry) {
 	if c.hasHangToExplain(pod, verdict) {
 		c.queue.Add(task{pod: name, kind: hangTask})
 	}
-	c.wakeNextInLine(pod)
+	c.queueNextInLine(pod)
 	if verdict.IsDue() || verdict.Reason == reason.Lingering {
 		for _, sidecar := range pod.Sidecars() {
 			c.queue.Add(task{pod: name, container: sidecar.Name})
@@ -192,7 +196,7 @@ func (c *Controller) addTasks(e *entry) {
 	}
 	for _, listener := range policy.Names(pod.Listeners()) {
 		if !slices.Contains(policy.Names(verdict.Stop()), listener) {
-			c.queue.Add(task{pod: name, container: listener, kind: newsTask})
+			c.queue.Add(task{pod: name, container: listener, kind: notifyTask})
 		}
 	}
 }
@@ -203,9 +207,9 @@ func (c *Controller) Run(ctx context.Context) {
 	defer group.Wait()
 	defer c.queue.ShutDown()
 	defer c.plans.ShutDown()
-	// Not in the group: an informer that is backing off can be slow to notice the end.
+	// The informers are not waited for, because one that is backing off can be slow to notice the end.
 	c.scopes.run(ctx)
-	// Nothing waits for all the caches: a task comes only from a namespace whose own are in use.
+	// The workers need not wait for the caches, because a namespace yields no task until its own are filled.
 	c.Log.Info().Bool("dryRun", c.DryRun).Msg("watching pods")
 	for namespace, one := range c.scopes {
 		go c.watchFinished(ctx, namespace, one.pods)
@@ -219,7 +223,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	for range planWorkers {
 		group.Go(func() {
-			// Until then we would miss a Job's other pods.
+			// A plan must see all of a Job's pods, so it waits until they are listed.
 			listed := func(context.Context) (bool, error) { return c.PodsListed(), nil }
 			for wait.PollUntilContextCancel(ctx, firstRetry, true, listed) == nil && ctx.Err() == nil {
 				c.planNext(context.WithoutCancel(ctx))
@@ -229,7 +233,7 @@ func (c *Controller) Run(ctx context.Context) {
 	<-ctx.Done()
 }
 
-// startNext paces the calls, yet lets no number of silent pods tie the workers up.
+// startNext waits only a moment for its task. That paces the calls, and yet pods that do not answer cannot tie up the workers.
 func (c *Controller) startNext(ctx context.Context, group *sync.WaitGroup) {
 	next, shutDown := c.queue.Get()
 	if shutDown {

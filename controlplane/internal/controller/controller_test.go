@@ -80,7 +80,7 @@ func (f *fixture) Call(_ context.Context, pod *policy.Pod, job *policy.Job, side
 		time.Sleep(time.Second)
 		return false, &delivery.Failure{Reason: reason.Unreachable}
 	case strings.HasPrefix(pod.Name, "bare"):
-		return false, &delivery.Failure{Reason: reason.NoInitd, NobodyThere: true}
+		return false, &delivery.Failure{Reason: reason.NoInitd, NoInitd: true}
 	}
 	return pod.Name != "second", nil
 }

@@ -15,7 +15,7 @@ import (
 // callMemory is how long after a sidecar's grace its pod may finish, and still be counted.
 const callMemory = 10 * time.Minute
 
-// call is one that stopped a sidecar. A finished pod does not show it.
+// call is a gRPC call that stopped a sidecar. We must remember it, because the finished pod shows no trace of it.
 type call struct {
 	pod     types.UID
 	sidecar string
@@ -34,7 +34,7 @@ func (c *Controller) countIfEndedByCall(finished *policy.Pod) {
 	}
 }
 
-// countStop is for the routes that show only in a finished pod.
+// countStop counts a stop by any route but the call. Only the finished pod shows that such a route has worked.
 func (c *Controller) countStop(finished *policy.Pod, sidecar, route string) {
 	c.Metrics.Stops.WithLabelValues(route, metrics.ResultStopped).Inc()
 	if sidecar == finished.LastSidecar() {

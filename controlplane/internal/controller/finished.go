@@ -78,7 +78,7 @@ func (c *Controller) recordReports(pod *corev1.Pod) {
 	c.recordEndings(summary, stoppedByInitd)
 }
 
-// stoppedByAnnotation goes by initd's word. That we wrote a token does not show that it was the token that worked.
+// stoppedByAnnotation is used only if initd's report says so. We may have written a token, and yet a call got there first.
 func (c *Controller) stoppedByAnnotation(pod *policy.Pod, sidecar string, delay time.Duration) events.Event {
 	return events.Event{
 		Reason: reason.WorkloadEnded, Message: sidecar + " was stopped through the annotation " + names.Stop,

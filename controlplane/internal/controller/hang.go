@@ -11,7 +11,7 @@ import (
 	"github.com/lastcall/lastcall/internal/names"
 )
 
-// hasHangToExplain reports whether a pod hangs, or soon will, in a way that no stop and no plan tells its owner of.
+// hasHangToExplain reports whether a pod needs an Event about a suspected sidecar or, in a dry run, about what would follow its end.
 func (c *Controller) hasHangToExplain(pod *policy.Pod, verdict policy.Verdict) bool {
 	ours := pod.Annotations.OptOut == policy.NoOptOut && pod.Manager == nil && !c.Planner.Excludes(pod.Namespace)
 	return c.DryRun && verdict.IsDue() || ours && !pod.Final && !pod.Deleting && !pod.LongRunning && len(pod.Suspects()) > 0

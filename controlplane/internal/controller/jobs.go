@@ -63,8 +63,8 @@ func (c *Controller) podsOfJob(pod *policy.Pod) (pods []*policy.Pod) {
 	return pods
 }
 
-// wakeNextInLine is for a pod whose Job's other pods may be waiting for it.
-func (c *Controller) wakeNextInLine(pod *policy.Pod) {
+// queueNextInLine plans for the pod whose turn it is, since the pods of an OnFailure Job get the exit image one at a time.
+func (c *Controller) queueNextInLine(pod *policy.Pod) {
 	mayLackInitd := func(sidecar policy.Container) bool { return sidecar.Sidecar.Initd != policy.InjectedInitd }
 	if pod.RestartingJob() == "" || !pod.WorkIsDone() || !slices.ContainsFunc(pod.Sidecars(), mayLackInitd) {
 		return

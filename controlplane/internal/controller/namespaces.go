@@ -26,15 +26,15 @@ func (c *Controller) defaultsIn(name string) (defaults policy.Defaults, inScope 
 	return defaults, !defaults.LeftOut()
 }
 
-// LookUpDefaults is for the webhook, which gets no second chance. A namespace and its first Job are
-// often applied together, so it asks the API server before it leaves a pod out.
+// LookUpDefaults is for the webhook, which cannot try again later. A namespace and its first Job are often applied
+// together, so the cache may be behind. It therefore asks the API server before it leaves a pod out.
 func (c *Controller) LookUpDefaults(ctx context.Context, name string) policy.Defaults {
 	if defaults, inScope := c.defaultsIn(name); inScope {
 		return defaults
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	// A list, because we may not get.
+	// Our role may list namespaces, but not get one.
 	named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 	if list, err := c.Client.CoreV1().Namespaces().List(ctx, named); err == nil && len(list.Items) == 1 {
 		return c.Cluster.DefaultsIn(&list.Items[0])

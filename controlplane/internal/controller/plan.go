@@ -43,8 +43,8 @@ func (c *Controller) planNext(ctx context.Context) {
 	c.guard.Run(next.pod.Namespace, next.pod.Name, func() { c.followPlan(ctx, next) })
 }
 
-// ending is one look at a pod whose sidecars are due to stop.
-type ending struct {
+// duePod is one pass over a pod whose sidecars are due to stop.
+type duePod struct {
 	*Controller
 	task    task
 	pod     *policy.Pod
@@ -60,7 +60,7 @@ func (c *Controller) followPlan(ctx context.Context, t task) {
 		c.progress.forget(t)
 		return
 	}
-	e := &ending{Controller: c, task: t, pod: cached.pod.WithDefaults(defaults), version: cached.resourceVersion, state: c.progress.get(t)}
+	e := &duePod{Controller: c, task: t, pod: cached.pod.WithDefaults(defaults), version: cached.resourceVersion, state: c.progress.get(t)}
 	if e.state.run != string(e.pod.UID) {
 		e.state = progress{run: string(e.pod.UID)}
 	}
@@ -73,7 +73,7 @@ func (c *Controller) followPlan(ctx context.Context, t task) {
 	defer func() { c.progress.put(t, e.state) }()
 
 	if steps := plan.Next(); len(steps) > 0 && c.DryRun {
-		e.promise(plan)
+		e.recordDryRun(plan)
 	} else if len(steps) > 0 {
 		refused, wasRefused := errors.AsType[delivery.RefusedContainer](e.take(ctx, steps))
 		if !wasRefused {
@@ -85,8 +85,8 @@ func (c *Controller) followPlan(ctx context.Context, t task) {
 	e.wait(plan.Cause)
 }
 
-// answers are what the calls have shown. Where the route is off, they are all that we have.
-func (e *ending) answers() map[string]policy.Answer {
+// answers says which sidecars have an initd, as far as our calls have shown. With the replace route off, each is taken to have one.
+func (e *duePod) answers() map[string]policy.Answer {
 	answers, due := map[string]policy.Answer{}, policy.Names(policy.Decide(e.pod, time.Now()).ToEnd())
 	for _, sidecar := range e.pod.SidecarsLeft() {
 		state := e.progress.get(task{pod: e.task.pod, container: sidecar.Name})
@@ -100,7 +100,7 @@ func (e *ending) answers() map[string]policy.Answer {
 	return answers
 }
 
-func (e *ending) plan(ctx context.Context, evidence *policy.Evidence) policy.Plan {
+func (e *duePod) plan(ctx context.Context, evidence *policy.Evidence) policy.Plan {
 	plan := e.Planner.Plan(e.pod, *evidence, time.Now())
 	if !plan.NeedsJob {
 		return plan
@@ -112,8 +112,8 @@ func (e *ending) plan(ctx context.Context, evidence *policy.Evidence) policy.Pla
 	return e.Planner.Plan(e.pod, *evidence, time.Now())
 }
 
-// take keeps a place in the backlog without holding a worker. The plan is made afresh when the time has come.
-func (e *ending) take(ctx context.Context, steps []policy.Step) error {
+// take carries out the steps. If the pacer says to wait, it frees the worker, and the plan is made afresh when the time has come.
+func (e *duePod) take(ctx context.Context, steps []policy.Step) error {
 	if e.state.turn.IsZero() || steps[0].Action == policy.Replace {
 		e.state.turn = time.Now().Add(e.pacer.Reserve(e.pod, steps))
 	}
@@ -141,7 +141,7 @@ func (e *ending) take(ctx context.Context, steps []policy.Step) error {
 }
 
 // fail warns only of an error that lasts, since the API server comes and goes.
-func (e *ending) fail(step policy.Step, err error) {
+func (e *duePod) fail(step policy.Step, err error) {
 	e.counter(string(step.Route), metrics.ResultFailed)()
 	if e.state.failingSince.IsZero() {
 		e.state.failingSince = time.Now()
@@ -158,7 +158,7 @@ func (e *ending) fail(step policy.Step, err error) {
 
 // wait says why the pod is left, if it is, and has it looked at again. The Warning waits, because an initd
 // that another replica has just stopped looks like none.
-func (e *ending) wait(cause policy.Cause) {
+func (e *duePod) wait(cause policy.Cause) {
 	if cause != e.state.cause || e.state.causeSince.IsZero() {
 		e.state.cause, e.state.causeSince = cause, time.Now()
 	}
@@ -169,20 +169,20 @@ func (e *ending) wait(cause policy.Cause) {
 	e.plans.AddAfter(e.task, min(max(shortestPlanInterval, lasted/4), longestPlanInterval))
 }
 
-func (e *ending) warn(cause policy.Cause) {
+func (e *duePod) warn(cause policy.Cause) {
 	e.state.problem = cause.Reason
-	e.once(events.Event{
+	e.recordOnce(events.Event{
 		Container: cause.Container, Reason: cause.Reason, Warning: true,
 		Message: cause.String() + ". `kubectl lastcall status` says how to end this pod",
 		Count:   e.counter(metrics.RouteReplace, string(cause.Reason)),
 	})
 }
 
-// promise is the dry run's word on every sidecar, since no later one will become due.
-func (e *ending) promise(plan policy.Plan) {
+// recordDryRun covers every sidecar at once. A dry run stops none, so those that stop later would never become due.
+func (e *duePod) recordDryRun(plan policy.Plan) {
 	for _, route := range []policy.Route{policy.BySignal, policy.ByReplacing} {
 		for _, name := range policy.Names(plan.By(route)) {
-			e.once(dryRunEvent(route, name, e.counter(string(route), metrics.ResultDryRun)))
+			e.recordOnce(dryRunEvent(route, name, e.counter(string(route), metrics.ResultDryRun)))
 		}
 	}
 }
@@ -198,17 +198,17 @@ func dryRunEvent(route policy.Route, sidecar string, count func()) events.Event 
 	}
 }
 
-// once records an Event unless this replica has done so lately.
-func (e *ending) once(event events.Event) {
+// recordOnce records an Event unless this replica has done so lately.
+func (e *duePod) recordOnce(event events.Event) {
 	const remembered = 16
-	if !slices.Contains(e.state.said, event.Message) {
-		e.state.said = append(slices.Clip(e.state.said[max(0, len(e.state.said)-remembered):]), event.Message)
+	if !slices.Contains(e.state.recorded, event.Message) {
+		e.state.recorded = append(slices.Clip(e.state.recorded[max(0, len(e.state.recorded)-remembered):]), event.Message)
 		event.Pod, event.Occasion = e.pod, event.Message
 		e.Record(event)
 	}
 }
 
-func (e *ending) recordSteps(steps []policy.Step) {
+func (e *duePod) recordSteps(steps []policy.Step) {
 	for _, step := range steps {
 		name := step.Sidecar.Name
 		event := events.Event{

@@ -16,9 +16,9 @@ type progress struct {
 	run  string
 	done bool
 
-	// firstAsked is when we began to look for an initd. It has answered, or nobodyThere is set, or neither is certain.
-	firstAsked            time.Time
-	answered, nobodyThere bool
+	// firstAsked is when we began to look for an initd. Once the result is certain, either answered or noInitd is set.
+	firstAsked        time.Time
+	answered, noInitd bool
 	// askedEarly is set if that was before the sidecar was due, when no annotation could be tried.
 	askedEarly bool
 
@@ -35,8 +35,8 @@ type progress struct {
 	turn       time.Time
 	cause      policy.Cause
 	causeSince time.Time
-	// said are the messages of the latest Events about the plan.
-	said []string
+	// recorded are the messages of the latest Events about the plan.
+	recorded []string
 
 	// told are the containers whose end the sidecar has heard of.
 	told           []string
@@ -49,7 +49,7 @@ type progress struct {
 
 func (p progress) answer(due bool) policy.Answer {
 	switch {
-	case p.nobodyThere:
+	case p.noInitd:
 		return policy.NoInitdThere
 	case p.answered || p.firstAsked.IsZero() || due && p.askedEarly:
 		return policy.Answer{HasInitd: p.answered}

@@ -31,7 +31,7 @@ func (s scopes) run(ctx context.Context) {
 	}
 }
 
-// all passes over a listed namespace that we may not read.
+// all reports whether something holds for every scope. It skips a listed namespace that we may not read.
 func (s scopes) all(holds func(scope) bool) bool {
 	for namespace, one := range s {
 		if namespace != metav1.NamespaceAll && one.forbidden() {

@@ -82,7 +82,7 @@ func (s *stop) mayLackInitd() bool {
 	return s.Planner.Covers(s.pod) && s.sidecar.Sidecar.Initd != policy.InjectedInitd
 }
 
-// ask lets the plan know what comes of a call. A mesh may swallow one, so the plan need not wait for it to fail.
+// ask makes a call, and has the pod planned again when the answer changes. A mesh may never answer, so it does so after a timeout too.
 func (s *stop) ask(ctx context.Context, send func(context.Context) *delivery.Failure) *delivery.Failure {
 	if !s.mayLackInitd() {
 		return send(ctx)
@@ -95,9 +95,9 @@ func (s *stop) ask(ctx context.Context, send func(context.Context) *delivery.Fai
 		time.AfterFunc(policy.SignalPatience, func() { s.plans.Add(plan) })
 	}
 	before, failure := s.state, send(ctx)
-	s.state.answered, s.state.nobodyThere = failure == nil, failure != nil && failure.NobodyThere
+	s.state.answered, s.state.noInitd = failure == nil, failure != nil && failure.NoInitd
 	s.progress.put(s.task, s.state)
-	if s.state.answered != before.answered || s.state.nobodyThere != before.nobodyThere {
+	if s.state.answered != before.answered || s.state.noInitd != before.noInitd {
 		s.plans.Add(plan)
 	}
 	return failure
@@ -124,7 +124,7 @@ func (s *stop) call(ctx context.Context) *delivery.Failure {
 	return nil
 }
 
-// probe is the dry run's call. It promises a stop only if an initd would take one.
+// probe takes the place of call in a dry run. It records that the sidecar would stop only if an initd would accept the call.
 func (s *stop) probe(ctx context.Context) *delivery.Failure {
 	route := metrics.RouteCall
 	if failure := s.Sender.Probe(ctx, s.pod, s.sidecar); failure != nil {
@@ -138,7 +138,7 @@ func (s *stop) probe(ctx context.Context) *delivery.Failure {
 	return nil
 }
 
-// annotationWouldStop counts only on an initd that we injected: a silent port shows neither that there is one, nor whom it trusts.
+// annotationWouldStop is true only of an initd that we injected. Of any other, we know neither that it is there nor which keys it trusts.
 func (s *stop) annotationWouldStop(failure *delivery.Failure) bool {
 	injected := s.sidecar.Sidecar.Initd == policy.InjectedInitd
 	return injected && failure.Reason == reason.Unreachable && s.Sender.CanAnnotate(s.pod, s.sidecar)

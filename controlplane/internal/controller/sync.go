@@ -15,8 +15,8 @@ import (
 // sync looks at the pod as it is now. It trusts nothing that was true when the task was queued.
 func (c *Controller) sync(ctx context.Context, t task) {
 	e := c.scopes.pod(t.pod)
-	if e != nil && t.kind == newsTask {
-		c.tellNews(ctx, t, e.pod)
+	if e != nil && t.kind == notifyTask {
+		c.notify(ctx, t, e.pod)
 		return
 	}
 	defaults, inScope := c.defaultsIn(t.pod.Namespace)

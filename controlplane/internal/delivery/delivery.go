@@ -43,7 +43,7 @@ type Sender struct {
 	Webhook, DryRun bool
 }
 
-// KillRequest takes the pod's Job as policy's ExitCodeFor does.
+// KillRequest builds the request. The Job is nil if it cannot be read, and zero for a pod that has none.
 func KillRequest(pod *policy.Pod, job *policy.Job, sidecar policy.Container, why string) *initdv1.KillRequest {
 	return &initdv1.KillRequest{
 		Grace: durationpb.New(pod.GraceFor(sidecar)), Reason: why, WorkloadExitCode: uint32(pod.ExitCodeFor(sidecar, job)),
@@ -71,19 +71,19 @@ func (s *Sender) Probe(ctx context.Context, pod *policy.Pod, sidecar policy.Cont
 // TellEnded tells a sidecar's initd that another container has gone.
 func (s *Sender) TellEnded(ctx context.Context, pod *policy.Pod, sidecar policy.Container, ended string) *Failure {
 	return s.send(ctx, pod, sidecar, targetOf(pod, sidecar).EndOf(ended), func(ctx context.Context, address, signed string) error {
-		return unlessTooOld(client.ContainerEnded(ctx, address, signed, ended))
+		return unlessUnimplemented(client.ContainerEnded(ctx, address, signed, ended))
 	})
 }
 
 // TellDeleted tells a sidecar's initd that the pod is being deleted.
 func (s *Sender) TellDeleted(ctx context.Context, pod *policy.Pod, sidecar policy.Container) *Failure {
 	return s.send(ctx, pod, sidecar, targetOf(pod, sidecar).EndOf(""), func(ctx context.Context, address, signed string) error {
-		return unlessTooOld(client.PodDeleted(ctx, address, signed))
+		return unlessUnimplemented(client.PodDeleted(ctx, address, signed))
 	})
 }
 
-// unlessTooOld excuses an initd that has no use for the news.
-func unlessTooOld(err error) error {
+// unlessUnimplemented drops the error of an initd that lacks the call, as one in a swapped image may. It would ignore the notice.
+func unlessUnimplemented(err error) error {
 	if status.Code(err) == codes.Unimplemented {
 		return nil
 	}
@@ -123,7 +123,7 @@ func (s *Sender) CanAnnotate(pod *policy.Pod, sidecar policy.Container) bool {
 
 // Annotate leaves a token for each of the sidecars on the pod, unless each has one that is still good.
 func (s *Sender) Annotate(ctx context.Context, pod *policy.Pod, job *policy.Job, sidecars []policy.Container) error {
-	// It need not be the one that we would sign. Replicas whose clocks differ would overwrite each other's without end.
+	// Any good token will do. If it had to be the one that we would sign, replicas whose clocks differ would overwrite each other's.
 	lacksToken := func(sidecar policy.Container) bool { return !s.hasToken(pod, sidecar) }
 	if !slices.ContainsFunc(sidecars, lacksToken) {
 		return nil

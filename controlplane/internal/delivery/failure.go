@@ -17,8 +17,8 @@ type Failure struct {
 	Reason reason.Reason
 	// Message names the cause and the fix.
 	Message string
-	// NobodyThere is set if no initd listens for that sidecar, as opposed to one that we cannot reach.
-	NobodyThere bool
+	// NoInitd is set if no initd listens for that sidecar, as opposed to one that we cannot reach.
+	NoInitd bool
 }
 
 // adviceForNoInitd says how to end this pod, and how to spare the next.
@@ -45,7 +45,7 @@ func (s *Sender) explain(err error, address string, sidecar policy.Container) *F
 		return &Failure{Reason: reason.Refused, Message: reason.Refused.Say(sidecar.Name) + ": " + cause +
 			". Run `kubectl lastcall stop` to end this pod, and check that its image holds a key from `kubectl lastcall keys`"}
 	case mayLackInitd && nobodyAnswers:
-		return &Failure{Reason: reason.NoInitd, NobodyThere: true, Message: fmt.Sprintf(
+		return &Failure{Reason: reason.NoInitd, NoInitd: true, Message: fmt.Sprintf(
 			"no initd in %s: none answers for it at %s. %s", sidecar.Name, address, s.adviceForNoInitd())}
 	case mayLackInitd && code == codes.Unavailable:
 		// A proxy takes the connection and drops it, whether or not there is an initd behind it.

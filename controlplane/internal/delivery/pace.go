@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// PodsPerSecond is how many get an ephemeral container.
+	// PodsPerSecond is how many pods get an ephemeral container each second.
 	PodsPerSecond = 50
 	// A kubelet refuses pulls beyond five a second, and a refused pull of the exit image fails a pod. A sidecar that
 	// always pulls costs two, and there are usually two replicas.
@@ -25,7 +25,7 @@ type Pacer struct {
 	nodes *cache.Expiring
 }
 
-// NewPacer returns one for a replica, or for a run of `rescue`.
+// NewPacer returns a pacer for one replica, or for one run of `rescue`.
 func NewPacer() *Pacer {
 	return &Pacer{all: rate.NewLimiter(PodsPerSecond, 1), nodes: cache.NewExpiring()}
 }

@@ -31,7 +31,7 @@ func (p Patcher) Take(ctx context.Context, planner policy.Planner, summary *poli
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	pods := p.Pods.Pods(summary.Namespace)
-	// A list, because the controlplane may not get.
+	// The controlplane's role may list pods, but not get one.
 	list, err := pods.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", summary.Name).String()})
 	if err != nil {
 		return err

@@ -68,7 +68,7 @@ const maxSearchPath = 256
 // Fit is whether a container is sure to run the exit image's own program, if it runs any.
 type Fit uint8
 
-// It fits, or why it does not.
+// Each but Fits is a reason why it is not.
 const (
 	Fits Fit = iota
 	LacksCommand
@@ -76,7 +76,7 @@ const (
 	Hidden
 )
 
-// FitOf is all that the spec must show. Whether the program starts is for a rehearsal to prove.
+// FitOf checks only that the command cannot lead to another program. A rehearsal then proves that ours starts.
 func FitOf(c *corev1.Container) Fit {
 	needed := []string{Program}
 	if len(c.Command) > 0 {

@@ -11,7 +11,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// The library checks what it gets from a registry, but takes files at their word.
+// The library checks the digests of what it gets from a registry, but not of what it reads from a file.
 
 // verifyBlobs holds each layer, config and manifest of an OCI layout to the digest that it is named by.
 func verifyBlobs(dir string) error {

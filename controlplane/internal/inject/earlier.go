@@ -11,8 +11,8 @@ import (
 	"github.com/lastcall/lastcall/internal/launch"
 )
 
-// earlier is what a fresh plan keeps of the injection that it replaces.
-type earlier struct {
+// previousInjection is what a fresh plan keeps of the injection that it replaces.
+type previousInjection struct {
 	// profiles and entrypoints describe sidecars that we might not know otherwise: the manifest was
 	// made with other profiles, or the pod is a copy that has lost its annotations.
 	profiles    profile.Set
@@ -24,8 +24,8 @@ type earlier struct {
 	volumes   []corev1.Volume
 }
 
-func learnFrom(pod *corev1.Pod, r record, known profile.Set) earlier {
-	e := earlier{image: r.Image, entrypoints: map[string][]string{}, volumes: pod.Spec.Volumes}
+func readPrevious(pod *corev1.Pod, r record, known profile.Set) previousInjection {
+	e := previousInjection{image: r.Image, entrypoints: map[string][]string{}, volumes: pod.Spec.Volumes}
 	if i := slices.IndexFunc(pod.Spec.InitContainers, isInstaller); i >= 0 {
 		e.installer = &pod.Spec.InitContainers[i]
 	}
@@ -35,7 +35,7 @@ func learnFrom(pod *corev1.Pod, r record, known profile.Set) earlier {
 			continue
 		}
 		_, e.entrypoints[c.Name] = launch.Split(c.Command)
-		// Older releases took any container of a sidecar's image for that sidecar.
+		// A stored manifest may wrap a container that only does work from a sidecar's image. That must not stay a sidecar.
 		if known.Match(&pod.ObjectMeta, c) == nil && !known.SelectsImage(c.Image) && !slices.Contains(r.Named, c.Name) {
 			e.profiles = append(e.profiles, profileOf(c))
 		}
@@ -55,7 +55,7 @@ func profileOf(c *corev1.Container) *profile.Profile {
 	for _, probe := range config.Readiness.Probes {
 		urls = append(urls, probe.URLs...)
 	}
-	// The first release passed the URL to its hook.
+	// A stored manifest may have the URL in its hook instead.
 	if hook := ourPostStart(c); len(hook) > 2 {
 		await, _, _, _ := launch.ParseAwait(hook[2:], func(string) string { return "" })
 		urls = append(urls, await.URLs...)

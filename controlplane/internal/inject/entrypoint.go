@@ -39,10 +39,10 @@ func (p *plan) entrypointOf(c *container) ([]string, certainty) {
 	byName := c.Sidecar.Profile
 	words, described := byName.Command(c.spec.Args)
 	words = literal(words...)
-	// An earlier injection that knew something else had a profile that we lack.
-	earlier, wasWrapped := p.earlier.entrypoints[c.Name]
-	if wasWrapped && len(earlier)+len(c.spec.Args) > 0 && (!described || !slices.Equal(earlier, words)) {
-		return earlier, certain
+	// If the previous injection used another entrypoint, it had a profile that we lack, so we trust it.
+	before, wasWrapped := p.previous.entrypoints[c.Name]
+	if wasWrapped && len(before)+len(c.spec.Args) > 0 && (!described || !slices.Equal(before, words)) {
+		return before, certain
 	}
 	switch {
 	case !described, byImage != nil && byImage != byName, byName.IsContradictedBy(c.spec.Args):

@@ -20,7 +20,7 @@ const lostHoldWarning = "the workload may start before its sidecars are ready, b
 // planHold has each container start after those that stop after it. A container waits by itself where
 // it can. The hook is the last resort, because it blocks the kubelet for the whole pod.
 func (p *plan) planHold() {
-	// In this order, because a hook on a helper means that the helper cannot wait by itself.
+	// Proxies are planned last, because any other sidecar that gets a hook can no longer wait for them by itself.
 	for _, stage := range stoporder.SidecarStages() {
 		for _, sidecar := range p.containersWhere(func(c *container) bool { return c.Stage() == stage }) {
 			if sidecar.wrapped && p.wantsHold(sidecar) {

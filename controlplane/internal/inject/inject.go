@@ -42,7 +42,7 @@ type Injector struct {
 	NativeSidecars bool
 	// Route is what the controller may do to the sidecars that we leave as they are.
 	Route policy.ReplaceRoute
-	// KeepsWarnings has them written to the pod. That is for the webhook, whose answer goes to a controller that nobody reads.
+	// KeepsWarnings writes the warnings to the pod. The webhook needs that, because its own go to the Job controller, which drops them.
 	KeepsWarnings bool
 
 	// Defaults are those of the pod's namespace.
@@ -62,7 +62,7 @@ type Result struct {
 	// Choice and Holds are set if the pod is injected.
 	Choice Choice
 	Holds  []Hold
-	// These are warnings for the pod's author.
+	// These are the warnings for the pod's author, by kind.
 	BadAnnotations, NotWrapped, Guesses []string
 }
 
@@ -96,8 +96,8 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 		warning := fmt.Sprintf("left unchanged: the pod has more than the limit of %d containers", policy.MaxContainers)
 		return pod, Result{Decision: reason.TooLarge, NotWrapped: []string{warning}}
 	}
-	clean, earlier := undo(pod, in.Profiles)
-	profiles := slices.Concat(in.Profiles, earlier.profiles)
+	clean, previous := undo(pod, in.Profiles)
+	profiles := slices.Concat(in.Profiles, previous.profiles)
 	summary := policy.Summarize(clean, profiles).WithDefaults(in.Defaults)
 	if summary.LongRunning {
 		return clean, Result{Decision: reason.LongRunning}
@@ -119,7 +119,7 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 		return clean, result
 	}
 
-	p := &plan{Injector: in, pod: clean.DeepCopy(), summary: summary, keys: keys, earlier: earlier}
+	p := &plan{Injector: in, pod: clean.DeepCopy(), summary: summary, keys: keys, previous: previous}
 	edited := p.edit()
 	result.NotWrapped = p.warnings
 	if edited {
@@ -140,10 +140,10 @@ func (in Injector) wanted(pod *corev1.Pod, keys []token.PublicKey) (*corev1.Pod,
 // plan edits a copy of a clean pod.
 type plan struct {
 	Injector
-	pod     *corev1.Pod
-	summary *policy.Pod
-	keys    []token.PublicKey
-	earlier earlier
+	pod      *corev1.Pod
+	summary  *policy.Pod
+	keys     []token.PublicKey
+	previous previousInjection
 
 	// containers are in the order in which they should start.
 	containers []*container

@@ -24,8 +24,8 @@ func isInstaller(c corev1.Container) bool {
 // installer returns the init container that copies initd out of our image.
 func (p *plan) installer(sidecars []*container) corev1.Container {
 	resources := p.borrowResources(sidecars[0].spec)
-	if p.earlier.installer != nil && p.earlier.image == p.Image {
-		kept := *p.earlier.installer
+	if p.previous.installer != nil && p.previous.image == p.Image {
+		kept := *p.previous.installer
 		kept.Resources = resources
 		return kept
 	}

@@ -23,7 +23,7 @@ func (in Injector) Leave(pod *corev1.Pod) (result Result, asked bool) {
 	}
 	objection := result.Choice
 	if objection.Method == policy.MethodNative && objection.Subject != "" {
-		// The webhook only warns of this, but nothing would warn of it again.
+		// The webhook would only warn of the Job's podFailurePolicy. Here it is refused, since nothing warns once Lastcall is gone.
 		objection.Reason = reason.FailurePolicy
 	}
 	if objection.Reason != reason.Requested {

@@ -24,7 +24,7 @@ type Choice struct {
 const WouldInject = "would inject the pod, by "
 
 // ChoiceOf returns the method that a pod was given, and the sidecars that were made native. It
-// reports false for a pod that was not injected, or only by a release that kept no such record.
+// reports false for a pod that was not injected, or whose record names no method.
 func ChoiceOf(pod *corev1.Pod) (choice Choice, native []string, found bool) {
 	r, _ := readRecord(pod)
 	return r.Choice, r.nativeIn(pod), r.Choice.isMade()
@@ -49,11 +49,11 @@ func (c Choice) because() string {
 // chooseMethod prefers initd, which ends a pod sooner and can do more. It gives all the sidecars one
 // method: a native log shipper would start before an ordinary proxy, and stop after it.
 func (p *plan) chooseMethod() Choice {
-	asked, bare := p.summary.Annotations.Method, p.sidecarsWithoutInitd()
+	asked, withoutInitd := p.summary.Annotations.Method, p.sidecarsWithoutInitd()
 	if asked == policy.MethodInitd {
 		return Choice{Method: policy.MethodInitd, Reason: reason.Requested}
 	}
-	againstInitd, objected := p.firstObjection(toInitd|toHook|toGuess, bare...)
+	againstInitd, objected := p.firstObjection(toInitd|toHook|toGuess, withoutInitd...)
 	if asked == policy.MethodAuto && !objected {
 		return Choice{Method: policy.MethodInitd, Reason: reason.EntrypointsCertain}
 	}
@@ -82,7 +82,7 @@ func (p *plan) nativeAsAsked() Choice {
 	return choice
 }
 
-// warnings are for a pod that has asked for native sidecars, and has one that its Job's policy sees.
+// warnings are for a pod that has asked for native sidecars, although its Job's podFailurePolicy could match one's exit code.
 func (c Choice) warnings() []string {
 	if c.Method != policy.MethodNative || c.Reason != reason.Requested || c.Subject == "" {
 		return nil

@@ -13,7 +13,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
-// Note is something that a pod's author should be told. The webhook had no pod yet to put an Event on.
+// Note is something that a pod's author should be told. The controller makes an Event of it, once the pod exists.
 type Note struct {
 	Reason  reason.Reason `json:"reason"`
 	Message string        `json:"message"`

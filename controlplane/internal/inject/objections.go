@@ -134,8 +134,8 @@ func (p *plan) hasGuessedEntrypoint(c *container) string { return when(c.certain
 
 // isKnownToRunUnderInitd is true of a sidecar in a stored manifest, which must keep working as it has.
 func (p *plan) isKnownToRunUnderInitd(c *container) bool {
-	_, wasWrapped := p.earlier.entrypoints[c.Name]
-	return wasWrapped && p.earlier.image != p.Image
+	_, wasWrapped := p.previous.entrypoints[c.Name]
+	return wasWrapped && p.previous.image != p.Image
 }
 
 func (p *plan) nativeSidecarThatOutlives(c *container) string {

@@ -57,7 +57,7 @@ type edit struct {
 	Now string  `json:"now"`
 }
 
-// readRecord reports false for a pod from a release that kept none, or a copy that lost its annotations.
+// readRecord reports false if there is none, as in a manifest of format version 1, or a copy that has lost its annotations.
 func readRecord(pod *corev1.Pod) (r record, found bool) {
 	if json.Unmarshal([]byte(pod.Annotations[names.Injected]), &r) != nil || r.length() > maxChanges {
 		return record{}, false

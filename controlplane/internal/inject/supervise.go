@@ -22,7 +22,7 @@ func (p *plan) supervise(c *container, config *launch.Sidecar) {
 	// A profile that only describes the image says nothing of a script that runs in it.
 	config.AlwaysSignal = config.AlwaysSignal && (c.Sidecar.Selected || p.Profiles.CertainlyRunBy(&p.pod.ObjectMeta, c.spec) != nil)
 	config.TerminationLog = terminationLog(c.spec)
-	config.PreStop, _ = convertHook(c.spec) // a hook that we cannot run, the kubelet cannot run either
+	config.PreStop, _ = convertHook(c.spec) // the kubelet cannot run such a hook either
 	if lifecycle := c.spec.Lifecycle; lifecycle != nil && lifecycle.StopSignal != nil {
 		if signal, err := launch.ParseSignal(string(*lifecycle.StopSignal)); err == nil {
 			config.StopSignal = signal
@@ -36,7 +36,7 @@ func (p *plan) supervise(c *container, config *launch.Sidecar) {
 		config.TermExitCode = new(policy.ExitAfterSIGTERM)
 	}
 	if p.summary.Annotations.OrderShutdown {
-		p.outliveEarlier(c, config)
+		p.outliveOthers(c, config)
 	}
 	config.OwnNetwork = !p.pod.Spec.HostNetwork && slices.ContainsFunc(c.spec.VolumeMounts, isHostsFile)
 }
@@ -45,7 +45,7 @@ func terminationLog(c *corev1.Container) string {
 	return path.Join("/", cmp.Or(c.TerminationMessagePath, corev1.TerminationMessagePathDefault))
 }
 
-func (p *plan) outliveEarlier(sidecar *container, config *launch.Sidecar) {
+func (p *plan) outliveOthers(sidecar *container, config *launch.Sidecar) {
 	config.Tombstone, config.ProbeGrace = sharedPath(sidecar.Name), p.probeGrace(sidecar.spec)
 	if probe := sidecar.spec.LivenessProbe; probe != nil {
 		config.Liveness = convertProbe(probe, sidecar.spec, sidecar.Sidecar.Profile.Probe)

@@ -15,14 +15,14 @@ import (
 
 // undo returns the pod without our changes, whichever release made them. That is pod itself if it has none.
 //
-// Our containers, volumes, variables and hooks are known by sight. The rest takes the record. With
+// Our containers, volumes, variables and hooks are recognised by their names. The rest needs the record. With
 // none, a sidecar keeps its spelt-out entrypoint and its place in the list, which do it no harm.
-func undo(pod *corev1.Pod, profiles profile.Set) (*corev1.Pod, earlier) {
+func undo(pod *corev1.Pod, profiles profile.Set) (*corev1.Pod, previousInjection) {
 	if !looksInjected(pod) {
-		return pod, earlier{}
+		return pod, previousInjection{}
 	}
 	r, recorded := readRecord(pod)
-	kept := learnFrom(pod, r, profiles)
+	kept := readPrevious(pod, r, profiles)
 	clean := pod.DeepCopy()
 	delete(clean.Annotations, names.Injected)
 

@@ -21,7 +21,7 @@ var (
 	// initd has a volume to itself, read-only, so that a workload cannot swap the proxy's entrypoint.
 	binMount     = corev1.VolumeMount{Name: "lastcall-bin", MountPath: path.Dir(policy.InjectedPath), ReadOnly: true}
 	podInfoMount = corev1.VolumeMount{Name: "lastcall-podinfo", MountPath: mountRoot + "/podinfo", ReadOnly: true}
-	// sharedMount is for all that the containers tell each other, not only for tombstones.
+	// sharedMount holds all that the containers tell each other. Stored manifests fix its name.
 	sharedMount = corev1.VolumeMount{Name: "lastcall-tombstones", MountPath: mountRoot + "/tombstones"}
 
 	ourMounts = []corev1.VolumeMount{binMount, podInfoMount, sharedMount}
@@ -71,9 +71,9 @@ func (p *plan) addPullSecrets() {
 }
 
 func (p *plan) addVolume(name string, source corev1.VolumeSource) {
-	i := slices.IndexFunc(p.earlier.volumes, func(v corev1.Volume) bool { return v.Name == name && sameKind(v.VolumeSource, source) })
-	if i >= 0 && p.earlier.image == p.Image {
-		source = p.earlier.volumes[i].VolumeSource
+	i := slices.IndexFunc(p.previous.volumes, func(v corev1.Volume) bool { return v.Name == name && sameKind(v.VolumeSource, source) })
+	if i >= 0 && p.previous.image == p.Image {
+		source = p.previous.volumes[i].VolumeSource
 	}
 	p.pod.Spec.Volumes = append(p.pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 }

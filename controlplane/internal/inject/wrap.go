@@ -25,7 +25,7 @@ func (p *plan) wrapSidecar(c *container) {
 	config := c.Sidecar.Profile.Launch(p.keys, p.summary.GraceFor(c.Container))
 	config.Container, config.Port, config.Hold, config.Readiness = c.Name, c.port, c.hold, c.readiness
 	if c.certainty == guessed {
-		config.GuessedFrom = c.Sidecar.Profile.Name // the runtime would not have failed here, so neither do we
+		config.GuessedFrom = c.Sidecar.Profile.Name // a wrong guess is our fault, so initd keeps trying and does not fail the pod
 	} else {
 		config.StartErrorFile = terminationLog(c.spec)
 	}

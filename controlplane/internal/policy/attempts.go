@@ -46,7 +46,7 @@ type attempt struct {
 	// forThisRun and forced describe a signal.
 	forThisRun, forced bool
 
-	// It is under way if it has neither passed nor a problem. The kubelet keeps trying one that has a problem and has not finished.
+	// An attempt that has not passed and has no problem is under way. If it has a problem and has not finished, the kubelet keeps trying.
 	passed, unpulled bool
 	problem          string
 	finished         time.Time
@@ -116,10 +116,11 @@ func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
 }
 
-// attemptsOn leaves out those that finished before a rescue began, except a signal that was sent.
+// attemptsOn returns a sidecar's attempts of one kind. A rescue starts afresh, so it counts only the older ones that are
+// under way, and signals that were sent.
 func (x *planning) attemptsOn(sidecar Container, action Action) []attempt {
 	return slices.DeleteFunc(slices.Clone(x.pod.attempts[sidecar.Name]), func(a attempt) bool {
-		outdated := a.number <= x.EarlierContainers && !a.finished.IsZero() && (a.action == Rehearse || !a.passed)
+		outdated := a.number <= x.ContainersBeforeRescue && !a.finished.IsZero() && (a.action == Rehearse || !a.passed)
 		return a.action != action || outdated
 	})
 }

@@ -15,7 +15,7 @@ func (p *Pod) HangsOutOfScope(now time.Time) bool {
 	return exempt && p.WorkIsDone() && len(p.SidecarsLeft()) > 0 && p.hasSettled(now)
 }
 
-// WorkIsDone holds whether or not Lastcall leaves the pod alone.
+// WorkIsDone reports whether the whole workload has ended for good, even in a pod that Lastcall leaves alone.
 func (p *Pod) WorkIsDone() bool {
 	workload := p.Workload()
 	return len(workload) > 0 && len(Filter(workload, Container.Ended)) == len(workload) && !p.RestartingAll

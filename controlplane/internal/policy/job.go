@@ -74,7 +74,7 @@ func (x *planning) restartingJob() *Job {
 	return x.job()
 }
 
-// countRestarts relies on having the Job to itself, which checkTurn sees to.
+// countRestarts returns a Cause if the replacements would reach the backoffLimit. checkTurn makes sure that no other pod adds to the sum.
 func (x *planning) countRestarts() Cause {
 	job := x.restartingJob()
 	if job == nil {

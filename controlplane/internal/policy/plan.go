@@ -43,8 +43,8 @@ type Evidence struct {
 	Job *Job
 	// Refusal is what the API server said, if it has refused an ephemeral container.
 	Refusal string
-	// EarlierContainers is how many ephemeral containers the pod had when a rescue began. Their failures do not hold it back.
-	EarlierContainers int
+	// ContainersBeforeRescue is how many ephemeral containers the pod had when a rescue began. Their failures do not hold it back.
+	ContainersBeforeRescue int
 }
 
 // Answer is what came of asking a sidecar for its initd.
@@ -173,7 +173,7 @@ func (p Planner) MayCall(pod *Pod, sidecar Container) bool {
 }
 
 // strandsNativeSidecar reports whether a proxy would be gone before a native sidecar that may need it. The pod has
-// accepted that if it asks for initd. An earlier release may have injected it, and that pod must still end.
+// accepted that if it asks for initd. So has any pod that was injected, since it could not end otherwise.
 func (p *Pod) strandsNativeSidecar(sidecar Container) bool {
 	accepted := p.Annotations.Method == MethodInitd || sidecar.Sidecar.Initd == InjectedInitd
 	return sidecar.Sidecar.Profile.CarriesTraffic && p.shared.Value().nativeSidecar != "" && !accepted
@@ -212,7 +212,7 @@ type planning struct {
 	plan         Plan
 }
 
-// leave keeps the first cause. But one that lasts wins over one that passes, and harm to the whole pod wins over any other.
+// leave notes why the pod must stay as it is. The first cause stands, unless it is a passing one, or the new one is LeftRunning.
 func (x *planning) leave(cause Cause) {
 	before := x.plan.Cause
 	if before.Why == "" || cause.Lasts() && (!before.Lasts() || cause.Reason == reason.LeftRunning && before.Reason != reason.LeftRunning) {
@@ -274,7 +274,7 @@ func (x *planning) chooseRoute(sidecar Container) Step {
 	return Step{Sidecar: sidecar, Route: NoRoute}
 }
 
-// force skips a rehearsal that cannot be held, but not one that has failed. A signal then does less harm, since it keeps the log.
+// force replaces the image if the only obstacle is that no rehearsal can be held. Otherwise it signals, which at least keeps the log.
 func (x *planning) force(sidecar Container, noSignal, noReplacement Cause) (Step, bool) {
 	if x.whyNoRehearsal(sidecar) == noReplacement.Why {
 		x.plan.Risks = append(x.plan.Risks,
@@ -290,7 +290,7 @@ func (x *planning) force(sidecar Container, noSignal, noReplacement Cause) (Step
 	return Step{Sidecar: sidecar, Route: BySignal, Forced: true}, true
 }
 
-// checkManualStop finds what keeps a person, but not the controller, from an initd.
+// checkManualStop leaves the pod if `rescue` cannot reach an initd that the controller could.
 func (x *planning) checkManualStop(sidecar Container) {
 	cause := Cause{Reason: reason.LeftRunning, Container: sidecar.Name}
 	switch {

@@ -278,7 +278,7 @@ func TestAFailedRehearsalIsRepeatedEverMoreSlowly(t *testing.T) {
 	}
 
 	t.Log("a person may try once more")
-	w.Planner, w.EarlierContainers = byHand, maxAttempts
+	w.Planner, w.ContainersBeforeRescue = byHand, maxAttempts
 	w.expect(t, "rehearse")
 	w.take(exited(128).State)
 	w.later(time.Hour)

@@ -57,7 +57,7 @@ type Pod struct {
 	shared   unique.Handle[sharedFacts]
 	attempts map[string][]attempt
 
-	// written are our annotations, as the pod itself has them. The names of initContainers are kept only if there are any to check.
+	// written are our annotations, as the pod itself has them. initContainers is kept only to check the names in those.
 	written        map[string]string
 	initContainers []string
 }
@@ -81,20 +81,20 @@ type Container struct {
 	Ready       bool
 	Ignored     bool
 	Replacement Replacement
-	looks       looks
+	traits      sidecarTraits
 }
 
-// looks are what a container has in common with a sidecar.
-type looks uint8
+// sidecarTraits are what a container has in common with a sidecar.
+type sidecarTraits uint8
 
 const (
-	runsKnownProgram looks = 1 << iota
+	runsKnownProgram sidecarTraits = 1 << iota
 	serves
 	// namedByDefault is for the first container of a workload, which a default would have made a sidecar.
 	namedByDefault
 )
 
-func looksOf(pod *corev1.Pod, spec *corev1.Container, profiles profile.Set) (found looks) {
+func traitsOf(pod *corev1.Pod, spec *corev1.Container, profiles profile.Set) (found sidecarTraits) {
 	if profiles.Resemblance(spec) != "" && profiles.CertainlyRunBy(&pod.ObjectMeta, spec) != nil {
 		found |= runsKnownProgram
 	}
@@ -191,9 +191,9 @@ func Summarize(pod *corev1.Pod, profiles profile.Set) *Pod {
 			c.Replacement, sidecar.Profile = record.progress(pod, spec), cmp.Or(profiles.Named(record.Profile), sidecar.Profile)
 		}
 		if mayHang && c.State == Running && !sidecar.Selected && sidecar.Initd != InjectedInitd {
-			sidecar.sign = signInSpec(spec, profiles, original())
+			sidecar.whySuspected = suspicionFromSpec(spec, profiles, original())
 		}
-		c.looks = looksOf(pod, spec, profiles)
+		c.traits = traitsOf(pod, spec, profiles)
 		c.asSidecar = share(sidecar)
 		summary.Containers[i] = c
 	}

@@ -37,7 +37,7 @@ func (p *Pod) assignRoles(defaults Defaults) {
 	first := slices.IndexFunc(p.Containers, func(c Container) bool { return c.IsWorkload() || p.onlyADefaultNames(c) })
 	if first >= 0 && p.Containers[first].Sidecar != nil {
 		p.Containers[first].Sidecar = nil
-		p.Containers[first].looks |= namedByDefault
+		p.Containers[first].traits |= namedByDefault
 	}
 }
 
@@ -48,7 +48,7 @@ func (p *Pod) onlyADefaultNames(c Container) bool {
 	}
 	podNamesIt := p.Asks(names.Sidecars) && lists(p.Annotations.Sidecars, c.Name) ||
 		p.Asks(names.Workload) && len(p.Annotations.Workload) > 0
-	return !podNamesIt && c.looks&(runsKnownProgram|serves) == 0
+	return !podNamesIt && c.traits&(runsKnownProgram|serves) == 0
 }
 
 // lists relies on the names in an annotation being sorted.

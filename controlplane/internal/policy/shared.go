@@ -14,7 +14,7 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 )
 
-// sharedFacts are what many pods have in common.
+// sharedFacts are the same in many pods, so the cache keeps one copy of them.
 type sharedFacts struct {
 	onFailure, hostNetwork, unschedulable bool
 

@@ -49,8 +49,8 @@ type Sidecar struct {
 	MountsOneKey, AlwaysPulls bool
 	// Port is 0 if initd chooses its own, from FirstPort on.
 	Port, FirstPort int
-	// sign says why a container that nobody has named may be a sidecar. It is known only once another has exited.
-	sign string
+	// whySuspected says why a container that nobody has named may be a sidecar. It is known only once another has exited.
+	whySuspected string
 }
 
 // recentSidecars lets pods share a Sidecar, since nearly every container is like many others.

@@ -18,7 +18,7 @@ import (
 
 // A program that is signalled before it has set its handler dies with an error, or misses the signal.
 const (
-	// startTime is what we allow for that where no probe shows it.
+	// startTime is how long a sidecar with no probe must have run before it is signalled.
 	startTime = 10 * time.Second
 	// readyTime is how long a sidecar with a probe may take to pass it, before we look for another route.
 	readyTime = 30 * time.Second
@@ -92,7 +92,7 @@ func (x *planning) lastSignal(sidecar Container) (attempt, bool) {
 }
 
 func (x *planning) lastForcedSignal(sidecar Container) (attempt, bool) {
-	return x.lastAttempt(sidecar, Signal, func(a attempt) bool { return a.forced && a.number > x.EarlierContainers })
+	return x.lastAttempt(sidecar, Signal, func(a attempt) bool { return a.forced && a.number > x.ContainersBeforeRescue })
 }
 
 // WasSignalled reports whether a sidecar's present run has had a signal of ours, as far as the pod shows.

@@ -14,13 +14,13 @@ import (
 )
 
 // A suspect is a container of the workload that may be a sidecar which nobody has named. Lastcall never stops one,
-// but people act on what it says. So to outlive another container is not enough.
+// but people act on its advice. So it takes more to be a suspect than to outlive another container.
 
-// PartlyEnded splits a workload that has begun to end. It returns nothing if somebody has said what the work is.
+// PartlyEnded returns the workload's containers if some have ended and some run, unless an annotation has named the work.
 func (p *Pod) PartlyEnded() (ended, running []Container) {
 	ended = Filter(p.Workload(), Container.Ended)
 	running = Filter(p.Workload(), func(c Container) bool { return c.State == Running })
-	if len(ended) == 0 || len(running) == 0 || len(p.Annotations.Workload) > 0 && running[0].looks&namedByDefault == 0 {
+	if len(ended) == 0 || len(running) == 0 || len(p.Annotations.Workload) > 0 && running[0].traits&namedByDefault == 0 {
 		return nil, nil
 	}
 	return ended, running
@@ -29,7 +29,7 @@ func (p *Pod) PartlyEnded() (ended, running []Container) {
 // Suspects returns them in the order of the spec.
 func (p *Pod) Suspects() []Container {
 	_, running := p.PartlyEnded()
-	return Filter(running, func(c Container) bool { return p.signOf(c) != "" })
+	return Filter(running, func(c Container) bool { return p.whySuspected(c) != "" })
 }
 
 // IsSuspected reports whether the pod may be hanging on a suspect.
@@ -37,30 +37,30 @@ func (p *Pod) IsSuspected(now time.Time) bool { return p.hasSettled(now) && len(
 
 // Suspicion gives the reason for each suspect, and the value of the sidecars annotation that adds them all.
 func (p *Pod) Suspicion() (why, sidecars string) {
-	var signs []string
+	var reasons []string
 	named := slices.Clone(p.Annotations.Sidecars)
 	for _, c := range p.Suspects() {
-		signs, named = append(signs, fmt.Sprintf("%s may be a sidecar, because %s", c.Name, p.signOf(c))), append(named, c.Name)
+		reasons, named = append(reasons, fmt.Sprintf("%s may be a sidecar, because %s", c.Name, p.whySuspected(c))), append(named, c.Name)
 	}
 	slices.Sort(named)
-	return strings.Join(signs, "; "), strings.Join(slices.Compact(named), ",")
+	return strings.Join(reasons, "; "), strings.Join(slices.Compact(named), ",")
 }
 
-func (p *Pod) signOf(c Container) string {
+func (p *Pod) whySuspected(c Container) string {
 	// Work may serve its metrics too. So serving counts only if what has ended looks like the work, and went well.
 	first := p.Containers[slices.IndexFunc(p.Containers, Container.IsWorkload)]
-	switch inSpec := c.asSidecar.sign; {
+	switch inSpec := c.asSidecar.whySuspected; {
 	case inSpec != "":
 		return inSpec
-	case c.looks&namedByDefault != 0:
+	case c.traits&namedByDefault != 0:
 		return "a default of its namespace or of the chart says so, which is not enough for the first container"
-	case c.looks&serves != 0 && first.Ended() && !p.WorkHasFailed() && first.looks&serves == 0:
+	case c.traits&serves != 0 && first.Ended() && !p.WorkHasFailed() && first.traits&serves == 0:
 		return "it has a port or a readiness probe, and the first container has succeeded"
 	}
 	return ""
 }
 
-func signInSpec(c *corev1.Container, profiles profile.Set, asCreated sets.Set[string]) string {
+func suspicionFromSpec(c *corev1.Container, profiles profile.Set, asCreated sets.Set[string]) string {
 	if resemblance := profiles.Resemblance(c); resemblance != "" {
 		return resemblance
 	}

@@ -59,7 +59,7 @@ func (v Verdict) Stop() []Container {
 	return Filter(v.ToEnd(), func(c Container) bool { return c.State == Running })
 }
 
-// ToEnd adds those that have yet to start again, which only the exit image can end. It leaves out any that has it.
+// ToEnd is Stop, and also the sidecars that are waiting to start again. It leaves out any that has the exit image already.
 func (v Verdict) ToEnd() []Container {
 	if !v.IsDue() {
 		return nil

@@ -72,7 +72,7 @@ func (s Set) CertainlyRunBy(pod *metav1.ObjectMeta, c *corev1.Container) *Profil
 	words := wordsOf(c)
 	certain := p.HasMarked(pod) && byImage == nil && !p.IsContradictedBy(c.Args) && (!p.CommandInArgs || p.namesProgramOf(words))
 	if len(c.Command) > 0 {
-		// Only the mark can speak for the script that an injector writes.
+		// An injector may write a script of its own as the command. Only its mark then shows what the container is.
 		certain = p.namesProgramOf(words) || p.HasMarked(pod) && !p.SaysHowToStart() && p.Program == ""
 	}
 	if !certain {

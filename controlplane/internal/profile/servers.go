@@ -35,7 +35,7 @@ var (
 	commandEnd = regexp.MustCompile(`[\n;|()]|&&|&\s|&$`)
 	// commandPrefix is a word that comes before the program.
 	commandPrefix = regexp.MustCompile(`^(exec|nohup|if|then|else|while|until|do|!|--|(.*/)?(env|tini|dumb-init)|.*entrypoint.*|\w+=.*)$`)
-	// chore is a command of a script that is nobody's work.
+	// chore is a command that only prepares or waits, and so is not the pod's work.
 	chore = regexp.MustCompile(`^(#.*|:|\[|true|test|fi|done|set|export|cd|echo|mkdir|touch|trap|sleep|wait)$`)
 )
 

@@ -27,7 +27,7 @@ func (h *Handler) reviewPod(ctx context.Context, request *admissionv1.AdmissionR
 	var pod corev1.Pod
 	result := h.decide(ctx, request, &pod)
 	isTrial := request.DryRun != nil && *request.DryRun || pod.GenerateName == installation.TrialPrefix
-	if h.dryRun && !isTrial { // in which no pod keeps them
+	if h.dryRun && !isTrial { // a dry run writes no warning to the pod
 		for _, warning := range slices.Concat(result.NotWrapped, result.Guesses) {
 			h.announce(request.Namespace, &pod, "would warn: "+warning)
 		}

@@ -63,7 +63,7 @@ func (c *config) runCommand(log zerolog.Logger) (supervisor.Outcome, error) {
 	if !c.Shutdown && c.Tombstone == "" {
 		return failed(supervisor.Exec(c.Command)) // nothing is left to do, so get out of the way
 	}
-	cmdline.Hide() // not sooner: until the command runs, we stand for it
+	cmdline.Hide() // not sooner, because until the command runs, a pgrep for it should find us
 	child := supervisor.New(c.Command, supervisor.Options{Log: log, Shield: c.Tombstone != ""})
 	if err := child.Start(); err != nil {
 		return failed(err)

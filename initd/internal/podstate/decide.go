@@ -15,9 +15,9 @@ func MayStart(sidecars []Container, waited, timeout time.Duration) bool {
 }
 
 // MayStop reports whether a sidecar that the kubelet has signalled may stop. A container runs until there is
-// evidence of its end. Patience is the last resort, and does not cover one that is stopping, which the kubelet will end.
-func MayStop(earlier []Container, waited, patience time.Duration) bool {
-	return !slices.ContainsFunc(earlier, func(c Container) bool {
+// evidence of its end, or until patience runs out. One that is stopping is always waited for, since the kubelet will end it.
+func MayStop(outlived []Container, waited, patience time.Duration) bool {
+	return !slices.ContainsFunc(outlived, func(c Container) bool {
 		return c.Phase == Stopping || c.Phase != Ended && waited < patience
 	})
 }

@@ -38,21 +38,21 @@ func TestMayStart(t *testing.T) {
 func TestMayStop(t *testing.T) {
 	const patience = 26 * time.Second
 	for name, tc := range map[string]struct {
-		earlier []Container
-		waited  time.Duration
-		want    bool
+		outlived []Container
+		waited   time.Duration
+		want     bool
 	}{
-		"nothing comes earlier":     {want: true},
-		"all have ended":            {earlier: in(Ended, Ended), want: true},
-		"one is silent":             {earlier: in(Ended, Unknown), waited: patience - 1},
-		"one is running":            {earlier: in(Running, Ended), waited: patience - 1},
-		"a helper is ready":         {earlier: in(Ended, Ready)},
-		"one is stopping":           {earlier: in(Stopping)},
-		"silent to the last":        {earlier: in(Unknown), waited: patience, want: true},
-		"never told to stop":        {earlier: in(Running), waited: patience, want: true},
-		"the kubelet will end that": {earlier: in(Stopping, Unknown), waited: time.Hour},
+		"nothing comes outlived":    {want: true},
+		"all have ended":            {outlived: in(Ended, Ended), want: true},
+		"one is silent":             {outlived: in(Ended, Unknown), waited: patience - 1},
+		"one is running":            {outlived: in(Running, Ended), waited: patience - 1},
+		"a helper is ready":         {outlived: in(Ended, Ready)},
+		"one is stopping":           {outlived: in(Stopping)},
+		"silent to the last":        {outlived: in(Unknown), waited: patience, want: true},
+		"never told to stop":        {outlived: in(Running), waited: patience, want: true},
+		"the kubelet will end that": {outlived: in(Stopping, Unknown), waited: time.Hour},
 	} {
-		if got := MayStop(tc.earlier, tc.waited, patience); got != tc.want {
+		if got := MayStop(tc.outlived, tc.waited, patience); got != tc.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 // Other containers can write to the directory, so we follow no link, and wait for no pipe.
 const openFlags = unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONBLOCK
 
-// claimText is the content of a file that counts only while it is locked. Older initds leave their files empty.
+// claimText is the content of a file that counts only while it is locked. The initd of a swapped image may leave its files empty.
 const claimText = "lastcall: true while locked\n"
 
 // Claim creates path anew, and locks it for as long as the descriptor is open in any process. The kernel
@@ -74,7 +74,8 @@ func checkLock(path string) lock {
 	_, _ = unix.Pread(fd, text[:], 0)
 	l := lock{takenAt: time.Unix(info.Mtim.Unix()), isClaim: string(text[:]) == claimText}
 
-	// With a shared lock, two readers cannot take each other for the holder. But an older initd holds a shared one itself.
+	// We try a shared lock, so that two readers cannot take each other for the holder. But an initd that leaves its file
+	// empty holds only a shared lock itself. To miss that would stop a proxy under a container that still runs.
 	trial := unix.LOCK_EX
 	if l.isClaim {
 		trial = unix.LOCK_SH

@@ -14,11 +14,11 @@ type Pod struct {
 
 	mu     sync.Mutex
 	inbox  *inbox
-	others map[string]*hearsay
+	others map[string]*otherContainer
 }
 
-// hearsay is what a sidecar has been told of another container.
-type hearsay struct {
+// otherContainer is what a sidecar has been told of one.
+type otherContainer struct {
 	process *process
 	// announces is set if each run of the container hands its process over as it starts.
 	announces     bool
@@ -30,12 +30,12 @@ type hearsay struct {
 // Join returns the view of the sidecar whose tombstone is path. The view is usable even with an
 // error, which means that no container can hand it a process.
 func Join(path string, others []string) (*Pod, error) {
-	p := &Pod{dir: filepath.Dir(path), others: map[string]*hearsay{}}
+	p := &Pod{dir: filepath.Dir(path), others: map[string]*otherContainer{}}
 	if len(others) == 0 {
 		return p, nil
 	}
 	for _, name := range others {
-		p.others[name] = &hearsay{}
+		p.others[name] = &otherContainer{}
 	}
 	p.ExpectReruns(others) // after a dead sandbox, they start again with us
 	var err error
@@ -63,12 +63,12 @@ func (p *Pod) Read(name string) Container {
 	return c
 }
 
-// ReportEnded takes the controlplane's word that a container is not running, and will not run again.
+// ReportEnded is for the controlplane to say that a container is not running, and will not run again.
 func (p *Pod) ReportEnded(name string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if heard := p.others[name]; heard != nil {
-		heard.reportedEnded = true
+	if other := p.others[name]; other != nil {
+		other.reportedEnded = true
 	}
 }
 
@@ -89,32 +89,32 @@ func (p *Pod) gather(name string) evidence {
 	path := filepath.Join(p.dir, name)
 	e := readLocks(path)
 	e.ready = isReady(path + launch.ReadySuffix)
-	heard := p.others[name]
-	if heard == nil {
+	other := p.others[name]
+	if other == nil {
 		return e
 	}
 	p.receive()
-	if e.stopping.takenAt.Equal(heard.outdated) && !e.stopping.held {
+	if e.stopping.takenAt.Equal(other.outdated) && !e.stopping.held {
 		e.stopping = lock{}
 	}
-	e.reportedEnded = heard.reportedEnded
-	if heard.process != nil {
-		e.processLives = !heard.process.isGone()
-		e.processEnded = heard.announces && !e.processLives
+	e.reportedEnded = other.reportedEnded
+	if other.process != nil {
+		e.processLives = !other.process.isGone()
+		e.processEnded = other.announces && !e.processLives
 	}
 	return e
 }
 
 func (p *Pod) receive() {
 	for message := range p.inbox.pending() {
-		heard := p.others[message.container]
-		if heard == nil || heard.announces && !message.atStart {
+		other := p.others[message.container]
+		if other == nil || other.announces && !message.atStart {
 			message.process.close()
 			continue
 		}
-		if heard.process != nil {
-			heard.process.close()
+		if other.process != nil {
+			other.process.close()
 		}
-		heard.process, heard.announces = message.process, message.atStart
+		other.process, other.announces = message.process, message.atStart
 	}
 }

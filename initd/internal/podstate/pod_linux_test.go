@@ -116,18 +116,18 @@ func (c *cutShort) step(t *rapid.T) {
 }
 
 func (c *cutShort) check(t *rapid.T) {
-	var earlier []Container
+	var outlived []Container
 	atWork, allShown := false, true
 	for _, w := range c.workloads {
-		earlier = append(earlier, c.pod.Read(w.name))
+		outlived = append(outlived, c.pod.Read(w.name))
 		atWork, allShown = atWork || w.process != nil, allShown && w.shown
 	}
-	mayStop := MayStop(earlier, c.waited, patience)
+	mayStop := MayStop(outlived, c.waited, patience)
 	if mayStop && atWork && c.waited < patience {
-		t.Fatalf("it stops under a running workload after %s: %+v", c.waited, earlier)
+		t.Fatalf("it stops under a running workload after %s: %+v", c.waited, outlived)
 	}
 	if !mayStop && !atWork && (allShown || c.waited >= patience) {
-		t.Fatalf("it waits for nothing after %s: %+v", c.waited, earlier)
+		t.Fatalf("it waits for nothing after %s: %+v", c.waited, outlived)
 	}
 }
 

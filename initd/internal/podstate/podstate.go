@@ -8,7 +8,7 @@
 //	NAME           its tombstone, if it ends by itself
 //	NAME.sock      where a sidecar is handed the main processes of the others
 //
-// Swapped images hold older initds, so these files keep their meaning.
+// A swapped image keeps the initd that it was built with, so these files must never change their meaning.
 package podstate
 
 import (
@@ -30,7 +30,7 @@ const (
 type Phase uint8
 
 const (
-	// Unknown is silence. The container may not have started, or may be at work and unable to say so.
+	// Unknown is a container that has shown nothing. It may not have started, or may be at work and unable to say so.
 	Unknown Phase = iota
 	// Running is a container that is there, and is neither Ready nor Stopping.
 	Running
@@ -62,7 +62,7 @@ type evidence struct {
 	processLives bool
 	// processEnded is set once it is gone, if a later run would have handed us another.
 	processEnded bool
-	// reportedEnded is the controlplane's word.
+	// reportedEnded is set once the controlplane has said so.
 	reportedEnded bool
 }
 

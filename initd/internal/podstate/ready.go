@@ -13,14 +13,14 @@ type ReadyFile struct {
 	claim int
 }
 
-// Claim says so for as long as this process lives.
+// Claim marks the sidecar ready for as long as this process lives.
 func (f *ReadyFile) Claim() (err error) {
 	f.Withdraw()
 	f.claim, err = Claim(f.Path)
 	return err
 }
 
-// Leave says so for good, for a sidecar that will not be back once it has ended.
+// Leave marks it ready for good. That is for a sidecar that will not be back once it has ended.
 func (f *ReadyFile) Leave() error {
 	f.Withdraw()
 	// Exclusive, so that it follows no link that another container has left there.
@@ -31,7 +31,7 @@ func (f *ReadyFile) Leave() error {
 	return file.Close()
 }
 
-// Withdraw has them wait again.
+// Withdraw has the held containers wait again.
 func (f *ReadyFile) Withdraw() {
 	_ = os.Remove(f.Path) // at worst the workload is not held
 	if f.claim != 0 {
@@ -40,7 +40,7 @@ func (f *ReadyFile) Withdraw() {
 	}
 }
 
-// isReady takes any file but a claim that has lapsed. An older initd leaves a bare one, and so may a user.
+// isReady is true of any file, except a claim whose holder has died. Leave writes an empty one, and so may a user.
 func isReady(path string) bool {
 	claim := checkLock(path)
 	if claim.wasTaken() {

@@ -77,7 +77,7 @@ func New(sidecar Sidecar, access Access, log zerolog.Logger) *Server {
 	s := &Server{
 		sidecar: sidecar,
 		access:  access,
-		// Strangers decide how often we refuse, so they must not decide how much we log.
+		// Anyone can make us refuse a call, so the log of refusals is sampled.
 		log: log.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Minute}),
 		grpc: grpc.NewServer(
 			grpc.MaxRecvMsgSize(maxMessageBytes),

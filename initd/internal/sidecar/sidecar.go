@@ -94,7 +94,7 @@ func (s *sidecar) exitCode(outcome supervisor.Outcome) int {
 		return cmp.Or(outcome.Code, int(requested.WorkloadExitCode))
 	case !outcome.Terminated && !s.terminated.Load():
 		return outcome.Code
-	case s.config.TermExitCode != nil && (*s.config.TermExitCode == 0 || s.hearsOfDeletion()):
+	case s.config.TermExitCode != nil && (*s.config.TermExitCode == 0 || s.podIsDeleted()):
 		return 0
 	case s.config.TermExitCode != nil:
 		return *s.config.TermExitCode

@@ -14,11 +14,11 @@ import (
 // The kubelet signals a container when its pod is cut short, when the pod's sandbox has died, and when
 // the container's own probe has failed. Only in the first two cases do the other containers stop too.
 
-// longestSlack is our lead on the kubelet's SIGKILL, after which the container's exit code would be 137.
+// longestSlack is how much sooner we act than the kubelet's SIGKILL, after which the container's exit code would be 137.
 // It is also as long as another container's preStop hook usually takes to show.
 const longestSlack = 2 * time.Second
 
-// deletionLag is how far the controller's word of a deletion may trail the kubelet's signal.
+// deletionLag is how long after the kubelet's signal the controller may tell us of a deletion.
 const deletionLag = time.Second
 
 func slack(grace time.Duration) time.Duration { return min(longestSlack, grace/3) }
@@ -46,7 +46,7 @@ func (s *sidecar) onEndSignal(sig syscall.Signal) {
 	if fromKubelet {
 		s.markTerminated()
 	}
-	othersTold := s.outliveEarlier(signalled)
+	othersTold := s.outliveOthers(signalled)
 
 	switch {
 	case othersTold || fromKubelet && s.config.ProbeGrace == 0:
@@ -98,8 +98,8 @@ func (s *sidecar) PodDeleted() {
 	}
 }
 
-// hearsOfDeletion tells a deleted pod, which an exit code would only fail, from a dead sandbox, which needs one for a restart.
-func (s *sidecar) hearsOfDeletion() bool {
+// podIsDeleted tells a deleted pod, which an exit code would only fail, from a dead sandbox, which needs one for a restart.
+func (s *sidecar) podIsDeleted() bool {
 	select {
 	case <-s.deletion:
 		return true

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// forever is how long SIGTERM and the stop signal stand: the kubelet follows them with SIGKILL.
+	// forever is how long after SIGTERM or the stop signal an exit is no crash. The kubelet follows them with SIGKILL.
 	forever = 100 * 365 * 24 * time.Hour
 	// briefly is for SIGINT and SIGQUIT. Either may be an image's stop signal, or only ask for a stack dump.
 	briefly = 30 * time.Second

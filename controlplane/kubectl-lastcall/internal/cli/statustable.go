@@ -37,9 +37,7 @@ func (s *statusCommand) print(result diagnose.Report) error {
 func (s *statusCommand) table() func([]diagnose.PodReport) error {
 	out := printers.GetNewTabWriter(s.Out)
 	line := func(namespace string, always, wide []string, last string) {
-		if s.pods.AllNamespaces {
-			always = append([]string{namespace}, always...)
-		}
+		always = s.inNamespace(append([]string{namespace}, always...)...)
 		if s.output.chosen == "wide" {
 			always = append(always, wide...)
 		}

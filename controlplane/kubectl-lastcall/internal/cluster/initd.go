@@ -28,7 +28,7 @@ func (c *Cluster) AskInitd(ctx context.Context, pod *policy.Pod, sidecar policy.
 	return c.reachInitd(ctx, pod, sidecar, nil)
 }
 
-// KillInitd asks it to stop its sidecar.
+// KillInitd asks a sidecar's initd to stop it, through port-forward.
 func (c *Cluster) KillInitd(ctx context.Context, pod *policy.Pod, sidecar policy.Container, why string) error {
 	job := &policy.Job{}
 	if pod.WorkHasFailed() && pod.Job() != "" {

@@ -48,7 +48,7 @@ func (f Facts) withRemedy(d Diagnosis) Diagnosis {
 func (f Facts) remedy(mayStop bool) (r remedy) {
 	for range maxChanges {
 		verdict, plan := policy.Decide(f.Summary, f.Now), f.rescuePlan()
-		onlyInitd := len(f.bare()) == 0 && !plan.Cause.Lasts() && verdict.Reason != reason.SidecarRestarts
+		onlyInitd := len(f.withoutInitd()) == 0 && !plan.Cause.Lasts() && verdict.Reason != reason.SidecarRestarts
 		if mayStop && onlyInitd && f.Summary.WorkIsDone() {
 			r.commands = append(r.commands, f.ends("", "stop", f.Pod.Name, ""))
 			break
@@ -105,7 +105,7 @@ func (f Facts) lastStep(verdict policy.Verdict, plan policy.Plan) remedy {
 	switch {
 	case plan.Cause.Fix.Wait:
 		return remedy{rest: "wait until the other pods of " + f.job() + " have done their work"}
-	case !verdict.IsDue() || left && manualstop.HasDeviceClaims(f.Pod) || !left && len(f.bare()) == 0:
+	case !verdict.IsDue() || left && manualstop.HasDeviceClaims(f.Pod) || !left && len(f.withoutInitd()) == 0:
 		return remedy{rest: f.deleteInstead()}
 	case left:
 		note, flags = "unless you can mend the cause, only this is left. A full node may then reject the next pod", "--set-phase"
@@ -168,8 +168,8 @@ func (f Facts) jobWith(change func(*policy.Job)) *policy.Job {
 // job is quoted, because a pod's author can write any name for its owner.
 func (f Facts) job() string { return shellquote.Join("job/" + f.Summary.Job()) }
 
-// bare returns the sidecars in which a rescue would find no initd.
-func (f Facts) bare() []policy.Container {
+// withoutInitd returns the sidecars in which a rescue would find no initd.
+func (f Facts) withoutInitd() []policy.Container {
 	return policy.Filter(f.Summary.SidecarsLeft(), func(c policy.Container) bool {
 		return c.Sidecar.Initd != policy.InjectedInitd && (c.State != policy.Running || f.Initds[c.Name] == nil)
 	})

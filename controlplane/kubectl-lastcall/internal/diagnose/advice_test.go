@@ -129,7 +129,7 @@ func wouldEnd(f Facts, command string) bool {
 	due, plan := policy.Decide(f.Summary, f.Now).IsDue(), f.rescuePlan()
 	switch {
 	case strings.Contains(command, "lastcall stop"):
-		return len(f.bare()) == 0 && !f.Pod.Spec.HostNetwork
+		return len(f.withoutInitd()) == 0 && !f.Pod.Spec.HostNetwork
 	case strings.Contains(command, "--set-phase"):
 		return due && plan.Cause.Lasts() && plan.Cause.Fix.BackoffLimit == 0
 	case strings.Contains(command, "lastcall rescue"):

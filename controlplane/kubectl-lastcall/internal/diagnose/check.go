@@ -74,7 +74,7 @@ type checker struct {
 	*cluster.Cluster
 	// Namespace is the one to try pods in.
 	Namespace string
-	// retryUntil is when a transient result stands.
+	// retryUntil is when we stop repeating a check whose result is transient.
 	retryUntil time.Time
 	found      func(CheckResult)
 }
@@ -120,7 +120,7 @@ func (c *checker) checkNamespace(ctx context.Context, pull bool) {
 
 func (c *checker) run(ctx context.Context, name string, check func(context.Context) CheckResult) {
 	var result CheckResult
-	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // the result stands
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { // the last result is reported
 		result = check(ctx)
 		return !result.transient || time.Now().After(c.retryUntil), nil
 	})

@@ -36,11 +36,11 @@ func (f Facts) causeOfDelay(d Diagnosis, due []policy.Container) (Diagnosis, boo
 		return Diagnosis{Reason: reason.NoController, Message: "the controlplane does not watch this namespace"}, true
 	}
 	failure, failed := f.failedDelivery(due)
-	bare, unknown := policy.Filter(due, f.lacksInitd), policy.Filter(due, f.mayLackInitd)
+	withoutInitd, unknown := policy.Filter(due, f.lacksInitd), policy.Filter(due, f.mayLackInitd)
 	switch {
-	// An initd that has only just stopped does not answer either, so its silence needs a second sign.
-	case len(bare) > 0 && (failed || d.Stuck || f.Controller != Working):
-		return f.noInitd(reason.NoInitd.Say(list(bare)), failure.Details), true
+	// An initd that has only just stopped does not answer either, so silence alone does not show that there is none.
+	case len(withoutInitd) > 0 && (failed || d.Stuck || f.Controller != Working):
+		return f.noInitd(reason.NoInitd.Say(list(withoutInitd)), failure.Details), true
 	case f.Controller == NotInstalled && len(unknown) > 0:
 		return f.noInitd("the spec shows no initd in "+list(unknown), nil), true
 	case f.Controller == NotInstalled:

@@ -69,7 +69,7 @@ func (f Facts) awaitedBy(c *corev1.Container) []string {
 	return sidecars
 }
 
-// holdsOthers prefers initd's word. The kubelet probes less often, and calls any container with no readiness probe ready.
+// holdsOthers asks initd if it can. The kubelet probes less often, and calls any container with no readiness probe ready.
 func (f Facts) holdsOthers(sidecar string) (holds, certain bool) {
 	if initd := f.Initds[sidecar]; initd != nil && initd.HoldsOthers != nil {
 		return initd.GetHoldsOthers(), true

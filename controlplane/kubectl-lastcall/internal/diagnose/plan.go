@@ -26,25 +26,27 @@ func noInitdIn(sidecars []policy.Container) map[string]policy.Answer {
 }
 
 // evidence takes every other sidecar to have an initd.
-func (f Facts) evidence(bare []policy.Container) policy.Evidence {
-	answers := noInitdIn(bare)
+func (f Facts) evidence(withoutInitd []policy.Container) policy.Evidence {
+	answers := noInitdIn(withoutInitd)
 	for _, sidecar := range f.Summary.SidecarsLeft() {
-		if _, isBare := answers[sidecar.Name]; !isBare {
+		if _, lacksIt := answers[sidecar.Name]; !lacksIt {
 			answers[sidecar.Name] = policy.Answer{HasInitd: true}
 		}
 	}
 	return policy.Evidence{Answers: answers, Job: f.Job}
 }
 
-// rescuePlan goes by the attempts that have failed. A rescue would try once more, but to advise that would lead in a circle.
-func (f Facts) rescuePlan() policy.Plan { return f.Rescue.Plan(f.Summary, f.evidence(f.bare()), f.Now) }
+// rescuePlan is what `rescue` would do, except that failed attempts stand. If not, we would advise the same rescue for ever.
+func (f Facts) rescuePlan() policy.Plan {
+	return f.Rescue.Plan(f.Summary, f.evidence(f.withoutInitd()), f.Now)
+}
 
-// plan is the controlplane's. It prefers the word of a dry run, since an initd that answers us may not hear the controlplane.
+// plan is what the controlplane would do. A dry run's Events count for more than our own calls, which reach an initd that it may not.
 func (f Facts) plan() policy.Plan {
-	bare := policy.Names(f.bare())
+	withoutInitd := policy.Names(f.withoutInitd())
 	return f.Planner.Plan(f.Summary, f.evidence(policy.Filter(f.Summary.SidecarsLeft(), func(c policy.Container) bool {
 		wouldGoWithout := f.dryRunWould(policy.BySignal, c) || f.dryRunWould(policy.ByReplacing, c)
-		return !f.dryRunWould(policy.ByInitd, c) && (wouldGoWithout || slices.Contains(bare, c.Name))
+		return !f.dryRunWould(policy.ByInitd, c) && (wouldGoWithout || slices.Contains(withoutInitd, c.Name))
 	})), f.Now)
 }
 

@@ -39,7 +39,7 @@ type survey struct {
 	report    Report
 	// events is nil until a pod needs them.
 	events map[types.UID][]corev1.Event
-	// jobs have been read with their pods. listedJobs have only one pod, and are nil until many Jobs have been needed.
+	// jobs were read one by one, with their pods. listedJobs is one list of the Jobs with a single pod, made once manyJobs were read.
 	jobs, listedJobs map[types.NamespacedName]*policy.Job
 	// initds has the answer, or nil, for each program that was asked.
 	initds                   map[string]*initdv1.StatusResponse
@@ -136,7 +136,7 @@ func (s *survey) gather(ctx context.Context, pod *corev1.Pod, summary *policy.Po
 // findInitds asks once for each image and command, so that a backlog of one Job's pods takes one port-forward.
 func (s *survey) findInitds(ctx context.Context, f Facts) map[string]*initdv1.StatusResponse {
 	answers := map[string]*initdv1.StatusResponse{}
-	for _, sidecar := range policy.Filter(f.bare(), func(c policy.Container) bool { return c.State == policy.Running }) {
+	for _, sidecar := range policy.Filter(f.withoutInitd(), func(c policy.Container) bool { return c.State == policy.Running }) {
 		spec := podspec.Find(f.Pod.Spec.Containers, sidecar.Name)
 		program := fmt.Sprint(spec.Image, spec.Command, f.Pod.Spec.HostNetwork)
 		answer, known := s.initds[program]

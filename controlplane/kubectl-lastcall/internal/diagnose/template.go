@@ -61,7 +61,7 @@ func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateR
 		Sidecars: append(policy.Names(summary.Sidecars()), native...), Depends: Depends,
 		Holds: preview.Holds, Order: preview.Order, Warnings: preview.Warnings(),
 	}
-	bare := policy.Filter(summary.Sidecars(), func(c policy.Container) bool { return c.Sidecar.Initd == policy.UnknownInitd })
+	withoutInitd := policy.Filter(summary.Sidecars(), func(c policy.Container) bool { return c.Sidecar.Initd == policy.UnknownInitd })
 
 	switch verdict, exempt := policy.Exempt(summary); {
 	case exempt && len(native) <= len(nativeAsWritten):
@@ -69,19 +69,19 @@ func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateR
 		return result
 	case injected:
 		result.Method, result.Reason, result.Message = choice.Method, choice.Reason, choice.String()
-	case len(bare) == 0:
+	case len(withoutInitd) == 0:
 		result.Method, result.Message = policy.MethodInitd, "its sidecars run initd, and the controlplane stops them"
 	default:
 		result.Method, result.Message = policy.MethodInitd, "the controlplane stops its sidecars only if their images hold initd"
 	}
-	if len(bare) == 0 {
+	if len(withoutInitd) == 0 {
 		return result
 	}
-	plan := l.planAfterSuccess(preview.Pod, bare)
+	plan := l.planAfterSuccess(preview.Pod, withoutInitd)
 	switch {
 	case plan.Cause.Lasts():
 		result.Warnings = append(result.Warnings,
-			fmt.Sprintf("its pods hang unless the image of %s holds initd: %s", list(bare), plan.Cause.Why))
+			fmt.Sprintf("its pods hang unless the image of %s holds initd: %s", list(withoutInitd), plan.Cause.Why))
 	case injected:
 		result.Warnings = append(result.Warnings, "not every sidecar gets initd: "+describe(plan))
 	default:
@@ -90,8 +90,8 @@ func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateR
 	return result
 }
 
-// planAfterSuccess is the plan for a pod that has done its work, in whose bare sidecars no initd answers.
-func (l Lastcall) planAfterSuccess(template *corev1.Pod, bare []policy.Container) policy.Plan {
+// planAfterSuccess is the plan for a pod that has done its work, and in some of whose sidecars no initd answers.
+func (l Lastcall) planAfterSuccess(template *corev1.Pod, withoutInitd []policy.Container) policy.Plan {
 	pod, now := *template, metav1.Now()
 	pod.Status = corev1.PodStatus{}
 	for _, c := range policy.Summarize(template, l.Profiles).WithDefaults(l.Defaults).Containers {
@@ -101,6 +101,6 @@ func (l Lastcall) planAfterSuccess(template *corev1.Pod, bare []policy.Container
 		}
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, Ready: true, State: state})
 	}
-	evidence := policy.Evidence{Answers: noInitdIn(bare), Job: l.ReadJob()}
+	evidence := policy.Evidence{Answers: noInitdIn(withoutInitd), Job: l.ReadJob()}
 	return l.Planner.Plan(policy.Summarize(&pod, l.Profiles).WithDefaults(l.Defaults), evidence, now.Time)
 }

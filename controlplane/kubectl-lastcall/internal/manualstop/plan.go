@@ -16,7 +16,7 @@ type Planner struct {
 	GuessedImage bool
 }
 
-// PlannerFor takes Lastcall's image if somebody has named one. An installation from before the route has no exit image.
+// PlannerFor takes Lastcall's image if somebody has named one. Otherwise it uses the installation's images.
 func PlannerFor(c *cluster.Cluster, image string) Planner {
 	p := Planner{Planner: policy.Planner{ByHand: true, ReplacesAny: true}, GuessedImage: image == "" && c.Config == nil}
 	if image == "" && c.Config != nil {

@@ -1,9 +1,9 @@
 package policy
 
-// In a pod that is cut short, initd waits for each earlier container until it has evidence of its end.
-// One that is not running can give none, but we can.
+// In a pod that is being deleted, initd keeps its sidecar up until it has evidence that the containers which need it have ended.
+// A container that is not running can give no evidence, so the controller gives it.
 
-// Listeners returns the running containers whose initd would wait so, whatever role they have now.
+// Listeners returns the running containers whose initd waits for such evidence, whatever role they have now.
 func (p *Pod) Listeners() (listeners []Container) {
 	for _, c := range p.Containers {
 		if c.State == Running && c.asSidecar.Outlives && p.IP != "" {

@@ -11,12 +11,12 @@ import (
 const (
 	// statusLag is the time that a kubelet gets to report a container that it started just before a deletion.
 	statusLag = 2 * time.Second
-	// newsRetries is small, because a sidecar that hears nothing only makes a deletion slow.
-	newsRetries = 8
+	// notifyRetries is small, because a lost notice only makes a deletion slow.
+	notifyRetries = 8
 )
 
-// tellNews tells a sidecar's initd of a deletion, and of each container that has gone. That stops nothing, so no opt-out applies.
-func (c *Controller) tellNews(ctx context.Context, t task, pod *policy.Pod) {
+// notify tells a sidecar's initd of a deletion, and of each container that has gone. That stops nothing, so no opt-out applies.
+func (c *Controller) notify(ctx context.Context, t task, pod *policy.Pod) {
 	listeners := pod.Listeners()
 	i := policy.IndexOf(listeners, t.container)
 	if i < 0 {
@@ -34,9 +34,9 @@ func (c *Controller) tellNews(ctx context.Context, t task, pod *policy.Pod) {
 	if pod.Deleting && !settled {
 		c.queue.AddAfter(t, statusLag-time.Since(state.deletingSince))
 	}
-	retry := func(news string) {
-		c.Log.Debug().Stringer("pod", t.pod).Msgf("cannot tell %s that %s", t.container, news)
-		if c.queue.NumRequeues(t) < newsRetries {
+	retry := func(what string) {
+		c.Log.Debug().Stringer("pod", t.pod).Msgf("cannot tell %s that %s", t.container, what)
+		if c.queue.NumRequeues(t) < notifyRetries {
 			c.queue.AddRateLimited(t)
 		}
 	}

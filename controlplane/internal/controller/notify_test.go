@@ -72,9 +72,9 @@ func TestARetryIsGoneOnlyOnceTheKubeletHasHadTimeToReportIt(t *testing.T) {
 func TestNewsThatDoesNotArriveIsGivenUpUntilADeletion(t *testing.T) {
 	withController(t, func(f *fixture) {
 		f.put("silent", outlives, secondRuns)
-		f.expect(time.Hour, ofMain, 1+newsRetries)
+		f.expect(time.Hour, ofMain, 1+notifyRetries)
 		f.put("silent", outlives, secondRuns, deleted)
-		if calls, _ := f.after(time.Second, ofMain); calls < 3+newsRetries {
+		if calls, _ := f.after(time.Second, ofMain); calls < 3+notifyRetries {
 			t.Errorf("%d calls", calls)
 		}
 	})
