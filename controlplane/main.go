@@ -15,7 +15,9 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/lastcall/lastcall/controlplane/internal/config"
@@ -25,6 +27,8 @@ import (
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/keysecret"
 	"github.com/lastcall/lastcall/controlplane/internal/metrics"
+	"github.com/lastcall/lastcall/controlplane/internal/podspec"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/profile"
 	"github.com/lastcall/lastcall/controlplane/internal/webhook"
 	"github.com/lastcall/lastcall/internal/version"
@@ -131,4 +135,24 @@ func run(settings *config.Config, log zerolog.Logger) (err error) {
 	group.Go(func() error { recorder.Run(recording); return nil })
 	group.Go(func() error { defer stopRecording(); podController.Run(ctx); return nil })
 	return group.Wait()
+}
+
+// jobTimeout is well within the time that the API server gives the webhook.
+const jobTimeout = time.Second
+
+// jobReader returns the Injector's ReadJob for a pod.
+func jobReader(ctx context.Context, jobs batchclient.JobInterface, pod *corev1.Pod) func() *policy.Job {
+	name := podspec.JobOf(pod)
+	if name == "" {
+		return nil
+	}
+	return func() *policy.Job {
+		ctx, cancel := context.WithTimeout(ctx, jobTimeout)
+		defer cancel()
+		job, err := jobs.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil
+		}
+		return new(policy.SummarizeJob(job))
+	}
 }

@@ -3,6 +3,7 @@
 package launch
 
 import (
+	"errors"
 	"path"
 	"slices"
 )
@@ -39,3 +40,24 @@ func Split(command []string) (args, child []string) {
 
 // startErrorUsage is the help for a flag that two commands have.
 const startErrorUsage = "if the command cannot be found, write the cause here and exit 128, as a container runtime does"
+
+// Install is `initd install`.
+type Install struct {
+	// Directory gets a copy of initd.
+	Directory string
+}
+
+// Args returns what follows the program's name.
+func (i Install) Args() []string { return []string{InstallCommand, i.Directory} }
+
+// ParseInstall reads what follows the word "install".
+func ParseInstall(args []string) (Install, error) {
+	rest, err := newFlagSet("Usage: initd install DIR", "").parse(args)
+	if err != nil {
+		return Install{}, err
+	}
+	if len(rest) != 1 {
+		return Install{}, errors.New("install needs one directory")
+	}
+	return Install{Directory: rest[0]}, nil
+}

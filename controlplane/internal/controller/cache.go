@@ -10,6 +10,7 @@ import (
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
@@ -115,4 +116,101 @@ func newScope(client Client, namespace string, summarize func(*corev1.Pod) *entr
 		return object, nil
 	})
 	return scope{pods, namespaces}
+}
+
+// entry is what the cache holds in place of a pod. It never changes.
+type entry struct {
+	pod             *policy.Pod
+	resourceVersion string
+	notes           []inject.Note
+}
+
+func (e *entry) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (e *entry) DeepCopyObject() runtime.Object   { return e }
+
+// GetObjectMeta builds the metadata on demand, since holding it would double the entry's size.
+func (e *entry) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID, ResourceVersion: e.resourceVersion}
+}
+
+func (c *Controller) summarize(pod *corev1.Pod) *entry {
+	before := c.scopes.pod(cache.MetaObjectToName(pod))
+	if before != nil && before.pod.UID != pod.UID {
+		before = nil
+	}
+	// After a lost watch every pod is listed again. New entries for them all would double the cache.
+	if before != nil && pod.ResourceVersion != "" && before.resourceVersion == pod.ResourceVersion {
+		return before
+	}
+	e := &entry{resourceVersion: pod.ResourceVersion}
+	if !c.guard.Run(pod.Namespace, pod.Name, func() { e.pod = policy.Summarize(pod, c.Profiles) }) {
+		// With no containers, it has none to stop.
+		e.pod = policy.Summarize(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}}, nil)
+	}
+	c.guard.Run(pod.Namespace, pod.Name, func() { e.notes = c.Notes(pod) }) // the pod can be ended without them
+	return e
+}
+
+// scopes maps a namespace to its informers. The empty key stands for all of them.
+type scopes map[string]scope
+
+func (s scopes) of(namespace string) (scope, bool) {
+	if all, ok := s[metav1.NamespaceAll]; ok {
+		return all, true
+	}
+	one, ok := s[namespace]
+	return one, ok
+}
+
+func (s scopes) run(ctx context.Context) {
+	for _, one := range s {
+		go one.namespaces.RunWithContext(ctx)
+		go func() {
+			// A pod's notes depend on its namespace.
+			if cache.WaitFor(ctx, "", one.namespaces.HasSyncedChecker()) {
+				one.pods.RunWithContext(ctx)
+			}
+		}()
+	}
+}
+
+// all reports whether something holds for every scope. It skips a listed namespace that we may not read.
+func (s scopes) all(holds func(scope) bool) bool {
+	for namespace, one := range s {
+		if namespace != metav1.NamespaceAll && one.forbidden() {
+			continue
+		}
+		if !holds(one) {
+			return false
+		}
+	}
+	return true
+}
+
+// pod returns nil for a pod that is gone, or final.
+func (s scopes) pod(name cache.ObjectName) *entry {
+	one, _ := s.of(name.Namespace)
+	object, _, _ := one.pods.GetStore().GetByKey(name.String())
+	found, _ := object.(*entry)
+	return found
+}
+
+func (s scopes) podsOfJob(namespace, job string) (entries []*entry) {
+	one, _ := s.of(namespace)
+	objects, _ := one.pods.GetIndexer().ByIndex(jobIndex, cache.NewObjectName(namespace, job).String())
+	for _, object := range objects {
+		entries = append(entries, object.(*entry))
+	}
+	return entries
+}
+
+// namespace returns nil for one that we have not seen yet, or do not watch.
+func (s scopes) namespace(name string) *corev1.Namespace {
+	one, ok := s.of(name)
+	if !ok {
+		return nil
+	}
+	object, _, _ := one.namespaces.GetStore().GetByKey(name)
+	found, _ := object.(*corev1.Namespace)
+	return found
 }

@@ -2,12 +2,17 @@
 package policy
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/lastcall/lastcall/controlplane/internal/reason"
+	"github.com/lastcall/lastcall/internal/names"
+	"github.com/lastcall/lastcall/internal/stoporder"
 )
 
 // Verdict is what to do about a pod now.
@@ -151,4 +156,66 @@ func (p *Pod) Due() time.Time {
 // stops, and for the kubelet to notice each.
 func (v Verdict) Overdue(pod *Pod, now time.Time) bool {
 	return !v.Due.IsZero() && now.After(v.Due.Add(pod.longestGrace()+pod.Annotations.Grace+10*time.Second))
+}
+
+// Stage is the container's turn to end.
+func (c Container) Stage() stoporder.Stage {
+	if c.Ignored {
+		return stoporder.Ignored
+	}
+	if c.Sidecar == nil {
+		return stoporder.Workload
+	}
+	return stoporder.OfSidecar(c.Sidecar.Profile.CarriesTraffic)
+}
+
+// SidecarsLeft returns those that have not ended, in the order in which they should stop.
+func (p *Pod) SidecarsLeft() (sidecars []Container) {
+	for _, stage := range stoporder.SidecarStages() {
+		sidecars = append(sidecars, Filter(p.Containers, func(c Container) bool { return c.Stage() == stage && !c.Ended() })...)
+	}
+	return sidecars
+}
+
+// RunningSidecars leaves out those that have yet to start.
+func (p *Pod) RunningSidecars() []Container {
+	return Filter(p.SidecarsLeft(), func(c Container) bool { return c.State == Running })
+}
+
+// nextToStop returns what is left of the earliest stage of sidecars that has not ended.
+func (p *Pod) nextToStop() []Container {
+	left := p.SidecarsLeft()
+	return Filter(left, func(c Container) bool { return c.Stage() == left[0].Stage() })
+}
+
+const (
+	defaultTerminationGrace = corev1.DefaultTerminationGracePeriodSeconds * time.Second
+	// shortestTerminationGrace is what the kubelet gives a container however little its pod asks for.
+	shortestTerminationGrace = 2 * time.Second
+)
+
+// TerminationGrace returns the time from the kubelet's SIGTERM to its SIGKILL, given a terminationGracePeriodSeconds.
+func TerminationGrace(seconds *int64) time.Duration {
+	if seconds == nil {
+		return defaultTerminationGrace
+	}
+	return max(shortestTerminationGrace, time.Duration(min(*seconds, math.MaxInt32))*time.Second)
+}
+
+// GraceFor returns the time that a sidecar gets from the polite stop to SIGKILL. That is the pod's own, as for a
+// native one. A mesh proxy has nothing to flush, and one that waits out its grace would hold the pod for all that time.
+func (p *Pod) GraceFor(sidecar Container) time.Duration {
+	if p.Annotations.GraceGiven || sidecar.Stage() == stoporder.Proxies {
+		return p.Annotations.Grace
+	}
+	return min(max(p.TerminationGrace, p.Annotations.Grace), names.MaxGrace)
+}
+
+// longestGrace is that of the sidecar that has the most.
+func (p *Pod) longestGrace() time.Duration {
+	longest := p.Annotations.Grace
+	for _, sidecar := range p.Sidecars() {
+		longest = max(longest, p.GraceFor(sidecar))
+	}
+	return longest
 }

@@ -1,6 +1,6 @@
 #include "textflag.h"
 
-// See entry.go. The stack holds argc, the arguments, a nil, the variables and a nil.
+// See lean.go. The stack holds argc, the arguments, a nil, the variables and a nil.
 TEXT initd_entry(SB), NOSPLIT|NOFRAME, $0
 	MOVD 0(RSP), R4
 	ADD  $16, RSP, R5

@@ -1,15 +1,18 @@
 package supervisor
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"os/exec"
 	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -84,4 +87,93 @@ func Exec(command []string) error {
 		err = syscall.Exec(path, command, os.Environ())
 	}
 	return fmt.Errorf("cannot run %q: %w", command[0], err)
+}
+
+// The exit codes of a container whose command does not start.
+const (
+	// runtimeFoundNothing is for a program that is missing, or not executable.
+	runtimeFoundNothing = 128
+	// runtimeCannotExec is for one that the kernel refuses, such as a script whose interpreter is missing.
+	runtimeCannotExec = 1
+)
+
+// ReportStartError returns the exit code for an error from Start or Exec. That is a shell's, unless there is
+// a file for the container's termination message. Then it reports the error as the container runtime would.
+func ReportStartError(err error, messageFile string) (exitCode int) {
+	switch {
+	case messageFile == "":
+		return shellExitCode(err)
+	case !isLookupError(err):
+		return runtimeCannotExec
+	}
+	_ = os.WriteFile(messageFile, []byte("initd: "+err.Error()), 0o644) // stderr gets it in any case
+	return runtimeFoundNothing
+}
+
+func shellExitCode(err error) int {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return 127
+	}
+	return 126
+}
+
+// lookupError leaves out the program's name, which the caller adds.
+type lookupError struct{ cause error }
+
+func (e lookupError) Error() string { return e.cause.Error() }
+func (e lookupError) Unwrap() error { return e.cause }
+
+func isLookupError(err error) bool { return errors.As(err, new(lookupError)) }
+
+func lookPath(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil && !errors.Is(err, exec.ErrDot) { // whoever put "." on PATH meant it
+		return "", lookupError{errors.Unwrap(err)}
+	}
+	return path, nil
+}
+
+// terminal is the controlling terminal, which the child borrows so that it can read from it and
+// receive Ctrl-C.
+type terminal struct {
+	fd   int
+	held bool
+}
+
+// findTerminal ignores a terminal of which we are not the foreground: it is not ours to lend.
+func findTerminal() terminal {
+	for fd := range 3 {
+		if group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err == nil && group == unix.Getpgrp() {
+			return terminal{fd: fd, held: true}
+		}
+	}
+	return terminal{}
+}
+
+func (t terminal) reclaim() {
+	if t.held {
+		_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, unix.Getpgrp())
+	}
+}
+
+// spareThreads covers the system calls that can block at one time: a log line, a file, a fork and the poller.
+const spareThreads = 5
+
+// reserveThreads starts now the threads that we may need later. The Go runtime dies if it cannot start
+// one, and by then the pod may be at its limit of processes. It never ends a thread that is idle.
+func reserveThreads() {
+	var started, finished sync.WaitGroup
+	release := make(chan struct{})
+	for range spareThreads {
+		started.Add(1)
+		finished.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			started.Done()
+			<-release
+		})
+	}
+	started.Wait()
+	close(release)
+	finished.Wait()
 }

@@ -3,10 +3,13 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -17,6 +20,9 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
 	"github.com/lastcall/lastcall/controlplane/internal/installation"
+	"github.com/lastcall/lastcall/controlplane/internal/yamldoc"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
+	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/diagnose"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/manualstop"
 	"github.com/lastcall/lastcall/internal/version"
 )
@@ -130,3 +136,61 @@ func printable(text string) string {
 }
 
 func (a *app) warn(message string) { fmt.Fprintln(a.ErrOut, "warning:", printable(message)) }
+
+func (a *app) connect(ctx context.Context) (*cluster.Cluster, error) {
+	loader := a.kube.ToRawKubeConfigLoader()
+	// kubectl would fall back on localhost:8080, which only makes for a confusing error.
+	raw, err := loader.RawConfig()
+	if err == nil && len(raw.Clusters) == 0 && *a.kube.APIServer == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+		return nil, errors.New("no cluster is configured: set KUBECONFIG or use --kubeconfig")
+	}
+	server, err := a.kube.ToRESTConfig()
+	if err != nil {
+		return nil, err
+	}
+	namespace, _, err := loader.Namespace()
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Connect(ctx, server, a.home, namespace)
+}
+
+// format is the value of -o.
+type format struct {
+	chosen  string
+	allowed []string
+}
+
+func (f *format) addFlag(command *cobra.Command, allowed ...string) {
+	f.allowed = allowed
+	command.Flags().VarP(f, "output", "o", "Output format: "+strings.Join(allowed, ", "))
+	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (f *format) String() string { return f.chosen }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(text string) error {
+	if !slices.Contains(f.allowed, text) {
+		return fmt.Errorf("use one of %s", strings.Join(f.allowed, ", "))
+	}
+	f.chosen = text
+	return nil
+}
+
+func (f *format) structured() bool { return f.chosen == "json" || f.chosen == "yaml" }
+
+type document interface {
+	diagnose.Report | diagnose.PodReport | diagnose.TemplatesReport | diagnose.CheckReport
+}
+
+func printStructured[T document](out io.Writer, f format, value T) error {
+	encoded, err := json.MarshalIndent(value, "", "  ")
+	if err == nil && f.chosen == "yaml" {
+		encoded, err = yamldoc.FromJSON(encoded, nil)
+	}
+	if err == nil {
+		_, err = fmt.Fprintln(out, strings.TrimSuffix(string(encoded), "\n"))
+	}
+	return err
+}

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/lastcall/lastcall/controlplane/internal/inject"
 	"github.com/lastcall/lastcall/controlplane/internal/policy"
+	"github.com/lastcall/lastcall/controlplane/internal/reason"
 	"github.com/lastcall/lastcall/controlplane/kubectl-lastcall/internal/cluster"
 )
 
@@ -105,4 +107,97 @@ func tryTemplate(
 			"but the webhook did not inject a trial pod; run `kubectl lastcall check -n "+owner.Namespace+"`")
 	}
 	return row
+}
+
+// Dependence is whether a template's pods need Lastcall in order to end.
+type Dependence string
+
+// It is unknown if the API server would not try the template.
+const (
+	Depends      Dependence = "yes"
+	Independent  Dependence = "no"
+	DependsMaybe Dependence = "unknown"
+)
+
+// TemplateReport is about the pods that a Job or a CronJob has yet to make.
+type TemplateReport struct {
+	Namespace string        `json:"namespace"`
+	Kind      string        `json:"kind"`
+	Name      string        `json:"name"`
+	Sidecars  []string      `json:"sidecars"`
+	Depends   Dependence    `json:"dependsOnLastcall"`
+	Method    policy.Method `json:"method,omitempty"`
+	Reason    reason.Reason `json:"reason,omitempty"`
+	Message   string        `json:"message"`
+	Holds     []inject.Hold `json:"holds,omitempty"`
+	// Order is that of spec.containers, if Lastcall changes it.
+	Order    []string `json:"containerOrder,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Lastcall is an installation as it acts in one namespace, or would with no dry run.
+type Lastcall struct {
+	inject.Injector
+	// Admits is false if the webhook does not see the namespace's pods.
+	Admits  bool
+	Planner policy.Planner
+}
+
+// Template says what becomes of a Job's pod, given that pod as the cluster's webhooks would admit it.
+func (l Lastcall) Template(job *batchv1.JobSpec, admitted *corev1.Pod) TemplateReport {
+	l.ReadJob = func() *policy.Job { return new(policy.SummarizeJob(&batchv1.Job{Spec: *job})) }
+	l.FailingPod = inject.FailingPodOf(admitted)
+	preview := inject.Preview{Pod: admitted}
+	if l.Admits {
+		preview = l.Preview(admitted)
+	}
+	summary := policy.Summarize(preview.Pod, l.Profiles).WithDefaults(l.Defaults)
+	choice, native, injected := inject.ChoiceOf(preview.Pod)
+	_, nativeAsWritten, _ := inject.ChoiceOf(&corev1.Pod{ObjectMeta: job.Template.ObjectMeta, Spec: job.Template.Spec})
+	result := TemplateReport{
+		Sidecars: append(policy.Names(summary.Sidecars()), native...), Depends: Depends,
+		Holds: preview.Holds, Order: preview.Order, Warnings: preview.Warnings(),
+	}
+	withoutInitd := policy.Filter(summary.Sidecars(), func(c policy.Container) bool { return c.Sidecar.Initd == policy.UnknownInitd })
+
+	switch verdict, exempt := policy.Exempt(summary); {
+	case exempt && len(native) <= len(nativeAsWritten):
+		result.Depends, result.Message = Independent, verdict.String()
+		return result
+	case injected:
+		result.Method, result.Reason, result.Message = choice.Method, choice.Reason, choice.String()
+	case len(withoutInitd) == 0:
+		result.Method, result.Message = policy.MethodInitd, "its sidecars run initd, and the controlplane stops them"
+	default:
+		result.Method, result.Message = policy.MethodInitd, "the controlplane stops its sidecars only if their images hold initd"
+	}
+	if len(withoutInitd) == 0 {
+		return result
+	}
+	plan := l.planAfterSuccess(preview.Pod, withoutInitd)
+	switch {
+	case plan.Cause.Lasts():
+		result.Warnings = append(result.Warnings,
+			fmt.Sprintf("its pods hang unless the image of %s holds initd: %s", list(withoutInitd), plan.Cause.Why))
+	case injected:
+		result.Warnings = append(result.Warnings, "not every sidecar gets initd: "+describe(plan))
+	default:
+		result.Method, result.Message = policy.Method(routeOf(plan)), describe(plan)+", unless its image holds initd"
+	}
+	return result
+}
+
+// planAfterSuccess is the plan for a pod that has done its work, and in some of whose sidecars no initd answers.
+func (l Lastcall) planAfterSuccess(template *corev1.Pod, withoutInitd []policy.Container) policy.Plan {
+	pod, now := *template, metav1.Now()
+	pod.Status = corev1.PodStatus{}
+	for _, c := range policy.Summarize(template, l.Profiles).WithDefaults(l.Defaults).Containers {
+		state := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}}
+		if c.IsWorkload() {
+			state = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: now}}
+		}
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, Ready: true, State: state})
+	}
+	evidence := policy.Evidence{Answers: noInitdIn(withoutInitd), Job: l.ReadJob()}
+	return l.Planner.Plan(policy.Summarize(&pod, l.Profiles).WithDefaults(l.Defaults), evidence, now.Time)
 }

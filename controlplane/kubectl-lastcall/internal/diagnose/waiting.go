@@ -102,3 +102,105 @@ func (f Facts) status(container string) corev1.ContainerStatus {
 func (f Facts) readLog(container string) string {
 	return "read its log: " + f.command("logs", "-c", container)
 }
+
+func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
+	held := func(sidecar string) Diagnosis {
+		return Diagnosis{Reason: reason.WorkloadHeld, Message: reason.WorkloadHeld.Say(sidecar), Fix: "if this lasts, " + f.readLog(sidecar)}
+	}
+	if blocker := f.unfinishedInitContainer(); blocker != nil {
+		if podspec.IsNative(blocker) {
+			return held(blocker.Name), true
+		}
+		d.Message = "has not started: waiting for init container " + blocker.Name
+		return d, true
+	}
+	for i := range f.Pod.Spec.Containers {
+		c := &f.Pod.Spec.Containers[i]
+		if inject.HoldsByHook(c) && f.Summary.Containers[i].State == policy.NotStarted {
+			d = held(c.Name)
+			d.Fix = "wait: its log cannot be read until it is ready, or webhook.holdTimeout is over"
+			return d, true
+		}
+		for _, sidecar := range f.awaitedBy(c) {
+			if holds, _ := f.holdsOthers(sidecar); holds {
+				return held(sidecar), true
+			}
+		}
+	}
+	if unsure := f.mayHold(); len(unsure) > 0 {
+		d.Message += ", which may still be held until " + unsure[0].Name + " is ready"
+		d.Fix = "if this lasts, " + f.readLog(unsure[0].Name)
+		return d, true
+	}
+	return d, false
+}
+
+func (f Facts) unfinishedInitContainer() *corev1.Container {
+	if f.Pod.Status.Phase != corev1.PodPending {
+		return nil
+	}
+	for i := range f.Pod.Spec.InitContainers {
+		c := &f.Pod.Spec.InitContainers[i]
+		status := podspec.StatusOf(f.Pod.Status.InitContainerStatuses, c.Name)
+		succeeded := status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
+		started := podspec.IsNative(c) && status.Started != nil && *status.Started
+		if !succeeded && !started {
+			return c
+		}
+	}
+	return nil
+}
+
+// awaitedBy returns the sidecars that a container may be waiting for, although Kubernetes shows it as running.
+func (f Facts) awaitedBy(c *corev1.Container) []string {
+	sidecars, timeout := inject.WaitsFor(c)
+	running := f.status(c.Name).State.Running
+	if running == nil || f.Now.After(running.StartedAt.Add(timeout)) {
+		return nil
+	}
+	return sidecars
+}
+
+// holdsOthers asks initd if it can. The kubelet probes less often, and calls any container with no readiness probe ready.
+func (f Facts) holdsOthers(sidecar string) (holds, certain bool) {
+	if initd := f.Initds[sidecar]; initd != nil && initd.HoldsOthers != nil {
+		return initd.GetHoldsOthers(), true
+	}
+	if !f.status(sidecar).Ready {
+		return true, false
+	}
+	spec := podspec.Find(f.Pod.Spec.Containers, sidecar)
+	return false, spec == nil || spec.ReadinessProbe != nil || spec.StartupProbe != nil
+}
+
+// mayHold returns the sidecars of which only their initd can say whether the workload waits for them.
+func (f Facts) mayHold() []policy.Container {
+	return policy.Filter(f.Summary.RunningSidecars(), func(sidecar policy.Container) bool {
+		_, certain := f.holdsOthers(sidecar.Name)
+		return !certain && slices.ContainsFunc(f.Pod.Spec.Containers, func(c corev1.Container) bool {
+			return slices.Contains(f.awaitedBy(&c), sidecar.Name)
+		})
+	})
+}
+
+// askAboutSidecars is for the commonest stuck Job: one with a sidecar that nobody has named.
+func (f Facts) askAboutSidecars(d Diagnosis) (Diagnosis, bool) {
+	suspects := f.Summary.Suspects()
+	if len(suspects) == 0 {
+		return d, false
+	}
+	ended, _ := f.Summary.PartlyEnded()
+	d.Reason, d.Message = reason.MaybeSidecar, reason.MaybeSidecar.Say(list(suspects), list(ended))
+	return f.withRemedy(d), true
+}
+
+// workGoesOn is what is left to say when nothing points to a sidecar.
+func (f Facts) workGoesOn(d Diagnosis) (Diagnosis, bool) {
+	ended, running := f.Summary.PartlyEnded()
+	if len(running) == 0 {
+		return d, false
+	}
+	d.Message = fmt.Sprintf("waiting for %s, although %s has ended. Nothing shows it to be a sidecar, so it counts as work",
+		list(running), list(ended))
+	return d, true
+}
