@@ -54,7 +54,7 @@ push: $(if $(REGISTRY),dist/mkimage $(LINUX)) ## Push the images and the chart t
 	helm push "$$(hack/chart.sh '$(IMAGE)' '$(VERSION)')" 'oci://$(REGISTRY)/charts' $(PLAIN_HTTP)
 	hack/render.sh dist --set-string 'image.repository=$(IMAGE),image.tag=$(VERSION)'
 
-dist: dist/mkimage $(LINUX) $(INITDS) $(PLATFORMS:%=dist/%/kubectl-lastcall) ## Build a release into dist/release (see docs/releasing.md)
+dist: dist/mkimage $(LINUX) $(INITDS) $(PLATFORMS:%=dist/%/kubectl-lastcall) ## Build a release into dist/release (see docs/contributing.md)
 	$(TOOLS) helm
 	go build -o dist/sbom ./hack/sbom
 	hack/render.sh dist/manifests --set-string 'image.repository=$(IMAGE),image.tag=$(VERSION)'

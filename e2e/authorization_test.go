@@ -56,7 +56,7 @@ func authorization(s *scenario) {
 	}
 }
 
-// manualStop runs the two commands of docs/stopping.md.
+// manualStop runs the two commands of docs/lifecycle.md.
 func (s *scenario) manualStop(pod *corev1.Pod) (string, error) {
 	localPort.Lock()
 	defer localPort.Unlock()
