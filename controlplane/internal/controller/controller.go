@@ -102,8 +102,10 @@ type task struct {
 type taskKind uint8
 
 const (
-	// stopTask calls a sidecar's initd. With no container, it records the webhook's notes.
+	// stopTask calls a sidecar's initd.
 	stopTask taskKind = iota
+	// notesTask makes Events of the webhook's notes, and of unclear annotations.
+	notesTask
 	// notifyTask tells an initd of a deletion, or of another container's end.
 	notifyTask
 	// planTask ends the sidecars that have no initd.
@@ -111,6 +113,12 @@ const (
 	// hangTask explains a hang that no other task does.
 	hangTask
 )
+
+func stopOf(pod cache.ObjectName, sidecar policy.Container) task {
+	return task{pod: pod, container: sidecar.Name, kind: stopTask}
+}
+
+func planOf(pod cache.ObjectName) task { return task{pod: pod, kind: planTask} }
 
 func newQueue() workqueue.TypedRateLimitingInterface[task] {
 	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[task](firstRetry, longestRetry))
@@ -173,7 +181,7 @@ func (c *Controller) addTasks(e *entry) {
 	defaults, _ := c.defaultsIn(name.Namespace)
 	pod := e.pod.WithDefaults(defaults)
 	if len(pod.Annotations.Warnings)+len(e.notes) > 0 {
-		c.queue.Add(task{pod: name})
+		c.queue.Add(task{pod: name, kind: notesTask})
 	}
 	verdict := policy.Decide(pod, time.Now())
 	if pod.IsBeingReplaced() {
@@ -188,7 +196,7 @@ func (c *Controller) addTasks(e *entry) {
 	c.queueNextInLine(pod)
 	if verdict.IsDue() || verdict.Reason == reason.Lingering {
 		for _, sidecar := range pod.Sidecars() {
-			c.queue.Add(task{pod: name, container: sidecar.Name})
+			c.queue.Add(stopOf(name, sidecar))
 		}
 	}
 	if !pod.Deleting && len(pod.Gone(false)) == 0 {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/lastcall/lastcall/controlplane/internal/delivery"
 	"github.com/lastcall/lastcall/controlplane/internal/events"
@@ -31,8 +30,6 @@ const (
 type Patcher interface {
 	Take(ctx context.Context, planner policy.Planner, pod *policy.Pod, resourceVersion string, steps []policy.Step) error
 }
-
-func planOf(pod cache.ObjectName) task { return task{pod: pod, kind: planTask} }
 
 func (c *Controller) planNext(ctx context.Context) {
 	next, shutDown := c.plans.Get()
@@ -89,7 +86,7 @@ func (c *Controller) followPlan(ctx context.Context, t task) {
 func (e *duePod) answers() map[string]policy.Answer {
 	answers, due := map[string]policy.Answer{}, policy.Names(policy.Decide(e.pod, time.Now()).ToEnd())
 	for _, sidecar := range e.pod.SidecarsLeft() {
-		state := e.progress.get(task{pod: e.task.pod, container: sidecar.Name})
+		state := e.progress.get(stopOf(e.task.pod, sidecar))
 		switch {
 		case !e.Planner.Covers(e.pod):
 			answers[sidecar.Name] = policy.Answer{HasInitd: true}

@@ -79,7 +79,7 @@ func (c *Controller) addIfOverdue(total *metrics.Overdue, pod *policy.Pod, now t
 func (c *Controller) whyOverdue(pod *policy.Pod, verdict policy.Verdict) reason.Reason {
 	name, why := cache.NewObjectName(pod.Namespace, pod.Name), verdict.Reason
 	for _, sidecar := range verdict.ToEnd() {
-		why = cmp.Or(c.progress.get(task{pod: name, container: sidecar.Name}).problem, why)
+		why = cmp.Or(c.progress.get(stopOf(name, sidecar)).problem, why)
 	}
 	return cmp.Or(c.progress.get(planOf(name)).problem, why)
 }

@@ -29,7 +29,7 @@ func (c *Controller) sync(ctx context.Context, t task) {
 		c.explainHang(ctx, t, pod)
 		return
 	}
-	if t.container == "" {
+	if t.kind == notesTask {
 		c.recordNotes(t, pod, e.notes)
 		return
 	}

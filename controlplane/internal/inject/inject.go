@@ -258,7 +258,8 @@ func (in Injector) Leave(pod *corev1.Pod) (result Result, asked bool) {
 		objection.Reason = reason.FailurePolicy
 	}
 	if objection.Reason != reason.Requested {
-		return Result{Decision: reason.NotWrapped, NotWrapped: []string{"cannot use the method native, because " + objection.because()}}, true
+		warning := "cannot use the method native, because " + objection.because()
+		return Result{Decision: reason.NotWrapped, NotWrapped: []string{warning}}, true
 	}
 	isOurs := func(key, _ string) bool { return strings.HasPrefix(key, names.Prefix) }
 	maps.DeleteFunc(wanted.Annotations, isOurs)

@@ -103,7 +103,9 @@ func TestWhatIsLeftAlone(t *testing.T) {
 		finishes + "containers: [{name: main}], initContainers: [{name: istio-proxy, image: auto, restartPolicy: Always}]}": {
 			decision: reason.NoSidecar,
 		},
-		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}": {decision: reason.AlreadyInjected},
+		finishes + "containers: [{name: main}, {name: istio-proxy, command: [/initd, --, pilot-agent]}]}": {
+			decision: reason.AlreadyInjected,
+		},
 		finishes + "containers: [{name: main}, {name: istio-proxy, image: auto}]}\nmetadata: {annotations: {lastcall.dev/enabled: 'no'}}": {
 			decision: reason.OptedOut,
 		},

@@ -185,8 +185,8 @@ func (p *plan) hasTightMemory(c *container) string {
 
 func (p *plan) ownerThatAHookMisleads(c *container) string {
 	first := p.containers[0]
-	moves := p.keepsFirst != nil && p.wantsHold(c) && podspec.PostStart(c.spec) == nil && first.Stage() < c.Stage() && !first.canWaitByItself()
-	if !moves || len(readinessProbes(c)) == 0 {
+	getsHook := p.wantsHold(c) && podspec.PostStart(c.spec) == nil && first.Stage() < c.Stage() && !first.canWaitByItself()
+	if p.keepsFirst == nil || !getsHook || len(readinessProbes(c)) == 0 {
 		return ""
 	}
 	return p.keepsFirst.Name

@@ -58,7 +58,6 @@ func TestWarningsNameTheCause(t *testing.T) {
 	}
 }
 
-
 func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
 	pages, _ := filepath.Glob("../../../docs/*.md")
 	example := regexp.MustCompile(`(?m)^ +(lastcall\.dev/\S+): (.*)`)

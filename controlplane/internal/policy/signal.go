@@ -79,7 +79,8 @@ func (x *planning) signal(step Step) Action {
 		x.awaitKubelet(step.Sidecar, last)
 	case !step.Forced && !x.hasStarted(step.Sidecar):
 		x.leave(Cause{
-			Reason: reason.NoInitd, Container: step.Sidecar.Name, Passing: true, Why: step.Sidecar.Name + " is signalled once it has started",
+			Reason: reason.NoInitd, Container: step.Sidecar.Name, Passing: true,
+			Why: step.Sidecar.Name + " is signalled once it has started",
 		})
 	default:
 		return Signal
@@ -132,7 +133,8 @@ func (p Planner) asUserOf(pod *corev1.Pod, sidecar *corev1.Container) *corev1.Se
 	own := cmp.Or(sidecar.SecurityContext, &corev1.SecurityContext{})
 	shared := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 	user := cmp.Or(own.RunAsUser, shared.RunAsUser, p.User)
-	if reported := podspec.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).User; user == nil && reported != nil && reported.Linux != nil {
+	reported := podspec.StatusOf(pod.Status.ContainerStatuses, sidecar.Name).User
+	if user == nil && reported != nil && reported.Linux != nil {
 		user = &reported.Linux.UID
 	}
 	// If only its image knows the user, root will do, where the pod allows root.

@@ -74,7 +74,9 @@ func (v Verdict) ToEnd() []Container {
 
 // WorkloadHasEnded reports whether no workload container runs or can run again.
 func (v Verdict) WorkloadHasEnded() bool {
-	return slices.Contains([]reason.Reason{reason.KeptOnFailure, reason.Lingering, reason.SidecarsEnded, reason.SidecarNotRunning, reason.NoPodIP, reason.WorkloadEnded}, v.Reason)
+	return slices.Contains([]reason.Reason{
+		reason.KeptOnFailure, reason.Lingering, reason.SidecarsEnded, reason.SidecarNotRunning, reason.NoPodIP, reason.WorkloadEnded,
+	}, v.Reason)
 }
 
 // Exempt returns a verdict if the pod is none of our business, whatever its containers do.

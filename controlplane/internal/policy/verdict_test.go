@@ -129,8 +129,10 @@ func TestDecide(t *testing.T) {
 		"proxy last": {
 			newPod(done, proxy, container("vault-agent", running), container("daprd", running)), reason.WorkloadEnded, "vault-agent daprd",
 		},
-		"then the proxy":        {newPod(done, proxy, container("vault-agent", exited(0))), reason.WorkloadEnded, "istio-proxy"},
-		"an agent will be back": {newPod(onFailure, done, proxy, container("vault-agent", exited(1))), reason.SidecarNotRunning, "vault-agent"},
+		"then the proxy": {newPod(done, proxy, container("vault-agent", exited(0))), reason.WorkloadEnded, "istio-proxy"},
+		"an agent will be back": {
+			newPod(onFailure, done, proxy, container("vault-agent", exited(1))), reason.SidecarNotRunning, "vault-agent",
+		},
 		"proxy not started":     {newPod(done, container("istio-proxy", creating)), reason.SidecarNotRunning, "istio-proxy"},
 		"proxy gone":            {newPod(done, container("istio-proxy", exited(0))), reason.SidecarsEnded, ""},
 		"proxy always restarts": {newPod(done, container("istio-proxy", running, own("Always"))), reason.SidecarRestarts, "istio-proxy"},
@@ -139,7 +141,9 @@ func TestDecide(t *testing.T) {
 				c.Image = "r.example/cloud-sql-connectors/cloud-sql-proxy:2"
 			})), reason.WorkloadEnded, "db",
 		},
-		"named by annotation": {newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), reason.WorkloadEnded, "logs"},
+		"named by annotation": {
+			newPod(done, container("logs", running), annotated(names.Sidecars, " logs ,")), reason.WorkloadEnded, "logs",
+		},
 		"misspelt in annotation": {
 			newPod(done, proxy, container("logs", running), annotated(names.Sidecars, "Logs")), reason.WorkloadRunning, "logs",
 		},
@@ -166,10 +170,12 @@ func TestDecide(t *testing.T) {
 			c.Command = []string{InjectedPath, "--", "proxy"}
 		})), reason.WorkloadEnded, "istio-proxy"},
 		"unclear opt-out": {newPod(done, proxy, annotated(names.Enabled, "flase")), reason.OptedOut, ""},
-		"kept":            {newPod(container("main", exited(3)), proxy, annotated(names.KeepOnFailure, "true")), reason.KeptOnFailure, "main"},
-		"not kept":        {newPod(done, proxy, annotated(names.KeepOnFailure, "true")), reason.WorkloadEnded, "istio-proxy"},
-		"lingering":       {newPod(done, proxy, annotated(names.Linger, "10")), reason.Lingering, ""},
-		"lingered":        {newPod(done, proxy, annotated(names.Linger, "9s")), reason.WorkloadEnded, "istio-proxy"},
+		"kept": {
+			newPod(container("main", exited(3)), proxy, annotated(names.KeepOnFailure, "true")), reason.KeptOnFailure, "main",
+		},
+		"not kept":  {newPod(done, proxy, annotated(names.KeepOnFailure, "true")), reason.WorkloadEnded, "istio-proxy"},
+		"lingering": {newPod(done, proxy, annotated(names.Linger, "10")), reason.Lingering, ""},
+		"lingered":  {newPod(done, proxy, annotated(names.Linger, "9s")), reason.WorkloadEnded, "istio-proxy"},
 	} {
 		got := Decide(Summarize(tc.pod, profiles), now)
 		if about := strings.Join(Names(got.Containers), " "); got.Reason != tc.reason || about != tc.about {

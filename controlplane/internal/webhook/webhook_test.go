@@ -174,7 +174,8 @@ func TestGarbageIsRefused(t *testing.T) {
 
 // The API server decodes a pod before it asks us, so the fuzzer's pods take that route too.
 func FuzzReview(f *testing.F) {
-	checkSeed := property.SoundSeeds(f, meshedPod, `{"metadata": {"annotations": {"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "db"}},
+	checkSeed := property.SoundSeeds(f, meshedPod, `{
+		"metadata": {"annotations": {"lastcall.dev/wrap-workload": "true", "lastcall.dev/sidecars": "db"}},
 		"spec": {"restartPolicy": "OnFailure", "initContainers": [{"name": "istio-init", "args": ["-d", "22"]}],
 		"containers": [{"name": "main", "command": ["a"]},
 			{"name": "istio-proxy", "image": "auto", "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}},

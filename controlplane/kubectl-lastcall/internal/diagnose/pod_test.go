@@ -93,7 +93,8 @@ func event(reason, container string) step {
 }
 
 func dryRunWould(route policy.Route) step {
-	event := corev1.Event{Reason: "DryRun", Action: string(route), InvolvedObject: corev1.ObjectReference{FieldPath: events.FieldPath(proxy)}}
+	event := corev1.Event{Reason: "DryRun", Action: string(route)}
+	event.InvolvedObject.FieldPath = events.FieldPath(proxy)
 	return func(f *Facts) { f.Events = append(f.Events, event) }
 }
 
@@ -193,10 +194,12 @@ func TestWhatAWorkloadIsWaitingFor(t *testing.T) {
 			[]step{injected, hooked, waiting("app", "PodInitializing"), waiting(proxy, "PodInitializing")}, reason.WorkloadHeld,
 			"istio-proxy", "holdTimeout",
 		},
-		"a native sidecar":      {[]step{native, initContainer(db, "")}, reason.WorkloadHeld, "held until db is ready", "-c db"},
-		"a dead sidecar":        {[]step{injected, exited(proxy, 137)}, reason.SidecarDown, "istio-proxy has exited 137 for good", log},
-		"the kubelet's restart": {[]step{injected, onFailure, exited(proxy, 137)}, reason.SidecarDown, "for the kubelet to restart it", log},
-		"initd's restart":       {[]step{injected, awaits, notReady, proxyAnswers(restarting)}, reason.SidecarDown, "exit code 7", log},
+		"a native sidecar": {[]step{native, initContainer(db, "")}, reason.WorkloadHeld, "held until db is ready", "-c db"},
+		"a dead sidecar":   {[]step{injected, exited(proxy, 137)}, reason.SidecarDown, "istio-proxy has exited 137 for good", log},
+		"the kubelet's restart": {
+			[]step{injected, onFailure, exited(proxy, 137)}, reason.SidecarDown, "for the kubelet to restart it", log,
+		},
+		"initd's restart": {[]step{injected, awaits, notReady, proxyAnswers(restarting)}, reason.SidecarDown, "exit code 7", log},
 
 		"a proxy with no probe":  {[]step{injected, awaits}, "WorkloadRunning", "may still be held until istio-proxy is ready", log},
 		"whose initd holds":      {[]step{injected, awaits, holding(true)}, reason.WorkloadHeld, "held until istio-proxy is ready", log},

@@ -41,7 +41,8 @@ func (f Facts) cannotPullInitd(Diagnosis) (Diagnosis, bool) {
 func (f Facts) sidecarIsDown(Diagnosis) (Diagnosis, bool) {
 	for _, sidecar := range f.Summary.Sidecars() {
 		if how := f.howItIsDown(sidecar); how != "" {
-			return Diagnosis{Reason: reason.SidecarDown, Message: reason.SidecarDown.Say(sidecar.Name, how), Fix: f.readLog(sidecar.Name)}, true
+			message := reason.SidecarDown.Say(sidecar.Name, how)
+			return Diagnosis{Reason: reason.SidecarDown, Message: message, Fix: f.readLog(sidecar.Name)}, true
 		}
 	}
 	return Diagnosis{}, false
@@ -105,7 +106,8 @@ func (f Facts) readLog(container string) string {
 
 func (f Facts) isHeld(d Diagnosis) (Diagnosis, bool) {
 	held := func(sidecar string) Diagnosis {
-		return Diagnosis{Reason: reason.WorkloadHeld, Message: reason.WorkloadHeld.Say(sidecar), Fix: "if this lasts, " + f.readLog(sidecar)}
+		fix := "if this lasts, " + f.readLog(sidecar)
+		return Diagnosis{Reason: reason.WorkloadHeld, Message: reason.WorkloadHeld.Say(sidecar), Fix: fix}
 	}
 	if blocker := f.unfinishedInitContainer(); blocker != nil {
 		if podspec.IsNative(blocker) {

@@ -125,7 +125,9 @@ func SplitUnlessReplacing(batch []*Rescue) [][]*Rescue {
 func (r *Rescuer) Assess(ctx context.Context, batch []*Rescue) {
 	var ended []string
 	for _, rescue := range batch {
-		rescue.evidence = policy.Evidence{Answers: map[string]policy.Answer{}, ContainersBeforeRescue: len(rescue.Pod.Spec.EphemeralContainers)}
+		rescue.evidence = policy.Evidence{
+			Answers: map[string]policy.Answer{}, ContainersBeforeRescue: len(rescue.Pod.Spec.EphemeralContainers),
+		}
 		for _, sidecar := range rescue.Summary.SidecarsLeft() {
 			if sidecar.Sidecar.Initd == policy.InjectedInitd {
 				continue
