@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml/kyaml"
 
 	"github.com/lastcall/lastcall/hack/doctable"
 	"github.com/lastcall/lastcall/hack/property"
@@ -43,7 +44,12 @@ func TestHoweverTheFileIsSaved(t *testing.T) {
 	clean := example(t)
 	want, _ := Load(strings.NewReader(clean))
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	var asKYAML strings.Builder
+	if err := new(kyaml.Encoder).FromYAML(strings.NewReader(clean), &asKYAML); err != nil {
+		t.Fatal(err)
+	}
 	for name, text := range map[string]string{
+		"KYAML":         asKYAML.String(),
 		"CRLF":          strings.ReplaceAll(clean, "\n", "\r\n"),
 		"BOM":           "\ufeff" + clean,
 		"UTF-16":        utf16,

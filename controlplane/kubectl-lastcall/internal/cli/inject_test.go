@@ -9,6 +9,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"sigs.k8s.io/yaml"
+	"sigs.k8s.io/yaml/kyaml"
 
 	"github.com/lastcall/lastcall/hack/property"
 )
@@ -86,6 +87,17 @@ func TestInjectKeepsWhatItDoesNotChange(t *testing.T) {
 		if _, got, stderr := runInject(t, saved); got != want {
 			t.Errorf("%.20q reads differently: %s", saved, stderr)
 		}
+	}
+}
+
+func TestInjectReadsKubectlsKYAML(t *testing.T) {
+	var saved strings.Builder
+	if err := new(kyaml.Encoder).FromYAML(strings.NewReader(job+"---\n"+service), &saved); err != nil {
+		t.Fatal(err)
+	}
+	_, want, _ := runInject(t, job+"---\n"+service, "-o", "json")
+	if code, got, stderr := runInject(t, saved.String(), "-o", "json"); code != 0 || got != want {
+		t.Errorf("it reads differently: %s\n%s", stderr, got)
 	}
 }
 
