@@ -16,9 +16,9 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache$(CURDIR)
 
 LDFLAGS := -s -w -X github.com/lastcall/lastcall/internal/version.Version=$(VERSION)
 BUILD   := go build -ldflags '$(LDFLAGS)'
-# The tags leave out gRPC's tracing pages and net/http's HTTP/2, which initd never uses.
+# The tags leave out gRPC's tracing pages and net/http's HTTP/2, which initd never uses. -funcalign saves padding.
 # initd/internal/lean/lean.go says why it has an entry point of its own. The argument is the platform.
-build_initd = go build -tags grpcnotrace,nethttpomithttp2 -ldflags '$(LDFLAGS) $(if $(filter linux-amd64 linux-arm64,$1),-E initd_entry)'
+build_initd = go build -tags grpcnotrace,nethttpomithttp2 -ldflags '$(LDFLAGS) -funcalign 16 $(if $(filter linux-amd64 linux-arm64,$1),-E initd_entry)'
 INITDS := dist/linux-amd64/initd dist/linux-arm64/initd
 TOOLS := hack/tools.sh
 NODE  := e2e/node/node.sh with

@@ -28,6 +28,29 @@ func newFlagSet(usage, variablePrefix string) *flagSet {
 	return &flagSet{FlagSet: parser, usage: usage, variablePrefix: variablePrefix}
 }
 
+// value implements pflag.Value. It is not generic, because a copy for each type would make initd larger.
+type value struct {
+	kind, zero string
+	set        func(string) error
+	get        func() string
+}
+
+func (v *value) Type() string          { return v.kind }
+func (v *value) Set(text string) error { return v.set(text) }
+func (v *value) String() string        { return v.get() }
+
+// add takes a name that may have a short form, as in "port,p".
+func (s *flagSet) add(name, usage string, v *value) {
+	long, short, _ := strings.Cut(name, ",")
+	f := s.VarPF(v, long, short, usage)
+	if f.DefValue == v.zero {
+		f.DefValue = "" // which the help leaves out
+	}
+	if v.kind == "bool" {
+		f.NoOptDefVal = "true"
+	}
+}
+
 // parse returns the words that follow the flags.
 func (s *flagSet) parse(args []string) (rest []string, err error) {
 	err = s.Parse(args)

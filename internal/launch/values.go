@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/url"
 	"path"
-	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -23,26 +22,14 @@ type kind[T any] struct {
 	format func(T) string
 }
 
-// value implements pflag.Value.
-type value[T any] struct {
-	kind[T]
-	field *T
-}
-
-func (v value[T]) Type() string          { return v.name }
-func (v value[T]) Set(text string) error { return v.set(v.field, text) }
-func (v value[T]) String() string        { return v.format(*v.field) }
-
-// define binds a flag to a field, whose present value is its default. The name may have a short form, as in "port,p".
+// define binds a flag to a field, whose present value is its default.
 func (k kind[T]) define(flags *flagSet, field *T, name, usage string) {
-	long, short, _ := strings.Cut(name, ",")
-	f := flags.VarPF(value[T]{k, field}, long, short, usage)
-	if reflect.ValueOf(field).Elem().IsZero() {
-		f.DefValue = "" // which the help leaves out
-	}
-	if k.name == "bool" {
-		f.NoOptDefVal = "true"
-	}
+	var zero T
+	flags.add(name, usage, &value{
+		kind: k.name, zero: k.format(zero),
+		set: func(text string) error { return k.set(field, text) },
+		get: func() string { return k.format(*field) },
+	})
 }
 
 // single is a kind whose field keeps its value if the text is unclear.
