@@ -53,9 +53,9 @@ func sumOverReplicas(t *testing.T, series string) (sum int) {
 	must(t, err)
 	for _, replica := range replicas {
 		page := run(t, "kubectl", "get", "--raw", "/api/v1/namespaces/lastcall/pods/"+replica.Name+":8080/proxy/metrics")
-		if match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(page); match != nil {
-			count, _ := strconv.Atoi(match[1])
-			sum += count
+		if match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\S+)$`).FindStringSubmatch(page); match != nil {
+			value, _ := strconv.ParseFloat(match[1], 64)
+			sum += int(value)
 		}
 	}
 	return sum
