@@ -151,9 +151,14 @@ func (s *scenario) working() *corev1.Pod {
 
 func (s *scenario) exited(name, container string) *corev1.Pod {
 	s.Helper()
-	return s.await(name, "to have "+container+" exit", func(pod *corev1.Pod) bool {
+	pod := s.await(name, "to have "+container+" exit", func(pod *corev1.Pod) bool {
 		return pods.Status(pod, container).State.Terminated != nil
 	})
+	// An old kubelet may remove a deleted pod's containers before it has read their exit codes. It then reports 137.
+	if kube.Minor < 27 && pod.DeletionTimestamp != nil && pods.Status(pod, container).State.Terminated.Reason == "ContainerStatusUnknown" {
+		skip(s.T, "the kubelet has lost the exit code of "+container)
+	}
+	return pod
 }
 
 // release lets a workload that was started -until-released finish, and its twin.
