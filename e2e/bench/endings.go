@@ -73,8 +73,10 @@ func measureEndings(ctx context.Context, kube *cluster.Cluster) {
 		all        = []*variant{alone, wrapped, called, native, signalled, dropped, swallowed, replaced, calledSlow, nativeSlow}
 	)
 	random := rand.New(rand.NewPCG(1, 0))
-	for range 8 {
-		endTogether(ctx, kube, plainNamespace(ctx, kube), slices.Repeat(all, 4), random, 12*time.Second, func() {})
+	// The size of a batch is the load on the node, so it must not grow with the number of variants.
+	const podsOfEach, batchSize = 32, 32
+	for batch := range slices.Chunk(slices.Repeat(all, podsOfEach), batchSize) {
+		endTogether(ctx, kube, plainNamespace(ctx, kube), batch, random, 12*time.Second, func() {})
 	}
 	for _, v := range all {
 		report("workload exit to Succeeded: "+v.name, v.times.mean(),
