@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"hash/fnv"
+	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -74,8 +76,8 @@ type Container struct {
 
 	// Run changes with each run of the container.
 	Run RunID
-	// changedAt is when it started to run or exited, in Unix seconds, which is all the precision that the API has.
-	changedAt   int64
+	// changedAt is when it started to run or exited, in Unix seconds, or 0. The API has no more precision.
+	changedAt   uint32
 	ExitCode    int32
 	State       State
 	Ready       bool
@@ -132,7 +134,14 @@ func (c Container) Ended() bool {
 	return c.State == Exited && !c.Restart.Restarts(c.ExitCode)
 }
 
-func (c Container) changed() time.Time { return time.Unix(c.changedAt, 0) }
+func (c Container) changed() time.Time {
+	if c.changedAt == 0 {
+		return time.Time{}
+	}
+	return time.Unix(int64(c.changedAt), 0)
+}
+
+func unixSeconds(t metav1.Time) uint32 { return uint32(min(max(0, t.Unix()), math.MaxUint32)) }
 
 // EndedByOwner reports whether the container is Ignored for that reason, and so serves no other container.
 func (c Container) EndedByOwner() bool { return c.Ignored && c.asSidecar.Profile.EndedByOwner }
@@ -213,9 +222,9 @@ func (c *Container) readStatus(status corev1.ContainerStatus) {
 	c.Run = RunOf(status.ContainerID)
 	switch {
 	case status.State.Running != nil:
-		c.State, c.Ready, c.changedAt = Running, status.Ready, status.State.Running.StartedAt.Unix()
+		c.State, c.Ready, c.changedAt = Running, status.Ready, unixSeconds(status.State.Running.StartedAt)
 	case status.State.Terminated != nil:
-		c.State, c.ExitCode, c.changedAt = Exited, status.State.Terminated.ExitCode, status.State.Terminated.FinishedAt.Unix()
+		c.State, c.ExitCode, c.changedAt = Exited, status.State.Terminated.ExitCode, unixSeconds(status.State.Terminated.FinishedAt)
 	case status.LastTerminationState.Terminated != nil:
 		c.State = BackingOff
 	}

@@ -88,5 +88,8 @@ func withoutVersion(image string) string {
 }
 
 func (r repository) isIn(suffixes []string) bool {
-	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(string(r), "/"+suffix) })
+	return slices.ContainsFunc(suffixes, func(suffix string) bool {
+		before, found := strings.CutSuffix(string(r), suffix)
+		return found && strings.HasSuffix(before, "/")
+	})
 }
