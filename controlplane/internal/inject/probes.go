@@ -37,7 +37,7 @@ func readinessProbes(sidecar *container) (probes []launch.Probe) {
 	return probes
 }
 
-// convertProbe returns neither Exec nor URLs for a probe that cannot pass, or is of a kind that we do not know.
+// convertProbe returns nothing for a probe that cannot pass, or is of a kind that we do not know.
 func convertProbe(probe *corev1.Probe, c *corev1.Container, where profile.Probe) launch.Probe {
 	converted := launch.Probe{}
 	if probe.TimeoutSeconds > 1 { // the default is left out, so that defaulting changes no plan
@@ -60,6 +60,9 @@ func convertProbe(probe *corev1.Probe, c *corev1.Container, where profile.Probe)
 			headers.Add(header.Name, header.Value)
 		}
 		converted.Headers = headers
+	}
+	if converted.IsZero() {
+		return launch.Probe{}
 	}
 	return converted
 }

@@ -41,6 +41,7 @@ func TestHowASidecarIsSupervised(t *testing.T) {
 		},
 		"a retry":             {sidecar: "restartPolicy: OnFailure", want: "--term-exit-code=143"},
 		"no order":            {annotation: names.OrderShutdown + ": 'false'", sidecar: liveness, want: "!--outlive !--probe-grace"},
+		"a probe of no port":  {sidecar: "livenessProbe: {timeoutSeconds: 5, httpGet: {port: none}}", want: "!--liveness"},
 		"a probe":             {sidecar: liveness, want: `--probe-grace=30s --liveness={"exec":["x"]}`},
 		"a probe's own grace": {sidecar: liveness + ", startupProbe: {terminationGracePeriodSeconds: 6}", want: "--probe-grace=6s"},
 		"a hook": {
