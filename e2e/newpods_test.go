@@ -162,8 +162,11 @@ func owners(t *testing.T) {
 
 func largePods(t *testing.T) {
 	injectedIstio.scenario(t, "an annotation that repeats one key costs the controlplane nothing", func(s *scenario) {
-		// 7.5 KB is short enough to be parsed. The heap's size is the largest that it has been.
-		s.unharmed("pod", s.work("main", "-await-proxy"), pods.Annotate("proxy.istio.io/config", strings.Repeat("a: 1\n", 1500)))
+		// 7.5 KB is short enough to be parsed, and 50 KB is not.
+		for name, lines := range map[string]int{"short": 1500, "long": 10000} {
+			s.unharmed(name, s.work("main", "-await-proxy"), pods.Annotate("proxy.istio.io/config", strings.Repeat("a: 1\n", lines)))
+		}
+		// The heap's size is the largest that it has been.
 		if heap := sumOverReplicas(s.T, "go_memstats_heap_sys_bytes"); heap == 0 || heap > 128<<20 {
 			s.Errorf("the replicas' heaps have reached %d MiB", heap>>20)
 		}
