@@ -6,7 +6,6 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -71,7 +70,7 @@ func (in Injector) inject(annotations, spec string) (*corev1.Pod, Result) {
 }
 
 func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
-	return &pod.Spec.Containers[slices.Index(podspec.Names(pod.Spec.Containers), name)]
+	return podspec.Find(pod.Spec.Containers, name)
 }
 
 func TestFixtures(t *testing.T) {

@@ -164,6 +164,9 @@ func TestAWorkloadThatWouldLoseFileCapabilitiesIsNotWrapped(t *testing.T) {
 }
 
 func TestTheNumberOfContainersIsLimited(t *testing.T) {
+	if sentence := reason.TooManySidecars.Say(); !strings.Contains(sentence, fmt.Sprintf(" %d ", maxWrapped)) {
+		t.Errorf("%q does not give the limit", sentence)
+	}
 	for _, tc := range []struct {
 		sidecars int
 		method   string

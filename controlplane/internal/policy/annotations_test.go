@@ -58,6 +58,13 @@ func TestWarningsNameTheCause(t *testing.T) {
 	}
 }
 
+func tableKeys() (keys []string) {
+	for _, known := range Table {
+		keys = append(keys, known.Key)
+	}
+	return keys
+}
+
 func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
 	pages, _ := filepath.Glob("../../../docs/*.md")
 	example := regexp.MustCompile(`(?m)^ +(lastcall\.dev/\S+): (.*)`)
@@ -78,19 +85,11 @@ func TestEachAnnotationHasAnExampleThatWorks(t *testing.T) {
 			shown = append(shown, key)
 		}
 	}
-	var keys []string
-	for _, known := range Table {
-		keys = append(keys, known.Key)
-	}
-	doctable.Same(t, shown, keys)
+	doctable.Same(t, shown, tableKeys())
 }
 
 func TestEachAnnotationIsDocumentedWithItsDefault(t *testing.T) {
-	var keys []string
-	for _, known := range Table {
-		keys = append(keys, known.Key)
-	}
-	doctable.Check(t, "configuration.md", "Pod annotations", keys)
+	doctable.Check(t, "configuration.md", "Pod annotations", tableKeys())
 
 	documented := Annotations{}
 	for _, row := range doctable.Rows(t, "configuration.md", "Pod annotations") {
