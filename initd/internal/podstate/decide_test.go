@@ -42,7 +42,7 @@ func TestMayStop(t *testing.T) {
 		waited   time.Duration
 		want     bool
 	}{
-		"it outlives nothing":    {want: true},
+		"it outlives nothing":       {want: true},
 		"all have ended":            {outlived: in(Ended, Ended), want: true},
 		"one is silent":             {outlived: in(Ended, Unknown), waited: patience - 1},
 		"one is running":            {outlived: in(Running, Ended), waited: patience - 1},
