@@ -158,6 +158,12 @@ func owners(t *testing.T) {
 			s.Errorf("%q are native", native)
 		}
 	})
+	injectedIstio.scenario(t, "our preStop hook does not keep a sidecar with no initd from its signal", func(s *scenario) {
+		s.pod("pod", s.work("main", "-exit=3"), failingShipper(), pods.Label("app.kubernetes.io/name", "dagster"))
+		pod := s.ends("pod", corev1.PodFailed, codes{"main": 3, "shipper": 143, "istio-proxy": 3})
+		contains(s.T, pod.Spec.String(), "prestop")
+		s.wasSignalled(pod, "shipper")
+	})
 }
 
 func largePods(t *testing.T) {

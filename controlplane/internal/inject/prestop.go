@@ -51,16 +51,6 @@ func runInitd(args []string) *corev1.LifecycleHandler {
 	return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: append([]string{policy.InjectedPath}, args...)}}
 }
 
-// ourPreStop reports false unless the container's preStop hook is one that we added.
-func ourPreStop(c *corev1.Container) (launch.PreStop, bool) {
-	hook := podspec.PreStop(c)
-	if hook == nil || hook.Exec == nil || len(hook.Exec.Command) < 2 || !runsOurInitd(hook.Exec.Command) {
-		return launch.PreStop{}, false
-	}
-	config, err := launch.ParsePreStop(hook.Exec.Command[2:])
-	return config, hook.Exec.Command[1] == launch.PreStopCommand && err == nil
-}
-
 // convertHook reports false for a preStop hook that initd cannot run, or that we could not give back as it is.
 func convertHook(c *corev1.Container) (hook launch.Hook, ok bool) {
 	handler := podspec.PreStop(c)

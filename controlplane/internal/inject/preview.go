@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/controlplane/internal/reason"
 )
 
@@ -62,7 +63,7 @@ func changesIn(pod *corev1.Pod, r record) (changes []string) {
 		if runsOurInitd(c.Command) {
 			wrapped = append(wrapped, c.Name)
 		}
-		if _, ours := ourPreStop(c); ours {
+		if _, ours := policy.OurPreStop(c); ours {
 			hooked = append(hooked, c.Name)
 		}
 	}

@@ -92,7 +92,7 @@ func TestWhichContainersGetThePreStopHook(t *testing.T) {
   {name: daprd, image: daprio/daprd, args: [/daprd]}, {name: istio-proxy, image: auto}]`
 	hooked := func(pod *corev1.Pod) (list []string) {
 		for _, c := range pod.Spec.Containers {
-			if _, ours := ourPreStop(&c); ours && mounts(&c, binMount) && mounts(&c, sharedMount) {
+			if _, ours := policy.OurPreStop(&c); ours && mounts(&c, binMount) && mounts(&c, sharedMount) {
 				list = append(list, c.Name)
 			}
 		}
@@ -103,7 +103,7 @@ func TestWhichContainersGetThePreStopHook(t *testing.T) {
 	if got := hooked(pod); !slices.Equal(got, []string{"main", "other", "vault-agent"}) {
 		t.Errorf("%q have the hook", got)
 	}
-	got, _ := ourPreStop(containerNamed(pod, "main"))
+	got, _ := policy.OurPreStop(containerNamed(pod, "main"))
 	if !reflect.DeepEqual(got.Then.Exec, &launch.ExecHook{Command: []string{"save", "$(A)"}}) {
 		t.Errorf("main's own hook became %+v", got.Then)
 	}

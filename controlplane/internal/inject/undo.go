@@ -67,7 +67,7 @@ func looksInjected(pod *corev1.Pod) bool {
 }
 
 func unwrap(c *corev1.Container, r record) {
-	hook, hooked := ourPreStop(c)
+	hook, hooked := policy.OurPreStop(c)
 	if runsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
 		// A container with our preStop hook got no variable from us, but may run an initd of its own.
 		if !hooked {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/lastcall/lastcall/controlplane/internal/reason"
+	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/names"
 )
 
@@ -41,6 +42,14 @@ func agent(edits ...func(*corev1.Container)) edit { return container("vault-agen
 
 func hook(c *corev1.Container)  { c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{}} }
 func probe(c *corev1.Container) { c.ReadinessProbe = &corev1.Probe{} }
+
+// ourHook is the webhook's, around the container's own.
+func ourHook(own launch.Hook) func(*corev1.Container) {
+	command := append([]string{InjectedPath}, launch.PreStop{Lock: "/lock", Then: own}.Args()...)
+	return func(c *corev1.Container) {
+		c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: command}}}
+	}
+}
 
 func startedAgo(d time.Duration, ready bool) *corev1.ContainerStatus {
 	return &corev1.ContainerStatus{
@@ -166,6 +175,10 @@ func TestTheFirstStep(t *testing.T) {
 		"whose shell is not PID 1":  {byDefault, append(script, done, shared), []string{unasked, "may not exit 0"}},
 		"work that has failed":      {byDefault, []edit{failed, agent()}, []string{"signal vault-agent"}},
 		"and a hook":                {byDefault, []edit{failed, agent(hook)}, []string{unasked, "preStop hook"}},
+		"and only our hook":         {byDefault, []edit{failed, agent(ourHook(launch.Hook{}))}, []string{"signal vault-agent"}},
+		"and ours around its own": {
+			byDefault, []edit{failed, agent(ourHook(launch.Hook{Sleep: &launch.SleepHook{Seconds: 1}}))}, []string{unasked, "preStop hook"},
+		},
 		"and a restart of its own":  {byDefault, []edit{failed, agent(own("OnFailure"))}, []string{unasked, "may not exit 0"}},
 		"work that runs":            {replacing, []edit{container("main", running), istio(), agent()}, []string{"wait"}},
 		"work that will be retried": {replacing, []edit{onFailure, failed, istio()}, []string{"wait"}},

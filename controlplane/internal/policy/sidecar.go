@@ -42,7 +42,8 @@ type Sidecar struct {
 	// Outlives is set if we told its initd to wait for other containers, when the pod is cut short.
 	Outlives bool
 	// ExitsZero is set if it is certain to when it is signalled.
-	ExitsZero            bool
+	ExitsZero bool
+	// HasPreStop is set for a hook of its own. Ours only orders a deletion, so a signal may skip it.
 	HasPreStop, HasProbe bool
 	// ExitFit and MountsOneKey say whether the exit image can be rehearsed. AlwaysPulls is set if each run of it is a pull.
 	ExitFit                   exitimage.Fit
@@ -80,7 +81,7 @@ func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles prof
 		Port: config.Port, FirstPort: config.FirstPort, ReadsAnnotations: volumes.mountsAnnotations(container),
 		ExitFit: exitimage.FitOf(container), MountsOneKey: volumes.mountsOneKey(container),
 		AlwaysPulls: container.ImagePullPolicy == corev1.PullAlways,
-		HasPreStop:  podspec.PreStop(container) != nil,
+		HasPreStop:  hasOwnPreStop(container),
 		HasProbe:    container.ReadinessProbe != nil || container.StartupProbe != nil,
 	}
 	sidecar.Outlives = sidecar.Initd == InjectedInitd && len(config.Outlive) > 0
@@ -120,6 +121,23 @@ func InitdIn(container *corev1.Container) Initd {
 		return InjectedInitd
 	}
 	return DeclaredInitd
+}
+
+// OurPreStop reports false unless the container's preStop hook is one that we added.
+func OurPreStop(c *corev1.Container) (launch.PreStop, bool) {
+	hook := podspec.PreStop(c)
+	if hook == nil || hook.Exec == nil || len(hook.Exec.Command) < 2 || hook.Exec.Command[0] != InjectedPath {
+		return launch.PreStop{}, false
+	}
+	config, err := launch.ParsePreStop(hook.Exec.Command[2:])
+	return config, hook.Exec.Command[1] == launch.PreStopCommand && err == nil
+}
+
+func hasOwnPreStop(c *corev1.Container) bool {
+	if hook, ours := OurPreStop(c); ours {
+		return !hook.Then.IsZero()
+	}
+	return podspec.PreStop(c) != nil
 }
 
 // volumeKinds names the pod's volumes that hold its annotations, and those that hold keys.
