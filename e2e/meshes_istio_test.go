@@ -223,7 +223,7 @@ func missedUnderIstio(t *testing.T) {
 	s.exited("job", "main")
 	must(t, kube.Scale(t.Context(), 2))
 	contains(t, s.result("job"), "Complete with 1 pods")
-	contains(t, s.log(s.succeeds("job"), "istio-proxy"), "lastcall: the workload has ended")
+	contains(t, s.wasSignalled(s.succeeds("job"), "istio-proxy"), "Envoy proxy is ready")
 }
 
 func imageVolume(t *testing.T) {

@@ -104,7 +104,7 @@ func linkerdHolds(t *testing.T, r route) {
 		reply, err := s.manualStop(s.exited("job", "main"))
 		must(s.T, err)
 		contains(s.T, reply, `"first": true`)
-		s.failsWith("job", 3)
+		s.ends("job", corev1.PodFailed, codes{"main": 3}) // the proxy exits 0, because this call gave it no code
 	})
 }
 
@@ -200,7 +200,7 @@ func linkerdWithNoWebhook(t *testing.T, r route) {
 		r.scenario(t, fmt.Sprint("the workload exits ", exit), func(s *scenario) {
 			s.job("job", s.calls(fmt.Sprint("-exit=", exit)))
 			pod := s.ends("job", map[int32]corev1.PodPhase{0: corev1.PodSucceeded, 3: corev1.PodFailed}[exit], codes{"main": exit})
-			contains(s.T, s.log(pod, "linkerd-proxy"), "lastcall: the workload has ended")
+			contains(s.T, s.wasSignalled(pod, "linkerd-proxy"), "Certified identity")
 		})
 	}
 }
