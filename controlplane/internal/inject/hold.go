@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/lastcall/lastcall/controlplane/internal/podspec"
+	"github.com/lastcall/lastcall/controlplane/internal/policy"
 	"github.com/lastcall/lastcall/internal/launch"
 	"github.com/lastcall/lastcall/internal/names"
 	"github.com/lastcall/lastcall/internal/stoporder"
@@ -116,7 +117,7 @@ func (p *plan) addPostStart(sidecar *container) {
 
 // ourPostStart returns the command of a postStart hook that we added, or nil.
 func ourPostStart(c *corev1.Container) []string {
-	if hook := podspec.PostStart(c); hook != nil && hook.Exec != nil && runsOurInitd(hook.Exec.Command) {
+	if hook := podspec.PostStart(c); hook != nil && hook.Exec != nil && policy.RunsOurInitd(hook.Exec.Command) {
 		return hook.Exec.Command
 	}
 	return nil
@@ -175,7 +176,7 @@ func holdWasLost(pod *corev1.Pod) bool {
 
 // WaitsFor returns the sidecars that a container of an injected pod waits for by itself, and for how long.
 func WaitsFor(c *corev1.Container) (sidecars []string, timeout time.Duration) {
-	if !runsOurInitd(c.Command) || len(c.Command) < 2 || c.Command[1] != launch.AwaitCommand {
+	if !policy.RunsOurInitd(c.Command) || len(c.Command) < 2 || c.Command[1] != launch.AwaitCommand {
 		return nil, 0
 	}
 	await, _, _, _ := launch.ParseAwait(c.Command[2:], func(string) string { return "" })

@@ -56,7 +56,7 @@ func TestWhatASidecarIsTakenToRun(t *testing.T) {
 	} {
 		pod, result := in.inject(tc.annotations, withSidecar(tc.sidecar))
 		got := "unwrapped"
-		if at := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return runsOurInitd(c.Command) }); at >= 0 {
+		if at := slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return policy.RunsOurInitd(c.Command) }); at >= 0 {
 			config := launch.ReadSidecar(pod.Spec.Containers[at].Command[1:], func(string) string { return "" })
 			got = fmt.Sprint(config.Command)
 			if config.GuessedFrom != "" {

@@ -147,7 +147,7 @@ func TestAnOwnerThatReadsTheFirstContainerStillFindsTheWorkThere(t *testing.T) {
 		}
 		patched, result := injector.apply(text)
 		containers := decode(patched).Spec.Containers
-		if containers[0].Name != "main" || hasOurPostStart(containers[1]) || !runsOurInitd(containers[1].Command) ||
+		if containers[0].Name != "main" || hasOurPostStart(containers[1]) || !policy.RunsOurInitd(containers[1].Command) ||
 			!strings.Contains(fmt.Sprint(result.NotWrapped), "cannot hold main") {
 			t.Errorf("%s, with no native sidecars: %s", metadata, patched)
 		}
@@ -157,7 +157,7 @@ func TestAnOwnerThatReadsTheFirstContainerStillFindsTheWorkThere(t *testing.T) {
 func TestAWorkloadThatWouldLoseFileCapabilitiesIsNotWrapped(t *testing.T) {
 	for _, annotations := range []string{"", "lastcall.dev/wrap-workload: 'true'"} {
 		pod, _ := injected(annotations, "containers: [{name: main, command: [ping], "+noEscalation+"}, {name: istio-proxy, image: auto}]")
-		if runsOurInitd(containerNamed(pod, "main").Command) || !hasOurPostStart(pod.Spec.Containers[0]) {
+		if policy.RunsOurInitd(containerNamed(pod, "main").Command) || !hasOurPostStart(pod.Spec.Containers[0]) {
 			t.Errorf("with %q, it is not held by the hook alone: %v", annotations, pod.Spec.Containers)
 		}
 	}

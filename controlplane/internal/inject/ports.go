@@ -128,7 +128,7 @@ func (p *plan) skipPorts() {
 func unskipPorts(pod *corev1.Pod, profiles profile.Set) {
 	var ports []string
 	for c := range podspec.AllContainers(pod) {
-		if sidecar := policy.ReadInitd(c); runsOurInitd(c.Command) && sidecar.Port != 0 {
+		if sidecar := policy.ReadInitd(c); policy.RunsOurInitd(c.Command) && sidecar.Port != 0 {
 			ports = append(ports, strconv.Itoa(sidecar.Port))
 		}
 	}

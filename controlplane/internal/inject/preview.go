@@ -60,7 +60,7 @@ func changesIn(pod *corev1.Pod, r record) (changes []string) {
 	}
 	var wrapped, hooked []string
 	for c := range podspec.AllContainers(pod) {
-		if runsOurInitd(c.Command) {
+		if policy.RunsOurInitd(c.Command) {
 			wrapped = append(wrapped, c.Name)
 		}
 		if _, ours := policy.OurPreStop(c); ours {

@@ -166,7 +166,7 @@ func TestACopyThatLostPartsOfItsInjectionCanStart(t *testing.T) {
 					t.Fatalf("%s mounts %s, which is not there", c.Name, mount.Name)
 				}
 			}
-			if _, child := launch.Split(c.Command); runsOurInitd(child) {
+			if _, child := launch.Split(c.Command); policy.RunsOurInitd(child) {
 				t.Fatalf("%s is wrapped twice", c.Name)
 			}
 		}

@@ -59,7 +59,7 @@ func looksInjected(pod *corev1.Pod) bool {
 		return true
 	}
 	for c := range podspec.AllContainers(pod) {
-		if runsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
+		if policy.RunsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
 			return true
 		}
 	}
@@ -68,7 +68,7 @@ func looksInjected(pod *corev1.Pod) bool {
 
 func unwrap(c *corev1.Container, r record) {
 	hook, hooked := policy.OurPreStop(c)
-	if runsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
+	if policy.RunsOurInitd(c.Command) || slices.ContainsFunc(c.VolumeMounts, isOurMount) {
 		// A container with our preStop hook got no variable from us, but may run an initd of its own.
 		if !hooked {
 			c.Env = slices.DeleteFunc(c.Env, isOurVariable)
@@ -98,10 +98,6 @@ func withoutOurInitd(words []string) []string {
 	}
 	_, child := launch.Split(words[start:])
 	return slices.Concat(words[:start], child)
-}
-
-func runsOurInitd(command []string) bool {
-	return len(command) > 0 && command[0] == policy.InjectedPath
 }
 
 // isOurVariable also knows INITD_READINESS, which stored manifests have in place of the flag.

@@ -110,6 +110,11 @@ func ReadInitd(container *corev1.Container) launch.Sidecar {
 	return launch.ReadSidecar(args, podspec.VariablesOf(container))
 }
 
+// RunsOurInitd reports whether a command starts the copy of initd that the webhook adds.
+func RunsOurInitd(command []string) bool {
+	return len(command) > 0 && command[0] == InjectedPath
+}
+
 // InitdIn tells what kind of initd a container has, whatever its role.
 func InitdIn(container *corev1.Container) Initd {
 	command := slices.Concat(container.Command, container.Args)
@@ -117,7 +122,7 @@ func InitdIn(container *corev1.Container) Initd {
 		return UnknownInitd
 	}
 	wrapsWorkload := len(command) > 1 && command[1] == launch.AwaitCommand
-	if len(container.Command) > 0 && command[0] == InjectedPath && !wrapsWorkload {
+	if RunsOurInitd(container.Command) && !wrapsWorkload {
 		return InjectedInitd
 	}
 	return DeclaredInitd
@@ -126,7 +131,7 @@ func InitdIn(container *corev1.Container) Initd {
 // OurPreStop reports false unless the container's preStop hook is one that we added.
 func OurPreStop(c *corev1.Container) (launch.PreStop, bool) {
 	hook := podspec.PreStop(c)
-	if hook == nil || hook.Exec == nil || len(hook.Exec.Command) < 2 || hook.Exec.Command[0] != InjectedPath {
+	if hook == nil || hook.Exec == nil || !RunsOurInitd(hook.Exec.Command) || len(hook.Exec.Command) < 2 {
 		return launch.PreStop{}, false
 	}
 	config, err := launch.ParsePreStop(hook.Exec.Command[2:])
