@@ -76,6 +76,19 @@ func nothingIsLost(t *testing.T) {
 		})
 	}
 
+	// After failed work a sidecar is signalled whatever its exit code, so nothing else protects this dump.
+	for name, r := range map[string]route{"held": injectedIstio, "on the fast path": fastPath} {
+		r.scenario(t, "such a dump outlasts failed work when it is "+name, func(s *scenario) {
+			options := []pods.Option{
+				shell("main-postgres", "trap 'exit 143' TERM; sleep 20 & wait; echo whole"), s.work("main", "-await-proxy -exit=3"),
+				pods.With(pods.Standin("redis", "agent")),
+			}
+			run(s.T, "kubectl", "annotate", "namespace", s.namespace, names.Sidecars+"=main-postgres,redis")
+			eventually(s.T, func() error { return has(s.admitted(options...).Annotations[names.Injected], "redis") })
+			contains(s.T, s.log(s.unharmed("pod", options...), "main-postgres"), "whole")
+		})
+	}
+
 	injectedIstio.scenario(t, "a deleted OnFailure pod whose work exits 0 succeeds", func(s *scenario) {
 		s.job("job", pods.OnFailure, s.work("main", "-announce -for=1h -after-term=1ms"))
 		s.cutShortBy(deletion)

@@ -33,6 +33,10 @@ func drawPod(t *rapid.T) *corev1.Pod {
 	}).Draw(t, "order")
 	for _, name := range order[:rapid.IntRange(3, len(order)).Draw(t, "containers")] {
 		c := corev1.Container{Name: name, Command: words.Draw(t, "command"), Args: words.Draw(t, "args")}
+		if len(c.Command) > 0 {
+			ownInitd := rapid.SampledFrom([][]string{nil, nil, nil, {"/initd", "--"}, {"/initd", "await", "--"}}).Draw(t, "own initd")
+			c.Command = slices.Concat(ownInitd, c.Command)
+		}
 		if maybe("env") {
 			c.Env, c.VolumeMounts = []corev1.EnvVar{{Name: "A", Value: name}}, []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
 		}
@@ -92,11 +96,14 @@ func TestInjectingTwiceChangesNothing(t *testing.T) {
 func TestInjectionKeepsTheWorkloadAndItsPorts(t *testing.T) {
 	property.Check(t, 300, func(t *rapid.T) {
 		injector, before := drawInjector(t), drawPod(t)
+		injector.Defaults.Namespace = rapid.SampledFrom([]map[string]string{
+			nil, {names.Sidecars: "wait,custom"}, {names.Workload: "main"},
+		}).Draw(t, "defaults")
 		patched, _ := injector.apply(must(json.Marshal(before)))
 		after := decode(patched)
 
 		roles := func(pod *corev1.Pod) []string {
-			return policy.Names(policy.Summarize(pod, injector.Profiles).Workload())
+			return policy.Names(policy.Summarize(pod, injector.Profiles).WithDefaults(injector.Defaults).Workload())
 		}
 		if !slices.Equal(roles(before), roles(after)) {
 			t.Fatalf("the workload was %q, and is %q", roles(before), roles(after))

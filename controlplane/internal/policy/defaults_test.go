@@ -151,6 +151,16 @@ func TestADefaultAloneMakesNoSidecarOfThePodsFirstOwnContainer(t *testing.T) {
 		"it has initd": {
 			layers{chart: "sidecars=db"}, []edit{container("db", running, command("/initd", "--", "db")), done}, "[db]",
 		},
+		"it is held": {
+			layers{chart: "sidecars=db"}, []edit{container("db", running, command(InjectedPath, "await", "--", "db")), done}, "[]",
+		},
+		"it waits for a mesh": {
+			layers{chart: "sidecars=db"}, []edit{container("db", running, command("/initd", "await", "db")), done}, "[]",
+		},
+		"it waits, and then has initd": {
+			layers{chart: "sidecars=db"},
+			[]edit{container("db", running, command("/initd", "await", "--", "/initd", "--", "db")), done}, "[db]",
+		},
 	} {
 		pod := tc.summarize(tc.containers...)
 		if got := fmt.Sprint(Names(pod.Sidecars())); got != tc.want {

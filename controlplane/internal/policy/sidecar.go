@@ -97,10 +97,20 @@ func describeSidecar(pod *corev1.Pod, container *corev1.Container, profiles prof
 	return sidecar
 }
 
+// commandPastAwait returns a container's command and args, less any `initd await` before them. That takes no call,
+// and we put it before a workload, so it must never pass for the initd of a sidecar.
+func commandPastAwait(container *corev1.Container) []string {
+	command := slices.Concat(container.Command, container.Args)
+	for launch.RunsInitd(command) && len(command) > 1 && command[1] == launch.AwaitCommand {
+		_, command = launch.Split(command)
+	}
+	return command
+}
+
 // ReadInitd returns as much of the settings of a container's initd as the spec shows, if it has one.
 func ReadInitd(container *corev1.Container) launch.Sidecar {
 	var args []string
-	if command := slices.Concat(container.Command, container.Args); launch.RunsInitd(command) {
+	if command := commandPastAwait(container); launch.RunsInitd(command) {
 		args = command[1:]
 	}
 	isForInitd := func(variable corev1.EnvVar) bool { return strings.HasPrefix(variable.Name, launch.VariablePrefix) }
@@ -117,15 +127,13 @@ func RunsOurInitd(command []string) bool {
 
 // InitdIn tells what kind of initd a container has, whatever its role.
 func InitdIn(container *corev1.Container) Initd {
-	command := slices.Concat(container.Command, container.Args)
-	if !launch.RunsInitd(command) {
-		return UnknownInitd
-	}
-	wrapsWorkload := len(command) > 1 && command[1] == launch.AwaitCommand
-	if RunsOurInitd(container.Command) && !wrapsWorkload {
+	switch command := commandPastAwait(container); {
+	case RunsOurInitd(container.Command) && RunsOurInitd(command):
 		return InjectedInitd
+	case launch.RunsInitd(command):
+		return DeclaredInitd
 	}
-	return DeclaredInitd
+	return UnknownInitd
 }
 
 // OurPreStop reports false unless the container's preStop hook is one that we added.
