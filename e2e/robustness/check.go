@@ -50,11 +50,11 @@ func Check(h History) Findings {
 		versions := pods[plan.Name]
 		c.checkSafety(plan, versions)
 		c.checkOwnersView(plan, versions)
-		missed := len(versions) > 0 && versions[0].Unmanaged && !plan.Replace && plan.Trait != ReadsNativeCodes
+		missed := len(versions) > 0 && versions[0].Unmanaged && !plan.Replace
 		if missed {
 			c.Missed = append(c.Missed, plan.Name)
 		}
-		if len(versions) > 0 && slices.Contains(h.Refused, versions[0].UID) && !slices.ContainsFunc(versions, Observation.replaced) {
+		if len(versions) > 0 && plan.mayBeLeft(versions[0], h.Refused) && !slices.ContainsFunc(versions, Observation.replaced) {
 			c.Refused = append(c.Refused, plan.Name)
 			continue
 		}
@@ -148,10 +148,7 @@ func wrongEnding(plan Plan, last Observation) string {
 	if plan.Fault.cutsShort() && (plan.Swapped || last.Unmanaged) && (last.Deleting || !plan.OnFailure) {
 		return "" // nothing keeps its proxy up
 	}
-	// Nothing holds the workload of a pod that the webhook missed, so it may start before its proxy.
-	foundNoProxy := func(c Container) bool { return c.Exit.is(lostProxy) }
-	tooEarly := last.Unmanaged && !plan.Replace && slices.ContainsFunc(last.with(Workload), foundNoProxy)
-	want := "Succeeded"
+	want, tooEarly := "Succeeded", startedTooEarly(plan, last)
 	if plan.ExitCode != 0 || plan.Fault == DeleteInHold || tooEarly {
 		want = "Failed"
 	}
@@ -175,6 +172,12 @@ func wrongEnding(plan Plan, last Observation) string {
 	return ""
 }
 
+// startedTooEarly is for a pod that the webhook missed. Nothing holds its workload, which may start before its proxy.
+func startedTooEarly(plan Plan, last Observation) bool {
+	foundNoProxy := func(c Container) bool { return c.Exit.is(lostProxy) }
+	return last.Unmanaged && !plan.Replace && slices.ContainsFunc(last.with(Workload), foundNoProxy)
+}
+
 func sharesFailure(plan Plan, o Observation, sidecar Container) bool {
 	hasSameCode := func(work Container) bool {
 		return work.Exit != nil && work.Exit.Code != 0 && sidecar.Exit.is(work.Exit.Code)
@@ -185,7 +188,7 @@ func sharesFailure(plan Plan, o Observation, sidecar Container) bool {
 func (c *checker) countSharedFailures(plan Plan, last Observation) {
 	for _, sidecar := range last.with(Sidecar) {
 		switch {
-		case plan.ExitCode == 0 || last.Unmanaged:
+		case plan.ExitCode == 0 || last.Unmanaged || sidecar.Signalled:
 		case sharesFailure(plan, last, sidecar):
 			c.SharedFailures++
 		default:
@@ -205,7 +208,8 @@ func (c *checker) checkOwnersView(plan Plan, versions []Observation) {
 }
 
 func (c *checker) checkOwnLines(plan Plan, last Observation) {
-	if slices.ContainsFunc(last.Containers, c.lostStart) {
+	nothingToFlush := plan.Trait == FlushScript && startedTooEarly(plan, last)
+	if nothingToFlush || slices.ContainsFunc(last.Containers, c.lostStart) {
 		return
 	}
 	for container, line := range plan.MustLog {

@@ -68,6 +68,8 @@ func TestCheck(t *testing.T) {
 	succeeded := seen("Succeeded", exit(0), exit(0))
 	lostSecond := Container{Name: "main-2", Role: Workload, Exit: startError(0)}
 	lostInstaller := seen("Failed", nil, nil, Container{Role: Installer, Exit: startError(0)})
+	refusedWithInitd := refused(seen("Running", exit(0), nil))
+	refusedWithInitd.Unmanaged = false
 	for _, tc := range []struct {
 		name, want string
 		plan       Plan
@@ -116,6 +118,7 @@ func TestCheck(t *testing.T) {
 		{"replaced in vain", "wrong", Plan{Replace: true}, []Observation{replaced(seen("Failed", exit(0), exitLater(143)))}},
 		{"as the kubelet died", "stop", Plan{Replace: true}, []Observation{replaced(seen("Failed", exit(0), exit(143)))}},
 		{"refused", "refused", Plan{Replace: true}, []Observation{refused(seen("Running", exit(0), nil))}},
+		{"although its image has initd", "stuck", Plan{Swapped: true}, []Observation{refusedWithInitd}},
 		{"and yet replaced", "stuck", Plan{Replace: true}, []Observation{refused(replaced(seen("Running", exit(0), nil)))}},
 
 		{"as good as its twin", "", Plan{HasTwin: true}, []Observation{succeeded, twin(exit(0))}},
@@ -140,7 +143,7 @@ func TestCheckOfLogsAndTraits(t *testing.T) {
 	reordered := seen("Succeeded", exit(0), exit(0))
 	slices.Reverse(reordered.Containers)
 	withNative := seen("Succeeded", exit(0), exit(0), Container{Role: NativeSidecar})
-	mustFlush := Plan{MustLog: map[string]string{"istio-proxy": "flushed"}}
+	mustFlush := Plan{Trait: FlushScript, MustLog: map[string]string{"istio-proxy": "flushed"}}
 	for _, tc := range []struct {
 		name, want string
 		plan       Plan
@@ -151,6 +154,8 @@ func TestCheckOfLogsAndTraits(t *testing.T) {
 		{"less", "worse", Plan{HasTwin: true}, succeeded, logs{"istio-proxy": {"a"}}, logs{"istio-proxy": {"a", "b"}}},
 		{"a flush", "", mustFlush, succeeded, logs{"istio-proxy": {"flushed"}}, nil},
 		{"a lost flush", "harmed", mustFlush, succeeded, nil, nil},
+		{"after work that the webhook missed", "harmed missed", mustFlush, unmanaged(succeeded), nil, nil},
+		{"and that never began", "missed", mustFlush, unmanaged(seen("Failed", exit(lostProxy), exit(0))), nil, nil},
 		{"the work is first", "", Plan{Trait: ReadsFirst}, succeeded, nil, nil},
 		{"the proxy is", "harmed", Plan{Trait: ReadsFirst}, reordered, nil, nil},
 		{"a native sidecar", "harmed", Plan{Trait: ReadsNativeCodes}, withNative, nil, nil},

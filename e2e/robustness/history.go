@@ -45,6 +45,11 @@ func (p Plan) canRun(work Container) bool {
 	return work.Exit == nil || p.OnFailure && work.Exit.Code != 0
 }
 
+// mayBeLeft takes no Event for an excuse if the image has initd. An outage can only delay that pod's end.
+func (p Plan) mayBeLeft(o Observation, refused []string) bool {
+	return !p.Swapped && slices.Contains(refused, o.UID)
+}
+
 // Trait is something about a pod that the usual injection would harm. It is empty for most.
 type Trait string
 
@@ -97,7 +102,8 @@ type Observation struct {
 	Job, UID, IP, Phase string
 	Created             time.Time
 	Deleting, Gone      bool
-	// Unmanaged is set if a sidecar has no initd and is not native. Unless the pod asked for that, the webhook missed it.
+	// Unmanaged is set if a sidecar that could have initd has none, and is not native.
+	// Unless the pod asked for that, the webhook missed it.
 	Unmanaged  bool
 	Containers []Container
 }

@@ -10,10 +10,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -104,12 +106,10 @@ func (r *recorder) recordLogs(ctx context.Context, job string) {
 			continue
 		}
 		var log []byte
-		persist(ctx, func() (err error) {
+		// A kubelet that has just started answers that there is no such pod, so that is tried again too.
+		_ = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(context.Context) (_ bool, err error) {
 			log, err = client.GetLogs(version.pod.Name, &corev1.PodLogOptions{Container: c.Name}).DoRaw(ctx)
-			if apierrors.IsBadRequest(err) { // it has no log
-				return nil
-			}
-			return err
+			return err == nil || apierrors.IsBadRequest(err), nil // the second if it has no log
 		})
 		for line := range strings.Lines(string(log)) {
 			logs[c.Name] = append(logs[c.Name], timestamp.ReplaceAllString(strings.TrimSpace(line), ""))
@@ -166,7 +166,7 @@ func observe(pod *corev1.Pod, gone bool) Observation {
 		}
 		add(c.Name, Sidecar)
 		hasInitd := len(c.Command) > 0 && path.Base(c.Command[0]) == "initd"
-		o.Unmanaged = o.Unmanaged || !hasInitd
+		o.Unmanaged = o.Unmanaged || !hasInitd && c.Name != shipperName
 	}
 	return o
 }

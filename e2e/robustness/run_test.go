@@ -157,7 +157,8 @@ func (r *run) await(ctx context.Context, j job, condition func(podVersion) bool)
 		if !seen {
 			return false, nil
 		}
-		ended := version.Over() || slices.Contains(r.refusals(), version.UID) || j.isTwin && j.nothingMoreToSee(version.Observation)
+		ended := version.Over() || j.mayBeLeft(version.Observation, r.refusals()) ||
+			j.isTwin && j.nothingMoreToSee(version.Observation)
 		last, met = version, !ended && condition(version)
 		return ended || met, nil
 	})

@@ -15,6 +15,9 @@ import (
 // namespaceSidecars is the default of each namespace. It is right about the flusher, and wrong about the dump.
 const namespaceSidecars = "flusher,main-postgres"
 
+// shipperName is that of the one sidecar that no method fits, so that the webhook leaves it on purpose.
+const shipperName = "shipper"
+
 var traits = []Trait{NativeUploader, FlushScript, DumpNamedByDefault, FileCapability, ReadsFirst, ReadsNativeCodes}
 
 // canHaveTrait leaves out the Jobs whose plan leaves a trait nothing to show.
@@ -45,7 +48,7 @@ func (j *job) giveTrait(trait Trait) {
 		j.mesh = pods.Istio // Linkerd itself puts its proxy first
 		j.options = append(j.options, first(capable), pods.Label("ray.io/is-ray-node", "yes"))
 	case ReadsNativeCodes:
-		shipper := corev1.Container{Name: "shipper", Image: pods.ShipperImage, Args: []string{"-exit=143"}}
+		shipper := corev1.Container{Name: shipperName, Image: pods.ShipperImage, Args: []string{"-exit=143"}}
 		j.options = append(j.options, pods.With(shipper), pods.Annotate(names.Sidecars, shipper.Name),
 			pods.Label("app.kubernetes.io/name", "dagster"))
 	}
