@@ -13,6 +13,8 @@ const (
 	// The runtime reports a failed start with this code and reason.
 	startErrorCode   = 128
 	startErrorReason = "StartError"
+	// unknownReason is the kubelet's for a container of which it finds no trace.
+	unknownReason = "ContainerStatusUnknown"
 	// startErrorLag is how long after the kubelet's death the runtime may take to give a start up.
 	startErrorLag = 5 * time.Second
 )
@@ -29,6 +31,8 @@ type Findings struct {
 	Refused []string
 	// LostStop had a sidecar exit for the exit image while the kubelet was dead, so that its own code stands.
 	LostStop []string
+	// LostStatus were deleted, and their kubelet was killed before it had reported how their containers ended.
+	LostStatus []string
 	// These lost a container to a kubelet that was killed while it started it. Only their phase is excused.
 	LostOwnStart, LostInstallerStart []string
 	// TwinsThatWorked counts the twins whose workload ended as planned. Only those show anything.
@@ -48,6 +52,12 @@ func Check(h History) Findings {
 	pods := h.firstPods()
 	for _, plan := range h.Plans {
 		versions := pods[plan.Name]
+		lost := slices.IndexFunc(versions, c.lostStatus)
+		if lost >= 0 && slices.ContainsFunc(versions, Observation.Over) {
+			c.checkSafety(plan, versions[:lost])
+			c.LostStatus = append(c.LostStatus, plan.Name)
+			continue
+		}
 		c.checkSafety(plan, versions)
 		c.checkOwnersView(plan, versions)
 		missed := len(versions) > 0 && versions[0].Unmanaged && !plan.Replace
@@ -275,6 +285,16 @@ func (c *checker) lostStart(container Container) bool {
 
 func (c *checker) lostStop(sidecar Container) bool {
 	return sidecar.Replaced && sidecar.Exit != nil && sidecar.Exit.Code != 0 && c.followsKubeletKill(sidecar.Exit)
+}
+
+// lostStatus can befall any deleted pod, because the kubelet removes its containers without waiting for its own report to arrive.
+func (c *checker) lostStatus(o Observation) bool {
+	vanished := func(container Container) bool {
+		return container.LastExit != nil && container.LastExit.Reason == unknownReason
+	}
+	return o.Deleting && slices.ContainsFunc(o.Containers, vanished) && slices.ContainsFunc(c.faults, func(fault Fault) bool {
+		return fault.Name == KillKubelet && fault.At.After(o.Created) && fault.At.Before(o.Seen)
+	})
 }
 
 func (c *checker) followsKubeletKill(exit *Exit) bool {

@@ -49,12 +49,21 @@ func twin(main *Exit) Observation {
 	return o
 }
 
+// vanished is a deleted pod whose workload the kubelet cannot find. It was created that long after the kubelet was killed.
+func vanished(phase string, created time.Duration) Observation {
+	unknown := &Exit{Code: 137, Reason: unknownReason}
+	o := seen(phase, unknown, exit(0))
+	o.Containers[0].LastExit, o.Deleting = unknown, true
+	o.Created, o.Seen = kubeletKilled.Add(created), kubeletKilled.Add(time.Minute)
+	return o
+}
+
 func kindsOf(f Findings) string {
 	var kinds []string
 	for kind, jobs := range map[string][]string{
 		"early": f.EarlyStops, "stuck": f.Stuck, "wrong": f.WrongPhases, "worse": f.WorseThanTwin,
 		"missed": f.Missed, "own": f.LostOwnStart, "installer": f.LostInstallerStart, "refused": f.Refused, "stop": f.LostStop,
-		"harmed": f.Harmed,
+		"harmed": f.Harmed, "status": f.LostStatus,
 	} {
 		if len(jobs) > 0 {
 			kinds = append(kinds, kind)
@@ -109,6 +118,10 @@ func TestCheck(t *testing.T) {
 		{"nor a stuck pod", "stuck", Plan{}, []Observation{seen("Running", startError(0), nil)}},
 		{"a start error at another time", "wrong", Plan{}, []Observation{seen("Failed", startError(-time.Minute), exit(0))}},
 		{"a program that exits 128", "wrong", Plan{}, []Observation{seen("Failed", exit(startErrorCode), exit(0))}},
+		{"a status that a killed kubelet lost", "status", Plan{}, []Observation{vanished("Failed", -time.Second)}},
+		{"after an early stop", "early status", Plan{}, []Observation{seen("Running", nil, exit(0)), vanished("Failed", -time.Second)}},
+		{"in a pod that never ends", "stuck", Plan{}, []Observation{vanished("Running", -time.Second)}},
+		{"in a pod that came after the kill", "wrong", Plan{}, []Observation{vanished("Failed", time.Second)}},
 
 		{"missed", "missed", Plan{}, []Observation{replaced(seen("Succeeded", exit(0), exit(0)))}},
 		{"and ahead of its proxy", "missed", Plan{}, []Observation{replaced(seen("Failed", exit(lostProxy), exit(0)))}},

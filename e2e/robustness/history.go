@@ -100,7 +100,7 @@ const KillKubelet = "SIGKILL the kubelet"
 // Observation is one version of a Job's pod.
 type Observation struct {
 	Job, UID, IP, Phase string
-	Created             time.Time
+	Created, Seen       time.Time
 	Deleting, Gone      bool
 	// Unmanaged is set if a sidecar that could have initd has none, and is not native.
 	// Unless the pod asked for that, the webhook missed it.

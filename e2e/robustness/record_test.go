@@ -136,7 +136,7 @@ func (r *recorder) latestOf(job string) (podVersion, bool) {
 func observe(pod *corev1.Pod, gone bool) Observation {
 	o := Observation{
 		Job: pod.Labels["job-name"], UID: string(pod.UID), IP: pod.Status.PodIP, Phase: string(pod.Status.Phase),
-		Created: pod.CreationTimestamp.Time, Deleting: pod.DeletionTimestamp != nil || gone, Gone: gone,
+		Created: pod.CreationTimestamp.Time, Seen: time.Now(), Deleting: pod.DeletionTimestamp != nil || gone, Gone: gone,
 	}
 	add := func(name string, role Role) {
 		status := pods.Status(pod, name)

@@ -200,6 +200,7 @@ func reportFindings(t *testing.T, f Findings) {
 	t.Logf("%d Jobs lost a container of their own to a killed kubelet, and %d lost ours: %q %q",
 		len(f.LostOwnStart), len(f.LostInstallerStart), f.LostOwnStart, f.LostInstallerStart)
 	t.Logf("%d Jobs kept a sidecar's own exit code, because the kubelet was killed as it stopped it: %q", len(f.LostStop), f.LostStop)
+	t.Logf("%d deleted pods lost their exit codes to a killed kubelet: %q", len(f.LostStatus), f.LostStatus)
 	t.Logf("%d sidecars exited with their failed workload's code, and %d with 0", f.SharedFailures, f.HiddenFailures)
 	t.Logf("the webhook missed %d pods: %q", len(f.Missed), f.Missed)
 	t.Logf("%d pods were left, and said why: %q", len(f.Refused), f.Refused)
