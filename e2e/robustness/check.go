@@ -52,12 +52,6 @@ func Check(h History) Findings {
 	pods := h.firstPods()
 	for _, plan := range h.Plans {
 		versions := pods[plan.Name]
-		lost := slices.IndexFunc(versions, c.lostStatus)
-		if lost >= 0 && slices.ContainsFunc(versions, Observation.Over) {
-			c.checkSafety(plan, versions[:lost])
-			c.LostStatus = append(c.LostStatus, plan.Name)
-			continue
-		}
 		c.checkSafety(plan, versions)
 		c.checkOwnersView(plan, versions)
 		missed := len(versions) > 0 && versions[0].Unmanaged && !plan.Replace
@@ -71,6 +65,10 @@ func Check(h History) Findings {
 		end := slices.IndexFunc(versions, Observation.Over)
 		if end < 0 {
 			c.Stuck = append(c.Stuck, plan.Name+" is stuck")
+			continue
+		}
+		if slices.ContainsFunc(versions, c.lostStatus) {
+			c.LostStatus = append(c.LostStatus, plan.Name)
 			continue
 		}
 		c.checkPhase(plan, versions[end])
@@ -91,6 +89,9 @@ type checker struct {
 
 func (c *checker) checkSafety(plan Plan, versions []Observation) {
 	for _, o := range versions {
+		if c.lostStatus(o) {
+			return // its exits have no times to compare
+		}
 		if sign := c.signOfEarlyStop(plan, o); sign != "" {
 			c.EarlyStops = append(c.EarlyStops, plan.Name+": "+sign)
 			return
