@@ -19,12 +19,8 @@ import (
 	"github.com/lastcall/lastcall/internal/report"
 )
 
-const (
-	// exitTimeout is how long, beyond the grace, an exit may take to show in the API.
-	exitTimeout = 30 * time.Second
-	// statusLag is how long a sidecar that has just exited may still show as running.
-	statusLag = 10 * time.Second
-)
+// statusLag is how long a busy kubelet may still show a sidecar as running that has exited.
+const statusLag = 30 * time.Second
 
 // Refusal is an error that says why nothing was done.
 type Refusal struct{ error }
@@ -49,15 +45,18 @@ func MayStop(pod policy.Pod, force bool) error {
 
 // Stop ends a sidecar through its initd, and says how it ended.
 func Stop(ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, why string) (string, error) {
-	err := c.KillInitd(ctx, pod, sidecar, why)
-	if err == nil {
-		return awaitExit(ctx, c, pod, sidecar, pod.GraceFor(sidecar)+exitTimeout)
+	if err := c.KillInitd(ctx, pod, sidecar, why); err != nil {
+		return failUnlessStopped(ctx, c, pod, sidecar, err)
 	}
-	// The controller may have got there first. Its initd is then gone, and the API has yet to say so.
-	if outcome, waitErr := awaitExit(ctx, c, pod, sidecar, statusLag); waitErr == nil {
+	return awaitExit(ctx, c, pod, sidecar, pod.GraceFor(sidecar)+statusLag)
+}
+
+// failUnlessStopped allows for the controller having got there first. Its initd is then gone, and the API has yet to say so.
+func failUnlessStopped(ctx context.Context, c *cluster.Cluster, pod *policy.Pod, sidecar policy.Container, failure error) (string, error) {
+	if outcome, err := awaitExit(ctx, c, pod, sidecar, statusLag); err == nil {
 		return outcome, nil
 	}
-	return "", err
+	return "", failure
 }
 
 // awaitExit returns how this run of the sidecar ended.
